@@ -1,0 +1,128 @@
+//! Choosing the next request, and writing it as a browser would.
+
+use std::io::Write;
+
+use rand::RngExt;
+use rand::rngs::SmallRng;
+use rand_distr::{Distribution, Zipf};
+
+use crate::links::{Links, Target};
+use crate::{Mix, Options, seed};
+
+/// Links are fetched this many at a time, so that their cache misses overlap.
+const PICKS: usize = 128;
+
+/// What a desktop browser sends when it follows a link: about 700 bytes with the request line.
+const BROWSER_FIELDS: &str = "sec-ch-ua: \"Chromium\";v=\"140\", \"Not=A?Brand\";v=\"24\", \"Google Chrome\";v=\"140\"\r\n\
+    sec-ch-ua-mobile: ?0\r\n\
+    sec-ch-ua-platform: \"Windows\"\r\n\
+    Upgrade-Insecure-Requests: 1\r\n\
+    User-Agent: Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36\r\n\
+    Accept: text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,image/apng,*/*;q=0.8\r\n\
+    Sec-Fetch-Site: cross-site\r\n\
+    Sec-Fetch-Mode: navigate\r\n\
+    Sec-Fetch-User: ?1\r\n\
+    Sec-Fetch-Dest: document\r\n\
+    Referer: https://news.example/\r\n\
+    Accept-Encoding: gzip, deflate, br, zstd\r\n\
+    Accept-Language: en-GB,en;q=0.9\r\n";
+
+#[derive(Clone, Copy)]
+pub enum Request {
+    Follow(Target),
+    Miss(u64),
+    /// Of the destination with this number.
+    Create(u64),
+}
+
+pub struct Requests<'a> {
+    options: &'a Options,
+    links: &'a Links,
+    random: SmallRng,
+    zipf: Zipf<f64>,
+    /// This thread's share of the links, for `Mix::Each`.
+    unvisited: std::iter::StepBy<std::ops::Range<usize>>,
+    picked: Vec<Target>,
+    follow_fields: String,
+    create_fields: String,
+}
+
+impl<'a> Requests<'a> {
+    pub fn new(options: &'a Options, links: &'a Links, number: usize, of: usize) -> Self {
+        let host = options.host.as_deref().unwrap_or(options.url.url().authority());
+        let key = options.key.as_ref().map(|key| key.reveal()).unwrap_or_default();
+        Self {
+            options,
+            links,
+            random: rand::make_rng(),
+            zipf: Zipf::new(links.len().max(1) as f64, options.zipf_s).expect("the exponent is not negative"),
+            unvisited: (number..links.len()).step_by(of),
+            picked: Vec::with_capacity(PICKS),
+            follow_fields: format!(" HTTP/1.1\r\nHost: {host}\r\n{BROWSER_FIELDS}"),
+            create_fields: format!(
+                "POST /api/v1/urls HTTP/1.1\r\nHost: {host}\r\nAuthorization: Bearer {key}\r\nContent-Type: application/json\r\n"
+            ),
+        }
+    }
+
+    /// `None` once `Mix::Each` has been through its links.
+    #[inline]
+    pub fn next(&mut self) -> Option<Request> {
+        let Options { misses, creates, .. } = *self.options;
+        match if misses + creates > 0.0 { self.random.random() } else { 1.0 } {
+            draw if draw < misses => return Some(Request::Miss(self.random.random())),
+            draw if draw < misses + creates => return Some(Request::Create(self.random.random())),
+            _ => {}
+        }
+        if self.picked.is_empty() {
+            self.pick();
+        }
+        self.picked.pop().map(Request::Follow)
+    }
+
+    fn pick(&mut self) {
+        let places: [Option<usize>; PICKS] = std::array::from_fn(|_| match self.options.mix {
+            Mix::Zipf => Some(self.zipf.sample(&mut self.random) as usize - 1),
+            Mix::Uniform => Some(self.random.random_range(0..self.links.len())),
+            Mix::One => Some(0),
+            Mix::Each => self.unvisited.next(),
+        });
+        self.picked.extend(places.into_iter().flatten().map(|place| self.links.targets[place]));
+    }
+
+    #[inline]
+    pub fn draws_reconnect(&mut self) -> bool {
+        self.options.reconnect > 0.0 && self.random.random_bool(self.options.reconnect)
+    }
+
+    #[inline]
+    pub fn write(&self, request: &Request, closes: bool, out: &mut Vec<u8>) {
+        let end: &[u8] = if closes { b"Connection: close\r\n\r\n" } else { b"Connection: keep-alive\r\n\r\n" };
+        match request {
+            Request::Follow(target) => {
+                for part in [b"GET ", self.links.path(target), self.follow_fields.as_bytes(), end] {
+                    out.extend_from_slice(part);
+                }
+            }
+            Request::Miss(_) => {
+                write!(out, "GET {}{}", self.describe(request), self.follow_fields).expect("a Vec takes any write");
+                out.extend_from_slice(end);
+            }
+            Request::Create(number) => {
+                let body = format!("{{\"long_url\":\"{}\"}}", seed::destination(*number));
+                write!(out, "{}Content-Length: {}\r\n", self.create_fields, body.len()).expect("a Vec takes any write");
+                out.extend_from_slice(end);
+                out.extend_from_slice(body.as_bytes());
+            }
+        }
+    }
+
+    /// The request's path.
+    pub fn describe(&self, request: &Request) -> String {
+        match request {
+            Request::Follow(target) => String::from_utf8_lossy(self.links.path(target)).into_owned(),
+            Request::Miss(number) => format!("/missing-{number:x}"),
+            Request::Create(_) => "/api/v1/urls".into(),
+        }
+    }
+}

@@ -1,0 +1,331 @@
+//! One core's connections and its loop.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, anyhow};
+use carom::ring::{Event, Ring, SocketId, explain_refusal};
+use socket2::{Domain, Socket, Type};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::links::{Links, Saved};
+use crate::reply::{self, Reply};
+use crate::report::Counts;
+use crate::requests::{Request, Requests};
+use crate::{Live, Options, seed};
+
+const SECOND_NS: u64 = 1_000_000_000;
+/// How long answers may take to come in once sending has stopped.
+const LAST_ANSWERS_NS: u64 = 10 * SECOND_NS;
+/// The pause after a broken connection, so that a server that is down is not hammered.
+const RECONNECT_PAUSE_NS: u64 = SECOND_NS / 50;
+
+pub struct Job<'a> {
+    pub options: &'a Options,
+    pub links: &'a Links,
+    pub saved: &'a Saved,
+    pub live: &'a Live,
+    pub address: SocketAddr,
+    pub number: usize,
+    pub of: usize,
+}
+
+/// A place for a connection. It sends a batch, and the next only when all of that has been answered.
+#[derive(Default)]
+struct Lane {
+    socket: Option<SocketId>,
+    /// Requests, and when each was meant to be sent.
+    in_flight: VecDeque<(Request, u64)>,
+    input: Vec<u8>,
+    is_sending: bool,
+    /// The server has said that it will close.
+    is_closing: bool,
+    /// We asked it to, so it should be the one that is left in TIME_WAIT.
+    asked_close: bool,
+    is_listed_free: bool,
+}
+
+/// Judges answers.
+struct Checker<'a> {
+    job: &'a Job<'a>,
+    requests: Requests<'a>,
+    counts: Counts,
+    created: Vec<(String, String)>,
+    now_ns: u64,
+}
+
+struct Worker<'a> {
+    checker: Checker<'a>,
+    ring: Ring,
+    lanes: Vec<Lane>,
+    lane_of: Vec<usize>,
+    free: VecDeque<usize>,
+    paused: VecDeque<(usize, u64)>,
+    /// Requests that a server left unanswered when it announced a close.
+    again: VecDeque<(Request, u64)>,
+    spare_buffers: Vec<Vec<u8>>,
+    issued: u64,
+    unanswered: usize,
+    is_exhausted: bool,
+}
+
+pub fn run(job: Job) -> anyhow::Result<Counts> {
+    let lanes = (job.options.connections as usize + job.of - 1 - job.number) / job.of;
+    let requests = Requests::new(job.options, job.links, job.number, job.of);
+    let mut worker = Worker {
+        checker: Checker { job: &job, requests, counts: Counts::default(), created: Vec::new(), now_ns: 0 },
+        ring: Ring::new(lanes).map_err(|error| anyhow!(explain_refusal(&error)))?,
+        lanes: (0..lanes).map(|_| Lane { is_listed_free: true, ..Lane::default() }).collect(),
+        lane_of: Vec::new(),
+        free: (0..lanes).collect(),
+        paused: VecDeque::new(),
+        again: VecDeque::new(),
+        spare_buffers: Vec::new(),
+        issued: 0,
+        unanswered: 0,
+        is_exhausted: false,
+    };
+    (0..lanes).try_for_each(|lane| worker.connect(lane).map(drop))?;
+    worker.run()?;
+    Ok(worker.checker.counts)
+}
+
+impl Worker<'_> {
+    fn run(&mut self) -> anyhow::Result<()> {
+        let Job { options, live, saved, .. } = *self.checker.job;
+        let (started, mut end_ns, mut reported) = (Instant::now(), options.duration.as_nanos() as u64, 0);
+        loop {
+            let now_ns = self.checker.now_ns;
+            if self.is_exhausted && self.again.is_empty() || live.stop.load(Relaxed) {
+                end_ns = end_ns.min(now_ns);
+            }
+            if now_ns < end_ns {
+                self.send_due()?;
+            } else if self.unanswered == 0 || now_ns > end_ns + LAST_ANSWERS_NS {
+                self.finish(end_ns);
+                return Ok(());
+            }
+            let until_due_ns = self
+                .due_ns(self.issued)
+                .filter(|_| !self.free.is_empty() && now_ns < end_ns)
+                .map(|due| due.saturating_sub(now_ns));
+            self.ring.wait(Duration::from_nanos(if options.spin {
+                0
+            } else {
+                until_due_ns.unwrap_or(u64::MAX).min(RECONNECT_PAUSE_NS)
+            }))?;
+            self.checker.now_ns = started.elapsed().as_nanos() as u64;
+            self.handle_events();
+            if !self.checker.created.is_empty() {
+                saved.append(
+                    self.checker.created.iter().map(|(code, destination)| (code.as_str(), destination.as_str())),
+                )?;
+                self.checker.created.clear();
+            }
+            if self.checker.counts.answers() >= reported + 100 {
+                live.answers.fetch_add(
+                    self.checker.counts.answers() - std::mem::replace(&mut reported, self.checker.counts.answers()),
+                    Relaxed,
+                );
+            }
+        }
+    }
+
+    /// When this thread's request of that number should be sent, at a fixed rate.
+    #[inline]
+    fn due_ns(&self, number: u64) -> Option<u64> {
+        let job = self.checker.job;
+        job.options.rate.map(|rate| ((number * job.of as u64 + job.number as u64) as f64 * 1e9 / rate as f64) as u64)
+    }
+
+    #[inline]
+    fn next_request(&mut self) -> Option<(Request, u64)> {
+        if let Some(again) = self.again.pop_front() {
+            return Some(again);
+        }
+        let now_ns = self.checker.now_ns;
+        let intended_ns = Some(self.due_ns(self.issued).unwrap_or(now_ns)).filter(|&due| due <= now_ns)?;
+        let request = self.checker.requests.next();
+        self.issued += u64::from(request.is_some());
+        self.is_exhausted = request.is_none();
+        Some((request?, intended_ns))
+    }
+
+    fn send_due(&mut self) -> anyhow::Result<()> {
+        while let Some((lane, _)) = self.paused.pop_front_if(|(_, until_ns)| *until_ns <= self.checker.now_ns) {
+            self.free.push_back(lane);
+        }
+        while let Some(&number) = self.free.front() {
+            let Some(mut next) = self.next_request() else { break };
+            self.free.pop_front();
+            let mut out = self.spare_buffers.pop().unwrap_or_default();
+            loop {
+                let closes = self.checker.requests.draws_reconnect();
+                self.checker.requests.write(&next.0, closes, &mut out);
+                let lane = &mut self.lanes[number];
+                lane.in_flight.push_back(next);
+                (lane.asked_close, lane.is_sending, lane.is_listed_free) = (closes, true, false);
+                self.unanswered += 1;
+                let has_room = !closes && lane.in_flight.len() < self.checker.job.options.pipeline.into();
+                match has_room.then(|| self.next_request()).flatten() {
+                    Some(more) => next = more,
+                    None => break,
+                }
+            }
+            let socket = self.lanes[number].socket.map_or_else(|| self.connect(number), Ok)?;
+            self.ring.send(socket, out);
+        }
+        Ok(())
+    }
+
+    fn connect(&mut self, lane: usize) -> anyhow::Result<SocketId> {
+        let address = self.checker.job.address;
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
+            .context("cannot open another connection")?;
+        // It finishes in the background, and the first receive reports a failure.
+        let _ = socket.connect(&address.into());
+        if self.checker.job.options.pipeline > 1 {
+            socket.set_tcp_nodelay(true)?;
+        }
+        let id = self.ring.attach(socket.into());
+        self.lane_of.resize(self.lane_of.len().max(id + 1), 0);
+        (self.lane_of[id], self.lanes[lane].socket) = (lane, Some(id));
+        self.checker.counts.connections += 1;
+        Ok(id)
+    }
+
+    fn handle_events(&mut self) {
+        while let Some(event) = self.ring.next_event() {
+            let (id, has_ended) = match event {
+                Event::Received(id, bytes) => {
+                    let lane = &mut self.lanes[self.lane_of[id]];
+                    self.unanswered -= lane.in_flight.len();
+                    let is_sane = self.checker.read(lane, bytes, false);
+                    self.unanswered += lane.in_flight.len();
+                    (id, !is_sane || lane.is_closing && !lane.asked_close)
+                }
+                Event::Sent(id, mut buffer) => {
+                    buffer.clear();
+                    self.spare_buffers.push(buffer);
+                    self.lanes[self.lane_of[id]].is_sending = false;
+                    (id, false)
+                }
+                Event::Ended(id) | Event::Failed(id) | Event::Unsent(Some(id), _) => (id, true),
+                Event::Unsent(None, _) | Event::Accepted(_) | Event::AcceptFailed(_) => continue,
+            };
+            let number = self.lane_of[id];
+            if has_ended {
+                self.disconnect(number);
+            }
+            let lane = &mut self.lanes[number];
+            if lane.in_flight.is_empty() && !(lane.is_sending || lane.asked_close || lane.is_listed_free) {
+                lane.is_listed_free = true;
+                self.free.push_back(number);
+            }
+        }
+    }
+
+    fn disconnect(&mut self, number: usize) {
+        let lane = &mut self.lanes[number];
+        self.ring.close(lane.socket.take().expect("the lane is connected"));
+        self.unanswered -= lane.in_flight.len();
+        self.checker.read(lane, &[], true);
+        if lane.is_closing {
+            self.again.extend(lane.in_flight.drain(..));
+        } else if let Some((request, _)) = lane.in_flight.front() {
+            let path = self.checker.requests.describe(request);
+            self.checker.counts.broken += lane.in_flight.drain(..).len() as u64;
+            self.checker
+                .counts
+                .note(|| format!("{path}: the connection was refused, reset or closed before an answer"));
+            lane.is_listed_free = true;
+            self.paused.push_back((number, self.checker.now_ns + RECONNECT_PAUSE_NS));
+        }
+        lane.input.clear();
+        (lane.is_sending, lane.is_closing, lane.asked_close) = (false, false, false);
+    }
+
+    fn finish(&mut self, end_ns: u64) {
+        let now_ns = self.checker.now_ns;
+        // Requests that were due and never left have waited too. Leaving them out would flatter the server.
+        while let Some(due_ns) = self.due_ns(self.issued).filter(|&due| due < end_ns && !self.is_exhausted) {
+            self.checker.counts.latency_ns.saturating_record(now_ns - due_ns);
+            self.checker.counts.unsent += 1;
+            self.issued += 1;
+        }
+        self.checker.counts.broken += self.unanswered as u64;
+        self.checker.counts.elapsed = Duration::from_nanos(now_ns);
+        if self.unanswered > 0 {
+            self.checker.counts.note(|| format!("{} requests were never answered", self.unanswered));
+        }
+    }
+}
+
+impl Checker<'_> {
+    /// Checks the answers that `bytes` completes, and says whether the connection still makes sense.
+    #[inline]
+    fn read(&mut self, lane: &mut Lane, bytes: &[u8], at_end: bool) -> bool {
+        let mut held = std::mem::take(&mut lane.input);
+        let mut rest = if held.is_empty() {
+            bytes
+        } else {
+            held.extend_from_slice(bytes);
+            &held
+        };
+        while !rest.is_empty() {
+            let reply = match reply::parse(rest, at_end) {
+                Ok(None) => break,
+                Ok(Some(reply)) if let Some((request, intended_ns)) = lane.in_flight.pop_front() => {
+                    self.counts.latency_ns.saturating_record(self.now_ns - intended_ns);
+                    self.check(&request, &reply);
+                    reply
+                }
+                _ => {
+                    self.counts.wrong += 1;
+                    self.counts.note(|| {
+                        format!("not an answer to any request: {}", rest[..rest.len().min(80)].escape_ascii())
+                    });
+                    return false;
+                }
+            };
+            lane.is_closing |= reply.closes;
+            rest = &rest[reply.len..];
+        }
+        lane.input.extend_from_slice(rest);
+        true
+    }
+
+    #[inline]
+    fn check(&mut self, request: &Request, reply: &Reply) {
+        let (expected, is_right, count) = match *request {
+            Request::Follow(target) => {
+                let is_redirect = target.status / 100 == 3;
+                (
+                    target.status,
+                    !is_redirect || xxh3_64(reply.location) == target.location_hash,
+                    &mut self.counts.redirects,
+                )
+            }
+            Request::Miss(_) => (self.job.options.miss_status, true, &mut self.counts.misses),
+            Request::Create(number) => {
+                let link = serde_json::from_slice(reply.body)
+                    .ok()
+                    .map(|link: carom::protocol::api::Link| (link.short_code, link.long_url));
+                let link = link.filter(|(_, long_url)| reply.status == 201 && *long_url == seed::destination(number));
+                (201, link.map(|link| self.created.push(link)).is_some(), &mut self.counts.creates)
+            }
+        };
+        if reply.status == expected && is_right {
+            *count += 1;
+            return;
+        }
+        *(if reply.status == 503 { &mut self.counts.unavailable } else { &mut self.counts.wrong }) += 1;
+        self.counts.note(|| match self.requests.describe(request) {
+            path if reply.status != expected => format!("{path}: status {}, not {expected}", reply.status),
+            path if expected == 201 => format!("{path}: not the link that was asked for"),
+            path => format!("{path}: wrong Location {}", reply.location.escape_ascii()),
+        });
+    }
+}

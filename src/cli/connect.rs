@@ -1,0 +1,57 @@
+//! How a client command finds its server and its key.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use clap::Args;
+
+use crate::config::{DataDir, Endpoint, Secret};
+use crate::protocol::ApiClient;
+
+#[derive(Args)]
+#[command(next_help_heading = "Server")]
+pub struct Connect {
+    /// The directory of a `carom serve` on this machine, which says where it listens and holds its admin key
+    #[arg(long, global = true, value_name = "DIR", env = "CAROM_DATA_DIR", hide_env_values = true)]
+    data_dir: Option<PathBuf>,
+
+    /// The server to call, in place of that one
+    #[arg(long, global = true, value_name = "URL", env = "CAROM_URL", hide_env_values = true)]
+    url: Option<Endpoint>,
+
+    /// The key to call with; prefer the variable, because other users can see arguments
+    #[arg(long, global = true, value_name = "KEY", env = "CAROM_KEY", hide_env_values = true)]
+    key: Option<Secret>,
+}
+
+impl Connect {
+    pub fn client(&self) -> anyhow::Result<ApiClient> {
+        let local = DataDir::choose(self.data_dir.as_deref()).and_then(|dir| Ok((local_server(&dir)?, dir)));
+        let (endpoint, data_dir) = match (&self.url, local) {
+            (Some(url), Ok((local, dir))) if *url == local => (local, Some(dir)),
+            // The admin key of this machine's server is never sent to another.
+            (Some(url), _) => (url.clone(), None),
+            (None, local) => local.map(|(endpoint, dir)| (endpoint, Some(dir)))?,
+        };
+        let key = match (&self.key, data_dir) {
+            (None, Some(dir)) => Some(read(&dir.admin_key())?.as_str().into()),
+            (key, _) => key.clone(),
+        };
+        ApiClient::new(&endpoint, key)
+    }
+}
+
+fn local_server(dir: &DataDir) -> anyhow::Result<Endpoint> {
+    if matches!(dir.server_url().try_exists(), Ok(false)) {
+        bail!(
+            "no server has run in {}; start one with `carom serve`, or give its --data-dir, or set CAROM_URL and CAROM_KEY",
+            dir.path().display()
+        );
+    }
+    read(&dir.server_url())?.trim().parse().map_err(anyhow::Error::msg)
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    std::fs::read_to_string(path)
+        .with_context(|| format!("cannot read {}; set CAROM_URL and CAROM_KEY instead", path.display()))
+}

@@ -1,0 +1,139 @@
+//! The `carom` program's arguments and output. Results go to stdout, and everything else to stderr.
+
+mod connect;
+mod keys;
+mod links;
+mod output;
+mod servers;
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+use crate::config::sources;
+
+/// A URL shortener built as a redirect appliance
+#[derive(Parser)]
+#[command(name = "carom", version, after_help = EXAMPLES)]
+struct Cli {
+    /// A TOML file of settings, named as their options are
+    #[arg(
+        long,
+        global = true,
+        value_name = "FILE",
+        env = "CAROM_CONFIG",
+        hide_env_values = true,
+        help_heading = "General"
+    )]
+    config: Option<PathBuf>,
+
+    /// What to log: error, warn, info or debug
+    #[arg(
+        long,
+        global = true,
+        value_name = "LEVEL",
+        env = "CAROM_LOG",
+        hide_env_values = true,
+        default_value = "info",
+        help_heading = "General"
+    )]
+    log: tracing::Level,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLES: &str = "Examples:
+  carom serve                              run everything on this machine
+  carom shorten https://example.com/page   print a short URL
+  carom stats 7fK2mQx                      show its clicks";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run everything on one machine: an edge, a writer and a private Postgres
+    Serve(servers::Serve),
+    /// Run a writer alone
+    Writer(servers::Writer),
+    /// Run an edge alone
+    Edge(servers::Edge),
+    /// Shorten a URL, and print the short one
+    Shorten(links::Shorten),
+    /// Show how often a link has been followed
+    Stats(links::Stats),
+    /// Manage API keys
+    #[command(subcommand)]
+    Keys(keys::Keys),
+}
+
+/// A mistake in how the program was called, which exits with 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+pub fn main() -> ExitCode {
+    // A thread that has died leaves a server that looks alive, so any panic ends the process.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    match parse().and_then(|(cli, matches)| run(cli, &matches)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("carom: {error:#}");
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        }
+    }
+}
+
+fn command() -> clap::Command {
+    ["serve", "writer", "edge"].into_iter().fold(Cli::command(), |command, server| {
+        command.mut_subcommand(server, |server| server.mut_args(sources::with_variable))
+    })
+}
+
+fn parse() -> anyhow::Result<(Cli, ArgMatches)> {
+    // The file can supply required options, so it has to be found before they are checked.
+    let first_look = command().ignore_errors(true).try_get_matches().ok();
+    let command = match first_look.as_ref().and_then(|matches| matches.get_one::<PathBuf>("config")) {
+        Some(file) => sources::with_file(command(), file).map_err(|error| Usage(format!("{error:#}")))?,
+        None => command(),
+    };
+    let matches = command.get_matches();
+    Ok((Cli::from_arg_matches(&matches)?, matches))
+}
+
+fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
+    // Libraries log queries and their parameters below `warn`.
+    let filter = EnvFilter::new(format!("{},carom={}", cli.log.min(tracing::Level::WARN), cli.log));
+    tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .init();
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
+    match cli.command {
+        Command::Edge(edge) => edge.run(),
+        Command::Writer(writer) => writer.run(),
+        Command::Serve(serve) => {
+            runtime()?.block_on(serve.run(matches.subcommand_matches("serve").expect("it is the command")))
+        }
+        Command::Shorten(shorten) => runtime()?.block_on(shorten.run()),
+        Command::Stats(stats) => runtime()?.block_on(stats.run()),
+        Command::Keys(keys) => runtime()?.block_on(keys.run()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_arguments_are_consistent() {
+        super::command().debug_assert();
+    }
+}

@@ -1,0 +1,188 @@
+//! `carom serve`, `carom writer` and `carom edge`.
+
+use std::ffi::{OsStr, OsString};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use clap::{ArgMatches, Args};
+use rustix::fs::Mode;
+
+use super::{Usage, output};
+use crate::config::{AdminListen, DataDir, EdgeSettings, Endpoint, Listen, Secret, WriterSettings, sources};
+use crate::link::PublicUrl;
+use crate::{edge, supervisor, writer};
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  carom serve --listen 0.0.0.0:8080 --public-url https://go.example.com")]
+pub struct Serve {
+    /// Where to keep everything [default: carom in the XDG data directory; /var/lib/carom for root]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    /// Use this Postgres, and not a private one
+    #[arg(long, value_name = "URL")]
+    database_url: Option<Secret>,
+
+    /// The base of short URLs [default: the first listen address]
+    #[arg(long, value_name = "URL")]
+    public_url: Option<PublicUrl>,
+
+    #[command(flatten)]
+    edge: EdgeSettings,
+
+    #[command(flatten)]
+    writer: WriterSettings,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  CAROM_DATABASE_URL=postgres://carom@db/carom carom writer --public-url https://go.example.com"
+)]
+pub struct Writer {
+    /// Postgres 15 or later, as postgres://user:password@host/database; prefer the variable, because other users can see arguments
+    #[arg(long, value_name = "URL")]
+    database_url: Secret,
+
+    /// The base of short URLs on the default domain
+    #[arg(long, value_name = "URL")]
+    public_url: PublicUrl,
+
+    /// Where to answer edges and API calls: an address, or unix:PATH; repeatable
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081", value_delimiter = ',')]
+    listen: Vec<Listen>,
+
+    /// Where to answer /healthz and /readyz, or `none`
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9481")]
+    admin_listen: AdminListen,
+
+    #[command(flatten)]
+    settings: WriterSettings,
+}
+
+#[derive(Args)]
+#[command(
+    after_help = "Example:\n  CAROM_KEY=... carom edge --writer http://writer-1:8081,http://writer-2:8081 --listen 0.0.0.0:8080"
+)]
+pub struct Edge {
+    /// The writers, as http or https URLs, or unix:PATH
+    #[arg(long, value_name = "URL", required = true, value_delimiter = ',')]
+    writer: Vec<Endpoint>,
+
+    /// A key with the edge role; prefer the variable, because other users can see arguments
+    #[arg(long, value_name = "KEY")]
+    key: Secret,
+
+    /// Where to keep the table and the click spool [default: carom in the XDG data directory; /var/lib/carom for root]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+
+    #[command(flatten)]
+    settings: EdgeSettings,
+}
+
+/// The table lists every link, which other users of the machine have no business reading.
+fn keep_new_files_private() {
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
+}
+
+impl Edge {
+    pub fn run(self) -> anyhow::Result<()> {
+        keep_new_files_private();
+        edge::run(edge::Config {
+            data_dir: DataDir::choose(self.data_dir.as_deref())?,
+            settings: self.settings,
+            writers: self.writer,
+            key: self.key,
+        })
+    }
+}
+
+impl Writer {
+    pub fn run(self) -> anyhow::Result<()> {
+        let Self { database_url, public_url, listen, admin_listen, settings } = self;
+        tokio::runtime::Runtime::new()?.block_on(writer::run(writer::Config {
+            settings,
+            listen,
+            admin_listen,
+            database_url,
+            public_url,
+        }))
+    }
+}
+
+impl Serve {
+    pub async fn run(self, matches: &ArgMatches) -> anyhow::Result<()> {
+        let first = self.edge.listen[0];
+        if self.public_url.is_none() && first.ip().is_unspecified() {
+            return Err(Usage(format!("short URLs cannot begin with {first}; say what visitors type, as in --public-url https://go.example.com")).into());
+        }
+        keep_new_files_private();
+        let data_dir = DataDir::choose(self.data_dir.as_deref())?;
+        let _lock = data_dir.lock("serve")?;
+        // Ports are chosen here, so that a restarted edge comes back on the same ones.
+        let listen = self
+            .edge
+            .listen
+            .iter()
+            .map(|&address| edge::probe_address(address, "--listen"))
+            .collect::<anyhow::Result<Vec<_>>>()?;
+        let admin =
+            self.edge.admin_listen.0.map(|address| edge::probe_address(address, "--admin-listen")).transpose()?;
+        let public_url = self.public_url.map_or_else(|| format!("http://{}", listen[0]), |url| url.to_string());
+        let addresses: Vec<String> = listen.iter().map(SocketAddr::to_string).collect();
+
+        let mut edge_environment = environment::<EdgeSettings>(matches);
+        edge_environment.push(("CAROM_LISTEN".into(), addresses.join(",").into()));
+        edge_environment.extend(admin.map(|address| ("CAROM_ADMIN_LISTEN".into(), address.to_string().into())));
+        let mut writer_environment = environment::<WriterSettings>(matches);
+        writer_environment.push(("CAROM_PUBLIC_URL".into(), public_url.into()));
+
+        let banner = format!(
+            "Carom is listening on http://{}, with its data in {}\nShorten a link from another terminal:\n\n  {}\n",
+            addresses.join(" and http://"),
+            data_dir.path().display(),
+            next_command(&data_dir)?
+        );
+        let config = supervisor::Config {
+            data_dir,
+            database_url: self.database_url,
+            edge_environment,
+            writer_environment,
+            local_address: reachable(listen[0]),
+        };
+        supervisor::run(config, || drop(output::line(banner))).await
+    }
+}
+
+/// The values of one group of settings, as the variables that would give them.
+fn environment<Settings: Args>(matches: &ArgMatches) -> Vec<(String, OsString)> {
+    let group = Settings::augment_args(clap::Command::new("settings"));
+    let names =
+        group.get_arguments().filter_map(|arg| Some((arg.get_id().as_str(), arg.get_long()?))).chain([("log", "log")]);
+    names
+        .filter_map(|(id, long)| {
+            Some((sources::variable_of(long), matches.get_raw(id)?.collect::<Vec<_>>().join(OsStr::new(","))))
+        })
+        .collect()
+}
+
+fn reachable(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    address
+}
+
+/// A command that works when pasted, in any directory, whether or not this program is installed.
+fn next_command(data_dir: &DataDir) -> anyhow::Result<String> {
+    let program = std::env::current_exe()?;
+    let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .find_map(|dir| dir.join("carom").canonicalize().ok());
+    let program = if on_path.as_ref() == Some(&program) { Path::new("carom") } else { &program };
+    let (program, dir) = (program.to_string_lossy(), data_dir.path().to_string_lossy());
+    let mut words = vec![&*program, "shorten", "https://example.com/a-long-address"];
+    if DataDir::choose(None).ok().as_ref() != Some(data_dir) {
+        words.extend(["--data-dir", &*dir]);
+    }
+    Ok(shlex::try_join(words)?)
+}

@@ -1,0 +1,297 @@
+//! Counts on disk, waiting for a writer: a directory of sorted runs that never change.
+//!
+//! A file is named for the range of appends that it holds. A merged file appears whole, by a rename, before its
+//! inputs go, so after a crash any file whose range lies inside another's is a leftover. `open` files may be
+//! merged again; `sealed` ones may have been sent, and only ever get deleted.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use super::batch::{Batch, BatchReader};
+use super::merge::{merge, write_sorted};
+use super::rows::Rows;
+
+/// Fewer runs than this are not worth merging yet.
+const MERGE_RUNS_MIN: usize = 8;
+/// Bounds the memory and descriptors of one merge.
+const MERGE_RUNS_MAX: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+struct Run {
+    first: u64,
+    last: u64,
+    sealed: bool,
+    bytes: u64,
+}
+
+impl Run {
+    fn name(&self) -> String {
+        format!("{:016x}-{:016x}.{}", self.first, self.last, if self.sealed { "sealed" } else { "open" })
+    }
+
+    fn parse(name: &str, bytes: u64) -> Option<Self> {
+        let (first, rest) = name.split_once('-')?;
+        let (last, kind) = rest.split_once('.')?;
+        let run = Self {
+            first: u64::from_str_radix(first, 16).ok()?,
+            last: u64::from_str_radix(last, 16).ok()?,
+            sealed: kind == "sealed",
+            bytes,
+        };
+        (run.name() == name).then_some(run)
+    }
+}
+
+pub struct Spool {
+    dir: PathBuf,
+    bytes: AtomicU64,
+    bytes_max: u64,
+    /// Oldest first. Never held during I/O, so an append does not wait for a merge.
+    runs: Mutex<Vec<Run>>,
+    merging: Mutex<()>,
+}
+
+/// The one handle that adds to a spool.
+pub struct Appender {
+    spool: Arc<Spool>,
+    next: u64,
+}
+
+/// A file whose batches are final, and can be sent any number of times.
+pub struct Sealed {
+    run: Run,
+    reader: BatchReader<File>,
+}
+
+impl Spool {
+    /// Opens or creates the spool in `dir`, which the caller must have to itself.
+    pub fn open(dir: &Path, bytes_max: u64) -> io::Result<(Arc<Self>, Appender)> {
+        fs::create_dir_all(dir)?;
+        let mut found = Vec::new();
+        for entry in fs::read_dir(dir)? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            match Run::parse(&name, entry.metadata()?.len()) {
+                Some(run) => found.push(run),
+                None if name.ends_with(".new") => fs::remove_file(entry.path())?,
+                None => {}
+            }
+        }
+        found.sort_by_key(|run| (run.first, u64::MAX - run.last, !run.sealed));
+        // What stays must be durable before what it replaced goes, and before it is sent.
+        File::open(dir)?.sync_all()?;
+        let mut runs: Vec<Run> = Vec::new();
+        for run in found {
+            match runs.last() {
+                Some(wider) if run.last <= wider.last => fs::remove_file(dir.join(run.name()))?,
+                _ => runs.push(run),
+            }
+        }
+        File::open(dir)?.sync_all()?;
+        let next = runs.last().map_or(0, |run| run.last + 1);
+        let bytes = AtomicU64::new(runs.iter().map(|run| run.bytes).sum());
+        let spool =
+            Arc::new(Self { dir: dir.into(), bytes, bytes_max, runs: Mutex::new(runs), merging: Mutex::new(()) });
+        Ok((spool.clone(), Appender { spool, next }))
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes.load(Ordering::Relaxed)
+    }
+
+    /// Merges runs of like size, so that the spool grows with the links clicked and not with the length of an outage.
+    pub fn tidy(&self) -> io::Result<()> {
+        let _merging = self.merging.lock().expect("no thread panics");
+        loop {
+            let open = self.open_runs();
+            let mut newer_bytes = 0;
+            let alike = open.iter().rev().take(MERGE_RUNS_MAX).take_while(|run| {
+                let is_alike = newer_bytes == 0 || run.bytes <= 2 * newer_bytes + 4096;
+                newer_bytes += run.bytes;
+                is_alike
+            });
+            let count = alike.count();
+            if count < MERGE_RUNS_MIN {
+                return Ok(());
+            }
+            self.replace(&open[open.len() - count..], false)?;
+        }
+    }
+
+    /// The oldest counts that have not been delivered, sealing them first if need be.
+    pub fn seal(&self) -> io::Result<Option<Sealed>> {
+        let _merging = self.merging.lock().expect("no thread panics");
+        let oldest = self.runs.lock().expect("no thread panics").first().copied();
+        let run = match oldest {
+            None => return Ok(None),
+            Some(run) if run.sealed => run,
+            Some(_) => {
+                self.replace(self.open_runs().chunks(MERGE_RUNS_MAX).next().expect("there is an open run"), true)?
+            }
+        };
+        Ok(Some(Sealed { run, reader: BatchReader::new(File::open(self.dir.join(run.name()))?) }))
+    }
+
+    /// Deletes a sealed file whose batches have all been delivered.
+    pub fn discard(&self, sealed: Sealed) -> io::Result<()> {
+        report_damage(&sealed.run, &sealed.reader);
+        // Were an input of this file to reappear without it after a power cut, it would be counted again.
+        File::open(&self.dir)?.sync_all()?;
+        fs::remove_file(self.dir.join(sealed.run.name()))?;
+        self.record(&[sealed.run], None);
+        Ok(())
+    }
+
+    /// Makes every file durable.
+    pub fn sync(&self) -> io::Result<()> {
+        let _merging = self.merging.lock().expect("no thread panics");
+        self.open_runs().iter().try_for_each(|run| File::open(self.dir.join(run.name()))?.sync_data())?;
+        File::open(&self.dir)?.sync_all()
+    }
+
+    fn open_runs(&self) -> Vec<Run> {
+        self.runs.lock().expect("no thread panics").iter().filter(|run| !run.sealed).copied().collect()
+    }
+
+    fn replace(&self, inputs: &[Run], sealed: bool) -> io::Result<Run> {
+        let open = |run: &Run| File::open(self.dir.join(run.name())).map(BatchReader::new);
+        let mut readers = inputs.iter().map(open).collect::<io::Result<Vec<_>>>()?;
+        let merged = Run { first: inputs[0].first, last: inputs[inputs.len() - 1].last, sealed, bytes: 0 };
+        let merged = self.create(merged, |file| merge(&mut readers, file)?.sync_data())?;
+        self.record(inputs, Some(merged));
+        File::open(&self.dir)?.sync_all()?;
+        for (run, reader) in inputs.iter().zip(&readers) {
+            report_damage(run, reader);
+            fs::remove_file(self.dir.join(run.name()))?;
+        }
+        Ok(merged)
+    }
+
+    fn create(&self, run: Run, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<Run> {
+        let path = self.dir.join(run.name());
+        let draft = path.with_added_extension("new");
+        let written = File::create(&draft).and_then(|file| {
+            fill(&file)?;
+            let bytes = file.metadata()?.len();
+            fs::rename(&draft, &path).map(|()| Run { bytes, ..run })
+        });
+        written.inspect_err(|_| drop(fs::remove_file(&draft)))
+    }
+
+    fn record(&self, gone: &[Run], new: Option<Run>) {
+        let mut runs = self.runs.lock().expect("no thread panics");
+        runs.retain(|run| gone.iter().all(|gone| gone.first != run.first));
+        runs.extend(new);
+        runs.sort_by_key(|run| run.first);
+        self.bytes.store(runs.iter().map(|run| run.bytes).sum(), Ordering::Relaxed);
+    }
+}
+
+fn report_damage(run: &Run, reader: &BatchReader<File>) {
+    if reader.damaged_bytes > 0 {
+        tracing::error!(
+            "{} bytes of the spool file {} are damaged; the clicks in them are lost",
+            reader.damaged_bytes,
+            run.name()
+        );
+    }
+}
+
+impl Appender {
+    /// Adds rows. They survive the death of the process at once, and a power cut from their first merge: waiting
+    /// for the disk here would back up into the cores' rings.
+    pub fn append(&mut self, rows: Rows) -> io::Result<()> {
+        if self.spool.bytes() + rows.0.len() as u64 > self.spool.bytes_max {
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, "the spool has reached --spool-bytes-max"));
+        }
+        let run = Run { first: self.next, last: self.next, sealed: false, bytes: 0 };
+        let run = self.spool.create(run, |file| write_sorted(rows, file).map(drop))?;
+        self.spool.record(&[], Some(run));
+        self.next += 1;
+        Ok(())
+    }
+}
+
+impl Sealed {
+    pub fn next_batch(&mut self) -> io::Result<Option<Batch>> {
+        self.reader.next_batch()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::clicks::Row;
+    use crate::link::{DomainId, LinkKey};
+
+    fn append(appender: &mut Appender, codes: impl IntoIterator<Item = String>) {
+        let mut rows = Vec::new();
+        for code in codes {
+            Row::encode_link(LinkKey { domain: DomainId(3), code: code.as_bytes() }, 2, &mut rows);
+        }
+        appender.append(Rows(&rows)).unwrap();
+    }
+
+    fn batches(sealed: &mut Sealed) -> Vec<Batch> {
+        std::iter::from_fn(|| sealed.next_batch().unwrap()).collect()
+    }
+
+    fn drain(spool: &Spool) -> BTreeMap<String, u64> {
+        let mut totals = BTreeMap::new();
+        while let Some(mut sealed) = spool.seal().unwrap() {
+            for row in batches(&mut sealed).iter().flat_map(Batch::rows) {
+                *totals.entry(String::from_utf8(row.link().unwrap().0.code.to_vec()).unwrap()).or_default() +=
+                    row.clicks;
+            }
+            spool.discard(sealed).unwrap();
+        }
+        totals
+    }
+
+    #[test]
+    fn an_outage_does_not_grow_the_spool_or_change_the_totals() {
+        let dir = tempfile::tempdir().unwrap();
+        let (spool, mut appender) = Spool::open(dir.path(), 20 * 4000).unwrap();
+        let codes = || (0..100).rev().map(|n| format!("{}{n}", "long-".repeat(n % 5)));
+        for _ in 0..200 {
+            append(&mut appender, codes());
+            spool.tidy().unwrap();
+        }
+        assert_eq!(drain(&spool), codes().map(|code| (code, 400)).collect());
+        assert_eq!((spool.bytes(), fs::read_dir(dir.path()).unwrap().count()), (0, 0));
+    }
+
+    #[test]
+    fn a_crash_during_sealing_neither_doubles_clicks_nor_changes_ids() {
+        let dir = tempfile::tempdir().unwrap();
+        let (spool, mut appender) = Spool::open(dir.path(), u64::MAX).unwrap();
+        append(&mut appender, ["a".into()]);
+        let input = fs::read_dir(dir.path()).unwrap().next().unwrap().unwrap().path();
+        let leftover = fs::read(&input).unwrap();
+        let sent = batches(&mut spool.seal().unwrap().unwrap());
+        fs::write(&input, leftover).unwrap();
+
+        let (spool, mut appender) = Spool::open(dir.path(), u64::MAX).unwrap();
+        append(&mut appender, ["b".into()]);
+        assert_eq!(batches(&mut spool.seal().unwrap().unwrap())[0].as_bytes(), sent[0].as_bytes());
+        assert_eq!(drain(&spool), [("a".into(), 2), ("b".into(), 2)].into());
+    }
+
+    #[test]
+    fn damage_costs_only_the_batch_that_it_hits() {
+        let dir = tempfile::tempdir().unwrap();
+        let (spool, mut appender) = Spool::open(dir.path(), u64::MAX).unwrap();
+        append(&mut appender, (0..20_000).map(|n| format!("{n:07}")));
+        let path = fs::read_dir(dir.path()).unwrap().next().unwrap().unwrap().path();
+        let mut bytes = fs::read(&path).unwrap();
+        let first_batch_rows = BatchReader::new(&bytes[..]).next_batch().unwrap().unwrap().rows().count();
+        bytes[13] ^= 4;
+        fs::write(&path, bytes).unwrap();
+        assert_eq!(drain(&spool), (first_batch_rows..20_000).map(|n| (format!("{n:07}"), 2)).collect());
+    }
+}

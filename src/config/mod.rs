@@ -1,0 +1,10 @@
+//! Settings: what they are, and how flags, the environment and a file combine to give them.
+
+mod cores;
+mod data_dir;
+mod settings;
+pub mod sources;
+
+pub use cores::{Cores, pin_this_thread};
+pub use data_dir::DataDir;
+pub use settings::{AdminListen, EdgeSettings, Endpoint, Io, Listen, Secret, WriterSettings};

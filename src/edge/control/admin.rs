@@ -1,0 +1,35 @@
+//! The edge's admin port, for balancers and monitoring.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::routing::get;
+use tokio::net::TcpListener;
+
+use crate::edge::{Shared, probe_address};
+
+pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    let address = probe_address(address, "--admin-listen")?;
+    tracing::info!("the edge's admin port is {address}");
+    Ok(TcpListener::bind(address).await?)
+}
+
+pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
+    let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).with_state(shared);
+    axum::serve(listener, routes).await.expect("axum retries failed accepts");
+}
+
+/// A stale edge stays ready: if losing the writer made it unready, a balancer would drop the whole fleet.
+async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
+    if shared.draining.load(Ordering::Relaxed) {
+        (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+    } else if shared.is_synced() {
+        (StatusCode::OK, "ready\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "syncing\n")
+    }
+}

@@ -1,0 +1,127 @@
+//! Passing API calls on to a writer, and its answers back to the cores.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use tokio::sync::{Semaphore, mpsc};
+
+use super::writers::Writers;
+use crate::edge::shared::{Call, Reply, Shared};
+use crate::http::response::Prepared;
+use crate::http::{FIELDS_MAX, Head, Rejection};
+use crate::protocol::{CLIENT_HEADER, EDGE_KEY_HEADER, HOST_HEADER};
+
+/// Calls in flight, each on a connection of its own. The rest wait in the queue.
+const CONCURRENT_CALLS_MAX: usize = 256;
+/// Longer than a writer waits for Postgres, so that its own answer gets through.
+const CALL_TIMEOUT: Duration = Duration::from_secs(8);
+/// The only request fields that reach the writer. Forwarding headers, and our own, are not among them.
+const PASSED_ON: [&str; 5] = ["authorization", "content-type", "content-encoding", "accept", "idempotency-key"];
+/// Response fields that describe the hop from the writer, or that the core adds itself.
+const NOT_PASSED_BACK: [&str; 5] = ["connection", "keep-alive", "transfer-encoding", "content-length", "date"];
+
+const UNREACHABLE: Rejection =
+    Rejection { status: 503, detail: "no writer can be reached, and nothing was changed; try again shortly" };
+const UNANSWERED: Rejection = Rejection {
+    status: 503,
+    detail: "the writer did not answer, so the call may or may not have taken effect; try again shortly",
+};
+const BAD_PATH: Rejection =
+    Rejection { status: 400, detail: "the path has a dot segment or a backslash; send a slash inside a code as %2F" };
+
+pub async fn run(mut calls: mpsc::Receiver<Call>, writers: Writers, shared: Arc<Shared>) {
+    let (writers, turns) = (Arc::new(writers), Arc::new(Semaphore::new(CONCURRENT_CALLS_MAX)));
+    while let Some(Call { core, token, peer, request }) = calls.recv().await {
+        let (writers, shared, turns) = (writers.clone(), shared.clone(), turns.clone());
+        tokio::spawn(async move {
+            let request_bytes = request.len();
+            let answer = tokio::time::timeout(CALL_TIMEOUT, async {
+                let _turn = turns.acquire().await;
+                forward(request.into(), peer, &writers, &shared).await
+            });
+            let response = answer.await.unwrap_or(Err(UNANSWERED)).unwrap_or_else(Prepared::problem);
+            let mailbox = &shared.cores[core];
+            assert!(
+                mailbox.replies.push(Reply { token, request_bytes, response }).is_ok(),
+                "a core has a place for each of its calls"
+            );
+            mailbox.wake();
+        });
+    }
+}
+
+struct Outgoing {
+    method: Method,
+    target: String,
+    fields: HeaderMap,
+    body: Bytes,
+}
+
+async fn forward(request: Bytes, peer: IpAddr, writers: &Writers, shared: &Shared) -> Result<Prepared, Rejection> {
+    let Outgoing { method, target, mut fields, body } = rewrite(&request, peer)?;
+    fields.insert(EDGE_KEY_HEADER, writers.key_header.clone());
+    for (number, server) in writers.in_order() {
+        match server.request(method.clone(), &target).headers(fields.clone()).body(body.clone()).send().await {
+            Ok(response) => {
+                // The writer is back, so a link that it has just made must not meet a closed gate.
+                if response.status().is_success() && !shared.gate.is_open() && shared.is_synced() {
+                    shared.gate.set_open(true);
+                    shared.gate.ask_for_read();
+                }
+                return pass_back(response).await;
+            }
+            Err(error) => {
+                writers.note_failure(number);
+                // Only a call that never left may be tried elsewhere.
+                if !error.is_connect() {
+                    return Err(UNANSWERED);
+                }
+            }
+        }
+    }
+    Err(UNREACHABLE)
+}
+
+fn rewrite(request: &Bytes, peer: IpAddr) -> Result<Outgoing, Rejection> {
+    const PARSED: &str = "the core has parsed this head";
+    let head = Head::parse(request).ok().flatten().expect(PARSED);
+    let mut raw_fields = [httparse::EMPTY_HEADER; FIELDS_MAX];
+    let mut raw = httparse::Request::new(&mut raw_fields);
+    raw.parse(head.raw).expect(PARSED);
+
+    // The HTTP client would resolve these, and so could be steered out of the API.
+    let is_dots =
+        |segment: &[u8]| matches!(&*percent_encoding::percent_decode(segment).collect::<Vec<u8>>(), b"." | b"..");
+    if head.path.contains(&b'\\') || head.path.split(|&byte| byte == b'/').any(is_dots) {
+        return Err(BAD_PATH);
+    }
+    let mut target = String::from_utf8_lossy(head.path).into_owned();
+    if !head.query.is_empty() {
+        target = format!("{target}?{}", String::from_utf8_lossy(head.query));
+    }
+    let client = peer.to_canonical().to_string();
+    let passed = raw.headers.iter().filter_map(|field| {
+        Some((PASSED_ON.into_iter().find(|name| name.eq_ignore_ascii_case(field.name))?, field.value))
+    });
+    let fields = passed
+        .chain([(CLIENT_HEADER, client.as_bytes()), (HOST_HEADER, head.host)])
+        .filter_map(|(name, value)| Some((HeaderName::from_static(name), HeaderValue::from_bytes(value).ok()?)))
+        .collect();
+    // The core leaves out the body of an answer to HEAD, and needs its length.
+    let method = raw.method.filter(|&method| method != "HEAD").unwrap_or("GET").parse().expect(PARSED);
+    Ok(Outgoing { method, target, fields, body: request.slice(head.raw.len()..) })
+}
+
+async fn pass_back(mut response: reqwest::Response) -> Result<Prepared, Rejection> {
+    let (status, fields) = (response.status(), std::mem::take(response.headers_mut()));
+    let body = response.bytes().await.map_err(|_| UNANSWERED)?;
+    let fields: Vec<_> = fields
+        .iter()
+        .filter(|(name, _)| !NOT_PASSED_BACK.contains(&name.as_str()))
+        .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
+        .collect();
+    Ok(Prepared::new(status.as_u16(), &fields, body))
+}

@@ -1,0 +1,119 @@
+//! Delivering the spool to a writer. A batch is sent until it is acknowledged; its id keeps it from counting twice.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::writers::Writers;
+use super::{Trouble, blocking};
+use crate::clicks::{Batch, Spool};
+use crate::edge::Shared;
+use crate::protocol::{CLICKS_PATH, Problem};
+
+/// The least time between seals. Each costs Postgres a commit, and an id that it keeps for days.
+const SEAL_INTERVAL: Duration = Duration::from_millis(500);
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+const BATCH_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Shipper {
+    spool: Arc<Spool>,
+    writers: Writers,
+    shared: Arc<Shared>,
+    to_ship: Notify,
+    to_tidy: Notify,
+    /// Set after each attempt, to whether it failed.
+    attempts: watch::Sender<bool>,
+}
+
+impl Shipper {
+    pub fn new(spool: Arc<Spool>, writers: Writers, shared: Arc<Shared>) -> Self {
+        Self {
+            spool,
+            writers,
+            shared,
+            to_ship: Notify::new(),
+            to_tidy: Notify::new(),
+            attempts: watch::Sender::new(false),
+        }
+    }
+
+    pub fn note_append(&self) {
+        self.to_ship.notify_one();
+        self.to_tidy.notify_one();
+    }
+
+    pub async fn ship(self: Arc<Self>) {
+        let (mut spool_trouble, mut send_trouble) =
+            (Trouble::new("use the click spool"), Trouble::new("deliver clicks"));
+        loop {
+            let started = Instant::now();
+            let failed = spool_trouble.note(self.ship_oldest(&mut send_trouble).await).is_none();
+            self.attempts.send_replace(failed);
+            if failed || !self.shared.draining.load(Ordering::Relaxed) {
+                sleep_until(started + SEAL_INTERVAL).await;
+            }
+            if self.spool.bytes() == 0 {
+                self.to_ship.notified().await;
+            }
+        }
+    }
+
+    async fn ship_oldest(&self, trouble: &mut Trouble) -> anyhow::Result<()> {
+        let spool = self.spool.clone();
+        let Some(mut sealed) = blocking(move || spool.seal()).await? else { return Ok(()) };
+        loop {
+            let next;
+            (next, sealed) = blocking(move || (sealed.next_batch(), sealed)).await;
+            let Some(batch) = next? else { break };
+            while trouble.note(self.send(&batch).await).is_none() {
+                self.attempts.send_replace(true);
+                sleep(RETRY_INTERVAL).await;
+            }
+        }
+        let spool = self.spool.clone();
+        Ok(blocking(move || spool.discard(sealed)).await?)
+    }
+
+    async fn send(&self, batch: &Batch) -> anyhow::Result<()> {
+        match self.writers.post(CLICKS_PATH, Bytes::copy_from_slice(batch.as_bytes()), BATCH_TIMEOUT).await {
+            // It will never be taken, and must not hold up the ones behind it.
+            Err(error) if error.downcast_ref::<Problem>().is_some_and(|problem| problem.status == 422) => {
+                let clicks: u64 = batch.rows().map(|row| row.clicks).sum();
+                self.shared.clicks_dropped.fetch_add(clicks, Ordering::Relaxed);
+                tracing::error!("dropping {clicks} clicks: {error:#}");
+                Ok(())
+            }
+            result => result.map(drop),
+        }
+    }
+
+    /// Merges unsent counts while delivery is behind.
+    pub async fn tidy(self: Arc<Self>) {
+        let (mut trouble, mut reported) = (Trouble::new("merge the click spool"), 0);
+        loop {
+            self.to_tidy.notified().await;
+            let spool = self.spool.clone();
+            trouble.note(blocking(move || spool.tidy()).await.map_err(Into::into));
+            let dropped = self.shared.clicks_dropped.load(Ordering::Relaxed);
+            if dropped > 2 * reported {
+                tracing::warn!("{dropped} clicks have been dropped since the edge started");
+                reported = dropped;
+            }
+        }
+    }
+
+    pub async fn until_delivered_or_refused(&self) {
+        let mut attempts = self.attempts.subscribe();
+        while self.spool.bytes() > 0 && attempts.changed().await.is_ok() && !*attempts.borrow() {}
+    }
+
+    /// Makes what is left in the spool durable.
+    pub async fn close(&self) -> anyhow::Result<()> {
+        let spool = self.spool.clone();
+        Ok(blocking(move || spool.sync()).await?)
+    }
+}

@@ -1,0 +1,71 @@
+//! Listening sockets: one for each address on each core.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::time::{Duration, Instant};
+
+use anyhow::anyhow;
+use socket2::{Domain, Socket, Type};
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: i32 = 65535;
+/// The kernel tears a killed edge's rings down, and so closes its listeners, a little after the process is gone.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+fn socket(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    Ok(socket)
+}
+
+fn explain(address: SocketAddr, option: &str, error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::AddrInUse => anyhow!("cannot listen on {address}: address in use; choose another with {option}"),
+        io::ErrorKind::PermissionDenied => anyhow!(
+            "cannot listen on {address}: ports below 1024 need CAP_NET_BIND_SERVICE; choose another with {option}"
+        ),
+        _ => anyhow!("cannot listen on {address}: {error}; choose another with {option}"),
+    }
+}
+
+/// Checks that nothing listens on `address`, and picks a port if it has none. Without this check `SO_REUSEPORT`
+/// would let two servers share a port in silence.
+pub fn probe_address(address: SocketAddr, option: &str) -> anyhow::Result<SocketAddr> {
+    let started = Instant::now();
+    loop {
+        match socket(address).and_then(|socket| socket.bind(&address.into()).and_then(|()| socket.local_addr())) {
+            Ok(bound) => return Ok(bound.as_socket().expect("it is an IP socket")),
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && started.elapsed() < PATIENCE => {
+                std::thread::sleep(Duration::from_millis(2))
+            }
+            Err(error) => return Err(explain(address, option, error)),
+        }
+    }
+}
+
+/// Each core's listeners.
+pub fn bind_all(addresses: &[SocketAddr], cores: usize) -> anyhow::Result<Vec<Vec<OwnedFd>>> {
+    let mut listeners: Vec<Vec<OwnedFd>> = (0..cores).map(|_| Vec::new()).collect();
+    for &address in addresses {
+        let address = probe_address(address, "--listen")?;
+        for own in &mut listeners {
+            own.push(bind(address).map_err(|error| explain(address, "--listen", error))?.into());
+        }
+        tracing::info!("the edge listens on {address}");
+    }
+    Ok(listeners)
+}
+
+fn bind(address: SocketAddr) -> io::Result<Socket> {
+    let socket = socket(address)?;
+    socket.set_reuse_port(true)?;
+    // Accepted sockets inherit it.
+    socket.set_tcp_nodelay(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket)
+}

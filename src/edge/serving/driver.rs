@@ -1,0 +1,66 @@
+//! What a serving loop needs from the kernel. It has the shape of `Ring`, whose documentation holds for both drivers.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use crate::ring::{Event, Ring, SocketId};
+
+pub trait Driver {
+    fn watch(&mut self, listeners: Vec<OwnedFd>, waker: OwnedFd) -> io::Result<()>;
+    fn accept(&mut self, wanted: bool);
+    fn take_listeners(&mut self) -> Option<Vec<OwnedFd>>;
+    fn attach(&mut self, socket: OwnedFd) -> io::Result<SocketId>;
+    fn fd(&self, id: SocketId) -> BorrowedFd<'_>;
+    fn receive(&mut self, id: SocketId, wanted: bool);
+    fn send(&mut self, id: SocketId, bytes: Vec<u8>);
+    fn close(&mut self, id: SocketId);
+    fn wait(&mut self, timeout: Duration) -> io::Result<()>;
+    fn next_event(&mut self) -> Option<Event<'_>>;
+}
+
+impl Driver for Ring {
+    fn watch(&mut self, listeners: Vec<OwnedFd>, waker: OwnedFd) -> io::Result<()> {
+        listeners.into_iter().for_each(|listener| self.add_listener(listener));
+        self.wake_on(waker);
+        Ok(())
+    }
+
+    fn accept(&mut self, wanted: bool) {
+        Ring::accept(self, wanted);
+    }
+
+    fn take_listeners(&mut self) -> Option<Vec<OwnedFd>> {
+        Ring::take_listeners(self)
+    }
+
+    fn attach(&mut self, socket: OwnedFd) -> io::Result<SocketId> {
+        Ok(Ring::attach(self, socket))
+    }
+
+    fn fd(&self, id: SocketId) -> BorrowedFd<'_> {
+        Ring::fd(self, id)
+    }
+
+    fn receive(&mut self, id: SocketId, wanted: bool) {
+        Ring::receive(self, id, wanted);
+    }
+
+    #[inline]
+    fn send(&mut self, id: SocketId, bytes: Vec<u8>) {
+        Ring::send(self, id, bytes);
+    }
+
+    fn close(&mut self, id: SocketId) {
+        Ring::close(self, id);
+    }
+
+    fn wait(&mut self, timeout: Duration) -> io::Result<()> {
+        Ring::wait(self, timeout)
+    }
+
+    #[inline]
+    fn next_event(&mut self) -> Option<Event<'_>> {
+        Ring::next_event(self)
+    }
+}

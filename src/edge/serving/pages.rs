@@ -1,0 +1,61 @@
+//! The edge's fixed answers, prepared once.
+
+use crate::http::response::Prepared;
+
+pub struct Pages {
+    pub home: Prepared,
+    pub robots: Prepared,
+    pub favicon: Prepared,
+    pub not_found: Prepared,
+    pub not_allowed: Prepared,
+    pub gone: Prepared,
+    pub unconfirmed: Prepared,
+}
+
+impl Default for Pages {
+    fn default() -> Self {
+        const DAY: (&str, &str) = ("Cache-Control", "public, max-age=86400");
+        Self {
+            home: page(
+                200,
+                None,
+                "Short links",
+                "This address serves short links. Check that you have the whole link.",
+            ),
+            robots: Prepared::new(200, &[("Content-Type", "text/plain"), DAY], "User-agent: *\nAllow: /\n"),
+            favicon: Prepared::new(204, &[DAY], ""),
+            not_found: page(
+                404,
+                None,
+                "Link not found",
+                "There is no link here. Check it for typing mistakes; capitals matter.",
+            ),
+            not_allowed: page(
+                405,
+                Some(("Allow", "GET, HEAD")),
+                "Method not allowed",
+                "This link can only be opened, with GET or HEAD.",
+            ),
+            gone: page(410, None, "Link no longer available", "This link has expired or has been removed."),
+            unconfirmed: page(
+                503,
+                Some(("Retry-After", "1")),
+                "Try again in a moment",
+                "This link cannot be looked up right now.",
+            ),
+        }
+    }
+}
+
+fn page(status: u16, extra: Option<(&str, &str)>, title: &str, text: &str) -> Prepared {
+    let fields: Vec<_> = [("Content-Type", "text/html; charset=utf-8"), ("Cache-Control", "no-store")]
+        .into_iter()
+        .chain(extra)
+        .collect();
+    let html = format!(
+        "<!doctype html><html lang=en><meta name=viewport content=\"width=device-width\"><title>{title}</title>\
+         <style>html{{color-scheme:light dark;font:17px/1.5 system-ui}}body{{max-width:30em;margin:20vh auto;padding:0 1em}}</style>\
+         <h1>{title}</h1><p>{text}</p></html>\n"
+    );
+    Prepared::new(status, &fields, html)
+}

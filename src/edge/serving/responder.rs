@@ -1,0 +1,222 @@
+//! Deciding the answer to one request, from the hot cache or the table.
+
+use std::io::Write;
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Cache};
+use unicode_normalization::UnicodeNormalization;
+
+use super::counter::Counter;
+use super::hot::{HotCache, Visit};
+use super::pages::Pages;
+use super::redirect;
+use crate::edge::Shared;
+use crate::edge::domains::Domains;
+use crate::http::response::{DateField, Prepared, end_head};
+use crate::http::{Head, Method};
+use crate::link::{CODE_BYTES_MAX, DomainId, LinkKey};
+use crate::table::{Lookup, Reader};
+
+/// No longer path can become a code by composing it and trimming its end.
+const PATH_BYTES_MAX: usize = 4 * CODE_BYTES_MAX;
+/// What sticks to the end of a link in running text.
+const TRAILERS: &[char] =
+    &['/', '.', ',', ';', ':', '!', '?', ')', ']', '}', '>', '\'', '"', '’', '”', '»', '…', '。', '，', '！', '）'];
+const TRAILERS_MAX: usize = 6;
+
+/// What is known about the feed since a request arrived.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freshness {
+    Unknown,
+    /// The table has every link that existed when the request arrived.
+    Confirmed,
+    Unconfirmable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Answered,
+    /// Nothing was written. Ask again with the feed's verdict.
+    NeedsFeed,
+    NeedsWriter,
+}
+
+pub struct Responder {
+    shared: Arc<Shared>,
+    domains: Cache<Arc<ArcSwap<Domains>>, Arc<Domains>>,
+    links: Links,
+    scratch: Box<[[u8; PATH_BYTES_MAX]; 2]>,
+}
+
+/// The part of a responder that answers for one code.
+struct Links {
+    reader: Reader,
+    hot: HotCache,
+    counter: Counter,
+    pages: Pages,
+    date: DateField,
+    now_ms: i64,
+}
+
+pub fn is_for_writer(head: &Head) -> bool {
+    head.path.starts_with(b"/api/v1/")
+}
+
+fn write_page(page: &Prepared, head: &Head, date: &DateField, out: &mut Vec<u8>) -> Outcome {
+    page.write(out, date, head.persistence, head.method != Method::Head);
+    Outcome::Answered
+}
+
+/// The bytes of `source` in `buffer`, if they fit.
+fn collect(source: impl Iterator<Item = u8>, buffer: &mut [u8]) -> Option<&[u8]> {
+    let mut len = 0;
+    for byte in source {
+        *buffer.get_mut(len)? = byte;
+        len += 1;
+    }
+    Some(&buffer[..len])
+}
+
+fn collect_text(source: impl Iterator<Item = char>, buffer: &mut [u8]) -> Option<&str> {
+    let (capacity, mut rest) = (buffer.len(), &mut *buffer);
+    for c in source {
+        rest.write_all(c.encode_utf8(&mut [0; 4]).as_bytes()).ok()?;
+    }
+    let len = capacity - rest.len();
+    std::str::from_utf8(&buffer[..len]).ok()
+}
+
+impl Responder {
+    pub fn new(shared: Arc<Shared>, core: usize) -> Self {
+        let links = Links {
+            reader: shared.table.reader(),
+            hot: HotCache::default(),
+            counter: Counter::new(shared.clone(), core),
+            pages: Pages::default(),
+            date: DateField::new(0),
+            now_ms: 0,
+        };
+        Self { domains: Cache::new(shared.domains.clone()), shared, links, scratch: Box::new([[0; PATH_BYTES_MAX]; 2]) }
+    }
+
+    #[inline]
+    pub fn set_time(&mut self, unix_ms: i64) {
+        self.links.now_ms = unix_ms;
+        self.links.date.set(unix_ms as u64 / 1000);
+    }
+
+    pub fn date(&self) -> &DateField {
+        &self.links.date
+    }
+
+    /// Hands on the clicks counted so far and lets go of old mappings. Says whether no click is left behind.
+    pub fn flush(&mut self) -> bool {
+        let Links { reader, hot, counter, .. } = &mut self.links;
+        reader.refresh();
+        hot.flush(counter) & counter.hand_on()
+    }
+
+    #[inline]
+    pub fn respond(&mut self, head: &Head, freshness: Freshness, out: &mut Vec<u8>) -> Outcome {
+        let Self { shared, domains, links, scratch } = self;
+        let [decoded, composed] = &mut **scratch;
+        if is_for_writer(head) {
+            return Outcome::NeedsWriter;
+        }
+        let path = &head.path[1..];
+        let fixed = match path {
+            b"" => Some(&links.pages.home),
+            b"robots.txt" => Some(&links.pages.robots),
+            b"favicon.ico" => Some(&links.pages.favicon),
+            _ => None,
+        };
+        if let Some(page) = fixed {
+            return write_page(
+                if head.method == Method::Other { &links.pages.not_allowed } else { page },
+                head,
+                &links.date,
+                out,
+            );
+        }
+        let domain = match domains.load().find(head.host) {
+            None => DomainId::DEFAULT,
+            Some(domain) if domain.removed => return write_page(&links.pages.gone, head, &links.date, out),
+            Some(domain) => domain.id,
+        };
+        let code =
+            if path.contains(&b'%') { collect(percent_encoding::percent_decode(path), decoded) } else { Some(path) };
+        let Some(code) = code.filter(|code| code.len() <= PATH_BYTES_MAX) else {
+            return write_page(&links.pages.not_found, head, &links.date, out);
+        };
+        if links.answer(LinkKey { domain, code }, head, true, out) {
+            return Outcome::Answered;
+        }
+        match freshness {
+            Freshness::Unknown if shared.gate.is_open() => Outcome::NeedsFeed,
+            Freshness::Unknown | Freshness::Unconfirmable => {
+                write_page(&links.pages.unconfirmed, head, &links.date, out)
+            }
+            Freshness::Confirmed => {
+                let composed = std::str::from_utf8(code).ok().and_then(|code| collect_text(code.nfc(), composed));
+                let mut nearby =
+                    std::iter::successors(composed, |code| code.strip_suffix(TRAILERS)).take(1 + TRAILERS_MAX);
+                if nearby.any(|near| {
+                    near.as_bytes() != code && links.answer(LinkKey { domain, code: near.as_bytes() }, head, false, out)
+                }) {
+                    return Outcome::Answered;
+                }
+                write_page(&links.pages.not_found, head, &links.date, out)
+            }
+        }
+    }
+}
+
+impl Links {
+    /// Answers for `key`, unless the table has never heard of it.
+    #[inline]
+    fn answer(&mut self, key: LinkKey, head: &Head, is_exact: bool, out: &mut Vec<u8>) -> bool {
+        let Self { reader, hot, counter, pages, date, now_ms } = self;
+        let (hash, now_ms) = (reader.hash(key), *now_ms);
+        let visit = Visit {
+            key,
+            hash,
+            changes: reader.changes(hash),
+            now_ms,
+            has_query: !head.query.is_empty(),
+            is_click: head.method != Method::Head,
+        };
+        let uses_cache = is_exact && head.method != Method::Other;
+        if uses_cache && let Some(response) = hot.serve(&visit) {
+            out.extend_from_slice(response);
+            end_head(out, date, head.persistence);
+            return true;
+        }
+        reader.lookup(hash, key, |found| {
+            let page = match found {
+                Lookup::Missing => return false,
+                Lookup::Damaged => &pages.unconfirmed,
+                Lookup::Found(record) => match record.destination {
+                    None => &pages.gone,
+                    Some(_) if record.expires_at_ms.is_some_and(|expiry| expiry <= now_ms) => &pages.gone,
+                    Some(_) if record.starts_at_ms.is_some_and(|start| now_ms < start) => &pages.not_found,
+                    Some(_) if head.method == Method::Other && !record.status.keeps_method() => &pages.not_allowed,
+                    Some(destination) => {
+                        let start = out.len();
+                        redirect::write(out, &record, destination, head.query, now_ms, is_exact);
+                        let valid_ms = redirect::unchanging_ms(&record);
+                        if uses_cache && valid_ms.contains(&now_ms) && !(record.forward_query && visit.has_query) {
+                            hot.offer(&visit, &out[start..], valid_ms, record.forward_query, counter);
+                        }
+                        if visit.is_click {
+                            counter.add_one(hash, key);
+                        }
+                        end_head(out, date, head.persistence);
+                        return true;
+                    }
+                },
+            };
+            write_page(page, head, date, out);
+            true
+        })
+    }
+}

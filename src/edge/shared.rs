@@ -1,0 +1,123 @@
+//! All that the serving loops and the control side have in common. A loop's side of it never blocks.
+
+use std::net::IpAddr;
+use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
+
+use arc_swap::ArcSwap;
+use crossbeam_queue::ArrayQueue;
+use crossbeam_utils::CachePadded;
+use rustix::event::{EventfdFlags, eventfd};
+use tokio::sync::mpsc;
+
+use super::domains::Domains;
+use super::gate::Gate;
+use crate::clicks::TALLY_BYTES;
+use crate::http::response::Prepared;
+use crate::ring::SocketId;
+use crate::table::{Manifest, Table};
+
+/// Tallies that a core can fill before the collector takes any: about 750,000 different links.
+pub const TALLIES_PER_CORE: usize = 32;
+const HANDED_SOCKETS_MAX: usize = 256;
+
+pub struct Shared {
+    pub table: Table,
+    pub domains: Arc<ArcSwap<Domains>>,
+    pub gate: CachePadded<Gate>,
+    pub cores: Box<[CachePadded<Mailbox>]>,
+    pub calls: mpsc::Sender<Call>,
+    /// The thread that empties the click rings.
+    pub collector: OnceLock<Thread>,
+    pub clicks_dropped: AtomicU64,
+    /// Whether the table holds, or once held, all of the feed.
+    pub synced: AtomicBool,
+    pub draining: AtomicBool,
+}
+
+/// How other threads reach one core.
+pub struct Mailbox {
+    pub waker: OwnedFd,
+    pub replies: ArrayQueue<Reply>,
+    /// New connections from busier cores.
+    pub sockets: ArrayQueue<OwnedFd>,
+    pub connections: CachePadded<AtomicUsize>,
+    pub full_tallies: ArrayQueue<Vec<u8>>,
+    pub empty_tallies: ArrayQueue<Vec<u8>>,
+}
+
+/// Names a connection, and never a later one with the same socket id.
+#[derive(Clone, Copy, Debug)]
+pub struct Token {
+    pub socket: SocketId,
+    pub generation: u64,
+}
+
+/// A request for the writer.
+pub struct Call {
+    pub core: usize,
+    pub token: Token,
+    pub peer: IpAddr,
+    /// The head as it arrived, then the body without its framing.
+    pub request: Vec<u8>,
+}
+
+pub struct Reply {
+    pub token: Token,
+    pub request_bytes: usize,
+    pub response: Prepared,
+}
+
+impl Shared {
+    pub fn new(
+        table: Table,
+        manifest: &Manifest,
+        cores: usize,
+        parked_max: usize,
+    ) -> std::io::Result<(Self, mpsc::Receiver<Call>)> {
+        let (calls, receiver) = mpsc::channel(cores * parked_max);
+        let shared = Self {
+            table,
+            domains: Arc::new(ArcSwap::from_pointee(Domains::new(&manifest.domains))),
+            gate: CachePadded::default(),
+            cores: (0..cores).map(|_| Mailbox::new(parked_max).map(CachePadded::new)).collect::<Result<_, _>>()?,
+            calls,
+            collector: OnceLock::new(),
+            clicks_dropped: AtomicU64::new(0),
+            synced: AtomicBool::new(manifest.synced),
+            draining: AtomicBool::new(false),
+        };
+        shared.gate.set_open(manifest.synced);
+        Ok((shared, receiver))
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.synced.load(Ordering::Acquire)
+    }
+
+    pub fn wake_cores(&self) {
+        self.cores.iter().for_each(|core| core.wake());
+    }
+}
+
+impl Mailbox {
+    fn new(parked_max: usize) -> std::io::Result<Self> {
+        let empty_tallies = ArrayQueue::new(TALLIES_PER_CORE);
+        while empty_tallies.push(Vec::with_capacity(TALLY_BYTES)).is_ok() {}
+        Ok(Self {
+            waker: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            replies: ArrayQueue::new(parked_max),
+            sockets: ArrayQueue::new(HANDED_SOCKETS_MAX),
+            connections: CachePadded::default(),
+            full_tallies: ArrayQueue::new(TALLIES_PER_CORE),
+            empty_tallies,
+        })
+    }
+
+    pub fn wake(&self) {
+        // Both drivers see each write without reading the counter, which takes 2^64 of them to fill.
+        rustix::io::write(&self.waker, &1u64.to_ne_bytes()).expect("an eventfd takes a write");
+    }
+}

@@ -1,0 +1,108 @@
+//! Writing responses. Nothing here allocates, given room in the output.
+
+use std::io::Write;
+use std::time::{Duration, UNIX_EPOCH};
+
+use super::Rejection;
+
+pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
+
+/// What becomes of the connection after a response.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Persistence {
+    /// It stays open, as is the default in HTTP/1.1.
+    Implied,
+    /// It stays open, and an HTTP/1.0 client must be told so.
+    KeepAlive,
+    Close,
+}
+
+/// The `Date` field, formatted once a second.
+pub struct DateField {
+    unix_seconds: u64,
+    line: [u8; 37],
+}
+
+impl DateField {
+    pub fn new(unix_seconds: u64) -> Self {
+        let mut line = [0; 37];
+        let date = httpdate::HttpDate::from(UNIX_EPOCH + Duration::from_secs(unix_seconds));
+        write!(&mut line[..], "Date: {date}\r\n").expect("an HTTP date has a fixed length");
+        Self { unix_seconds, line }
+    }
+
+    #[inline]
+    pub fn set(&mut self, unix_seconds: u64) {
+        if unix_seconds != self.unix_seconds {
+            *self = Self::new(unix_seconds);
+        }
+    }
+}
+
+pub fn status_line(out: &mut Vec<u8>, status: u16) {
+    let status = ::http::StatusCode::from_u16(status).expect("a status has three digits");
+    for part in ["HTTP/1.1 ", status.as_str(), " ", status.canonical_reason().unwrap_or_default(), "\r\n"] {
+        out.extend_from_slice(part.as_bytes());
+    }
+}
+
+pub fn field(out: &mut Vec<u8>, name: &str, value: &[u8]) {
+    for part in [name.as_bytes(), b": ", value, b"\r\n"] {
+        out.extend_from_slice(part);
+    }
+}
+
+pub fn content_length(out: &mut Vec<u8>, len: usize) {
+    field(out, "Content-Length", itoa::Buffer::new().format(len).as_bytes());
+}
+
+/// Adds the fields that vary from one request to the next, and ends the head.
+#[inline]
+pub fn end_head(out: &mut Vec<u8>, date: &DateField, persistence: Persistence) {
+    out.extend_from_slice(&date.line);
+    match persistence {
+        Persistence::Implied => out.extend_from_slice(b"\r\n"),
+        Persistence::KeepAlive => out.extend_from_slice(b"Connection: keep-alive\r\n\r\n"),
+        Persistence::Close => out.extend_from_slice(b"Connection: close\r\n\r\n"),
+    }
+}
+
+/// A response in two parts, between which `end_head` goes.
+#[derive(Clone, Debug)]
+pub struct Prepared {
+    pub fields: Vec<u8>,
+    pub body: Vec<u8>,
+}
+
+impl Prepared {
+    pub fn new(status: u16, fields: &[(&str, &str)], body: impl Into<Vec<u8>>) -> Self {
+        let mut prepared = Self { fields: Vec::new(), body: body.into() };
+        status_line(&mut prepared.fields, status);
+        for (name, value) in fields {
+            field(&mut prepared.fields, name, value.as_bytes());
+        }
+        if status != 204 {
+            content_length(&mut prepared.fields, prepared.body.len());
+        }
+        prepared
+    }
+
+    /// An RFC 9457 problem.
+    pub fn problem(Rejection { status, detail }: Rejection) -> Self {
+        let title =
+            ::http::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason()).unwrap_or_default();
+        let fields =
+            [("Content-Type", "application/problem+json"), ("Cache-Control", "no-store"), ("Retry-After", "1")];
+        let body =
+            format!("{{\"type\":\"about:blank\",\"title\":\"{title}\",\"status\":{status},\"detail\":\"{detail}\"}}");
+        Self::new(status, &fields[..if status == 503 { 3 } else { 2 }], body)
+    }
+
+    pub fn write(&self, out: &mut Vec<u8>, date: &DateField, persistence: Persistence, with_body: bool) {
+        out.extend_from_slice(&self.fields);
+        end_head(out, date, persistence);
+        if with_body {
+            out.extend_from_slice(&self.body);
+        }
+    }
+}

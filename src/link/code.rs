@@ -1,0 +1,108 @@
+//! A short code: the part of a short URL after the host.
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use unicode_normalization::UnicodeNormalization;
+
+pub const CODE_BYTES_MAX: usize = 255;
+
+/// Everything but the characters that survive being pasted into a message, a shell or Markdown.
+const SEGMENT: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'+').remove(b'@');
+const PATH: &AsciiSet = &SEGMENT.remove(b'/');
+
+/// UTF-8 in NFC that a browser can ask for and the edge will look up.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Code(String);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum CodeError {
+    #[error("it is empty")]
+    Empty,
+    #[error("it is longer than {CODE_BYTES_MAX} bytes")]
+    TooLong,
+    #[error("it contains {0:?}; white space, control characters, ?, #, % and \\ are not allowed")]
+    Character(char),
+    #[error("it has an empty, `.` or `..` segment; remove it, or the slash at either end")]
+    Segment,
+    #[error("it is a reserved path; choose another")]
+    Reserved,
+}
+
+impl Code {
+    pub fn parse(text: &str) -> Result<Self, CodeError> {
+        // Composing shortens text to a third at most.
+        if text.len() > 4 * CODE_BYTES_MAX {
+            return Err(CodeError::TooLong);
+        }
+        let code: String = text.nfc().collect();
+        if code.is_empty() {
+            Err(CodeError::Empty)
+        } else if code.len() > CODE_BYTES_MAX {
+            Err(CodeError::TooLong)
+        } else if let Some(bad) = code.chars().find(|&c| is_forbidden(c)) {
+            Err(CodeError::Character(bad))
+        } else if code.split('/').any(|segment| matches!(segment, "" | "." | "..")) {
+            Err(CodeError::Segment)
+        } else if Self::is_reserved(&code) {
+            Err(CodeError::Reserved)
+        } else {
+            Ok(Self(code))
+        }
+    }
+
+    /// Whether a path, without its first slash, belongs to Carom itself.
+    pub fn is_reserved(path: &str) -> bool {
+        matches!(path, "" | "-" | "api/v1" | "yourls-api.php" | "robots.txt" | "favicon.ico")
+            || path.starts_with("api/v1/")
+            || path.starts_with("-/")
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// As it stands in a short URL.
+    pub fn as_path(&self) -> impl std::fmt::Display {
+        utf8_percent_encode(&self.0, PATH)
+    }
+
+    /// As it stands in an API path, where a slash would end it.
+    pub fn as_segment(&self) -> impl std::fmt::Display {
+        utf8_percent_encode(&self.0, SEGMENT)
+    }
+}
+
+impl std::fmt::Display for Code {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+fn is_forbidden(c: char) -> bool {
+    // Invisible and reordering characters would let one code pass for another. Joiners stay: emoji need them.
+    let deceives = matches!(c, '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}');
+    c.is_whitespace() || c.is_control() || matches!(c, '?' | '#' | '%' | '\\') || deceives
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn aliases_are_composed() {
+        assert_eq!(Code::parse("cafe\u{301}").unwrap().as_str(), "caf\u{e9}");
+    }
+
+    #[test]
+    fn the_limit_counts_bytes() {
+        assert!(Code::parse(&"a".repeat(255)).is_ok());
+        assert_eq!(Code::parse(&"é".repeat(128)), Err(CodeError::TooLong));
+    }
+
+    #[test]
+    fn a_slash_is_escaped_only_in_the_api() {
+        let code = Code::parse("a/b(é)").unwrap();
+        assert_eq!(code.as_path().to_string(), "a/b%28%C3%A9%29");
+        assert_eq!(code.as_segment().to_string(), "a%2Fb%28%C3%A9%29");
+    }
+}

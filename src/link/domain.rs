@@ -1,0 +1,143 @@
+//! The hosts under which links live.
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+pub const HOST_BYTES_MAX: usize = 253;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DomainId(pub u32);
+
+impl DomainId {
+    /// The domain of every host that is not registered.
+    pub const DEFAULT: Self = Self(0);
+}
+
+/// A registered domain, as edges need to know it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Domain {
+    pub id: DomainId,
+    pub host: String,
+    /// A removed domain stays, so that its host never starts to serve the default domain's links.
+    pub removed: bool,
+}
+
+/// A host in the one form in which hosts are compared: lower-case ASCII, with no port or final dot.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Host(String);
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0:.80?} is not a host name; give one such as go.example.com, without a scheme or path")]
+pub struct HostError(String);
+
+impl std::str::FromStr for Host {
+    type Err = HostError;
+
+    fn from_str(text: &str) -> Result<Self, HostError> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:[]".contains(c);
+        Some(text)
+            .filter(|text| text.len() <= 4 * HOST_BYTES_MAX && !text.contains('/'))
+            .and_then(|text| url::Host::parse(std::str::from_utf8(bare_host(text.as_bytes())).ok()?).ok())
+            .map(|host| host.to_string())
+            .filter(|host| {
+                host.len() <= HOST_BYTES_MAX && host.chars().all(is_plain) && !host.split('.').any(str::is_empty)
+            })
+            .map(Self)
+            .ok_or_else(|| HostError(text.into()))
+    }
+}
+
+impl Host {
+    pub fn of(url: &Url) -> Option<Self> {
+        url.host_str()?.parse().ok()
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    fn is_loopback(&self) -> bool {
+        matches!(self.as_str(), "localhost" | "127.0.0.1" | "[::1]")
+    }
+}
+
+impl std::fmt::Display for Host {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// A `Host` header without its port and final dot.
+pub fn bare_host(header: &[u8]) -> &[u8] {
+    let host = match header.iter().rposition(|byte| !byte.is_ascii_digit()) {
+        Some(colon) if header[colon] == b':' => &header[..colon],
+        _ => header,
+    };
+    host.strip_suffix(b".").unwrap_or(host)
+}
+
+/// The scheme, host and port with which short URLs begin.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PublicUrl(Url);
+
+impl std::str::FromStr for PublicUrl {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Url::parse(text)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))
+            .filter(|url| url.as_str() == format!("{}/", url.origin().ascii_serialization()))
+            .map(Self)
+            .ok_or_else(|| "give a scheme and a host, with no path, such as https://go.example.com".into())
+    }
+}
+
+impl PublicUrl {
+    pub fn url(&self) -> &Url {
+        &self.0
+    }
+
+    /// Whether opening `url` reaches this server. HTTP and HTTPS on their usual ports count as one.
+    pub fn serves(&self, url: &Url) -> bool {
+        let (Some(ours), Some(theirs)) = (Host::of(&self.0), Host::of(url)) else {
+            return false;
+        };
+        let port = |url: &Url| url.port().filter(|port| !matches!(port, 80 | 443));
+        matches!(url.scheme(), "http" | "https")
+            && (ours == theirs || ours.is_loopback() && theirs.is_loopback())
+            && port(&self.0) == port(url)
+    }
+}
+
+impl std::fmt::Display for PublicUrl {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(self.0.as_str().trim_end_matches('/'))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hosts_have_one_form() {
+        for (given, expected) in
+            [("Go.Example.:8443", "go.example"), ("Bücher.example", "xn--bcher-kva.example"), ("[::1]:80", "[::1]")]
+        {
+            assert_eq!(given.parse::<Host>().unwrap().as_str(), expected);
+        }
+        for bad in ["", "https://a.example", "a b", "a..b", "*.example"] {
+            assert!(bad.parse::<Host>().is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_server_knows_its_other_spellings() {
+        let serves = |ours: &str, theirs: &str| ours.parse::<PublicUrl>().unwrap().serves(&theirs.parse().unwrap());
+        assert!(serves("https://go.example", "http://GO.example./x"));
+        assert!(serves("http://127.0.0.1:8080", "http://localhost:8080/x"));
+        assert!(!serves("http://127.0.0.1:8080", "http://127.0.0.1:3000/x"));
+        assert!(!serves("https://go.example", "https://www.go.example/x"));
+    }
+}

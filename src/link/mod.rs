@@ -1,0 +1,19 @@
+//! The vocabulary of links, and its rules. No I/O.
+
+mod code;
+mod destination;
+mod domain;
+mod status;
+pub mod time;
+
+pub use code::{CODE_BYTES_MAX, Code, CodeError};
+pub use destination::{DESTINATION_BYTES_MAX, Destination, DestinationError, Schemes};
+pub use domain::{Domain, DomainId, HOST_BYTES_MAX, Host, HostError, PublicUrl, bare_host};
+pub use status::RedirectStatus;
+
+/// What names a link. The code is bytes because a visitor may ask for anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LinkKey<'a> {
+    pub domain: DomainId,
+    pub code: &'a [u8],
+}

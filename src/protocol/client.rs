@@ -1,0 +1,101 @@
+//! An HTTP client for one Carom server.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use reqwest::{Method, RequestBuilder, Response};
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use super::Problem;
+use crate::config::{Endpoint, Secret};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+const CALL_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// A server and a pool of connections to it.
+#[derive(Clone)]
+pub struct Server {
+    http: reqwest::Client,
+    base: Url,
+    pub endpoint: Endpoint,
+}
+
+impl Server {
+    /// The client follows no redirect and no proxy setting, and never repeats a request that may have arrived.
+    pub fn new(endpoint: &Endpoint) -> anyhow::Result<Self> {
+        let builder = reqwest::Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .no_proxy()
+            .retry(reqwest::retry::never())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(Duration::from_secs(30));
+        // Loading the system's certificates takes longer than the rest of an edge's start, so only HTTPS does it.
+        let (builder, base) = match endpoint {
+            Endpoint::Http(url) if url.scheme() == "https" => (builder, url.clone()),
+            Endpoint::Http(url) => (builder.tls_certs_only([]), url.clone()),
+            Endpoint::Unix(path) => {
+                (builder.tls_certs_only([]).unix_socket(path.as_path()), "http://localhost".parse()?)
+            }
+        };
+        let http = builder.build().with_context(|| format!("cannot set up a client for {endpoint}"))?;
+        Ok(Self { http, base, endpoint: endpoint.clone() })
+    }
+
+    /// `target` is a percent-encoded path and an optional query.
+    pub fn request(&self, method: Method, target: &str) -> RequestBuilder {
+        let (path, query) = target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query)));
+        let mut url = self.base.clone();
+        url.set_path(path);
+        url.set_query(query);
+        self.http.request(method, url)
+    }
+}
+
+/// Passes a success on, and turns anything else into the problem that it reports.
+pub async fn expect_success(response: Response) -> Result<Response, Problem> {
+    let status = response.status();
+    if status.is_success() {
+        return Ok(response);
+    }
+    let unexplained = |_| Problem::new(status.as_u16(), format!("the server answered {status}; is it Carom's API?"));
+    Err(response.json().await.unwrap_or_else(unexplained))
+}
+
+/// Calls to `/api/v1` under one key.
+#[derive(Clone)]
+pub struct ApiClient {
+    server: Server,
+    key: Option<Secret>,
+}
+
+impl ApiClient {
+    pub fn new(endpoint: &Endpoint, key: Option<Secret>) -> anyhow::Result<Self> {
+        let is_sendable = |key: &Secret| key.reveal().bytes().all(|byte| byte.is_ascii_graphic());
+        anyhow::ensure!(key.as_ref().is_none_or(is_sendable), "the key has characters that no key has; copy it again");
+        Ok(Self { server: Server::new(endpoint)?, key })
+    }
+
+    /// `path` follows `/api/v1/`.
+    pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.server.request(method, &format!("/api/v1/{path}")).timeout(CALL_TIMEOUT);
+        match &self.key {
+            Some(key) => request.bearer_auth(key.reveal()),
+            None => request,
+        }
+    }
+
+    /// Sends a request. If the server refuses it, the error is a `Problem`.
+    pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().await.map_err(|error| {
+            let cause = anyhow::Error::new(error).root_cause().to_string();
+            anyhow::anyhow!("cannot reach Carom at {} ({cause}); is it running?", self.server.endpoint)
+        })?;
+        Ok(expect_success(response).await?)
+    }
+
+    pub async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {
+        let response = self.send(request).await?;
+        response.json().await.with_context(|| format!("{} did not answer as Carom does", self.server.endpoint))
+    }
+}

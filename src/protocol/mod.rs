@@ -1,0 +1,20 @@
+//! What goes over the wire between people, edges and writers, and the client that sends it.
+
+pub mod api;
+mod client;
+pub mod feed;
+mod problem;
+
+pub use client::{ApiClient, Server, expect_success};
+pub use problem::Problem;
+
+/// The endpoints that edges use. They lie outside `/api/v1/`, so an edge never forwards to them.
+pub const FEED_PATH: &str = "/edge/v1/feed";
+pub const CLICKS_PATH: &str = "/edge/v1/clicks";
+
+/// Vouches for the two headers below on a forwarded request, and grants nothing else.
+pub const EDGE_KEY_HEADER: &str = "carom-edge-key";
+/// The address from which the edge received a request.
+pub const CLIENT_HEADER: &str = "carom-client";
+/// The host that the client asked for.
+pub const HOST_HEADER: &str = "carom-host";

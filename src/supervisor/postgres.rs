@@ -1,0 +1,149 @@
+//! The private Postgres cluster. It has no TCP port; its socket is in a directory that only its user can enter.
+
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, bail, ensure};
+use rustix::process::{Pid, Signal};
+
+use super::child::{Child, SharedDir};
+use super::programs::{Account, find_postgres};
+use crate::config::{DataDir, Secret};
+
+const USER: &str = "carom";
+const LOG_BYTES_MAX: u64 = 10 << 20;
+/// Written into a new cluster's configuration, where an operator can change them.
+const TUNING: &str = "
+# Carom's settings
+shared_buffers = 512MB
+max_wal_size = 4GB
+checkpoint_timeout = 15min
+jit = off
+random_page_cost = 1.1
+log_checkpoints = off
+log_min_error_statement = panic
+";
+
+pub struct Cluster {
+    dir: PathBuf,
+    log: PathBuf,
+    programs: PathBuf,
+    account: Account,
+}
+
+impl Cluster {
+    /// Chooses the programs and the user for the cluster in `data_dir`, which need not exist yet.
+    pub fn find(data_dir: &DataDir, run_dir: &SharedDir) -> anyhow::Result<Self> {
+        let dir = data_dir.cluster();
+        let installed = find_postgres();
+        let programs = match fs::read_to_string(dir.join("PG_VERSION")) {
+            Err(error) if dir.exists() => bail!("cannot read the Postgres cluster in {}: {error}", dir.display()),
+            Err(_) => installed.first().context(
+                "cannot find Postgres 15 or later; install it (on Debian or Ubuntu: apt-get install postgresql), or give --database-url",
+            )?,
+            Ok(wanted) => installed.iter().find(|(_, version)| version.to_string() == wanted.trim()).with_context(|| {
+                let (dir, wanted) = (dir.display(), wanted.trim());
+                format!("the cluster in {dir} was made by Postgres {wanted}, which is not installed; install that version beside the other")
+            })?,
+        };
+        let account = Account::for_postgres(dir.metadata().ok().map(|dir| (dir.uid(), dir.gid())))?;
+        account.give(&run_dir.0).context("cannot give the socket's directory to the Postgres user")?;
+        Ok(Self { log: data_dir.path().join("postgres.log"), programs: programs.0.clone(), dir, account })
+    }
+
+    pub fn url(run_dir: &SharedDir) -> Secret {
+        format!("postgres:///postgres?host={}&user={USER}", run_dir.path().display()).as_str().into()
+    }
+
+    /// Makes the cluster if there is none. It gets its name only once it is whole.
+    pub async fn prepare(&self, run_dir: &SharedDir) -> anyhow::Result<()> {
+        if self.dir.exists() {
+            return Ok(());
+        }
+        tracing::info!("making a Postgres cluster in {}", self.dir.display());
+        let draft = self.dir.with_added_extension("new");
+        kill_leftovers(&draft);
+        let _ = fs::remove_dir_all(&draft);
+        let dir = SharedDir::open(&draft)?;
+        self.account.give(&dir.0)?;
+        let mut command = self.command("initdb", &dir)?;
+        command.args([
+            "--username",
+            USER,
+            "--auth-local=trust",
+            "--auth-host=reject",
+            "--encoding=UTF8",
+            "--locale=C",
+            "--data-checksums",
+            "--no-instructions",
+        ]);
+        let mut initdb = Child::new("initdb");
+        initdb.start(command, &[&dir, run_dir], Signal::KILL)?;
+        ensure!(initdb.until_exit().await.success(), "cannot make a Postgres cluster; {}", self.last_words());
+        std::io::Write::write_all(
+            &mut File::options().append(true).open(draft.join("postgresql.conf"))?,
+            TUNING.as_bytes(),
+        )?;
+        fs::rename(&draft, &self.dir)?;
+        Ok(File::open(self.dir.parent().expect("it is in the data directory"))?.sync_all()?)
+    }
+
+    pub fn start(&self, child: &mut Child, run_dir: &SharedDir) -> anyhow::Result<()> {
+        // We hold the data directory's lock, so whatever these files name is a leftover, or by now another program.
+        kill_leftovers(&self.dir);
+        for stale in [self.dir.join("postmaster.pid"), run_dir.path().join(".s.PGSQL.5432.lock")] {
+            let _ = fs::remove_file(stale);
+        }
+        ensure!(self.dir.exists(), "the Postgres cluster in {} has gone", self.dir.display());
+        let dir = SharedDir::open(&self.dir)?;
+        let mut command = self.command("postgres", &dir)?;
+        command
+            .args(["-c", "listen_addresses=", "-c", "port=5432", "-c", "unix_socket_permissions=0700", "-k"])
+            .arg(run_dir.path());
+        // An immediate shutdown, which takes the backends with it.
+        child.start(command, &[&dir, run_dir], Signal::QUIT)
+    }
+
+    fn command(&self, program: &str, dir: &SharedDir) -> anyhow::Result<Command> {
+        if self.log.metadata().is_ok_and(|log| log.len() > LOG_BYTES_MAX) {
+            fs::rename(&self.log, self.log.with_added_extension("old"))?;
+        }
+        let log = File::options()
+            .create(true)
+            .append(true)
+            .open(&self.log)
+            .with_context(|| format!("cannot write {}", self.log.display()))?;
+        let mut command = self.account.command(&self.programs.join(program));
+        command.arg("-D").arg(dir.path()).stdout(log.try_clone()?).stderr(log);
+        Ok(command)
+    }
+
+    pub fn last_words(&self) -> String {
+        let log = fs::read(&self.log).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let lines: Vec<&str> = log.lines().collect();
+        format!("{} ends:\n{}", self.log.display(), lines[lines.len().saturating_sub(6)..].join("\n"))
+    }
+}
+
+/// Kills the Postgres processes that work in `dir`. A busy backend can outlive a killed postmaster, and a new
+/// postmaster must not start beside it.
+fn kill_leftovers(dir: &std::path::Path) {
+    let identity = |path: &std::path::Path| path.metadata().ok().map(|dir| (dir.dev(), dir.ino()));
+    let Some(wanted) = identity(dir) else { return };
+    loop {
+        let leftovers: Vec<Pid> = (fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path()))
+            .filter(|process| {
+                fs::read(process.join("comm")).is_ok_and(|name| name == b"postgres\n")
+                    && identity(&process.join("cwd")) == Some(wanted)
+            })
+            .filter_map(|process| Pid::from_raw(process.file_name()?.to_str()?.parse().ok()?))
+            .collect();
+        if leftovers.into_iter().filter(|&pid| rustix::process::kill_process(pid, Signal::KILL).is_ok()).count() == 0 {
+            return;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+}

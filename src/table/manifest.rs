@@ -1,0 +1,157 @@
+//! The table's one small file: how far it has followed the feed, and how much of each shard is durable.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use serde::{Deserialize, Serialize};
+
+use super::SHARDS;
+use crate::link::Domain;
+
+const VERSION: u32 = 1;
+
+/// A commit that changed links. A restored database issues the same revisions again, but not the same nonces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Head {
+    pub installation: i64,
+    pub rev: u64,
+    pub nonce: i64,
+}
+
+/// A place in the feed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor {
+    /// Every change up to this revision has been applied.
+    pub rev: u64,
+    /// A commit at least as new as anything applied. A database that lacks it is not the one we followed.
+    pub witness: Option<Head>,
+}
+
+/// How much of a shard's log has reached the disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub generation: u64,
+    pub bytes: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Manifest {
+    pub seed: u64,
+    pub cursor: Cursor,
+    /// Whether the table has ever held all of the feed.
+    pub synced: bool,
+    pub domains: Vec<Domain>,
+    pub shards: Vec<Checkpoint>,
+    /// The boot during which the indexes were last open for writing; `None` once they are closed and durable.
+    pub open_in_boot: Option<String>,
+}
+
+impl Manifest {
+    pub(super) fn forget_shard(&mut self, number: usize) {
+        self.shards[number] = Checkpoint::default();
+        self.cursor.rev = 0;
+        self.synced = false;
+    }
+}
+
+pub struct ManifestFile {
+    path: PathBuf,
+    boot: String,
+    saved: Manifest,
+}
+
+impl ManifestFile {
+    pub(super) fn open(dir: &Path) -> anyhow::Result<Self> {
+        let path = dir.join("manifest");
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+            .context("cannot read the kernel's boot id")?
+            .trim()
+            .to_owned();
+        let found = match fs::read(&path) {
+            Ok(bytes) => decode(&bytes).with_context(|| format!("cannot use {}", path.display()))?,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => return Err(error).with_context(|| format!("cannot read {}", path.display())),
+        };
+        if let Some(saved) = found {
+            return Ok(Self { path, boot, saved });
+        }
+        if path.exists() {
+            tracing::error!("{} is damaged; building the table again from the feed", path.display());
+        }
+        let saved = Manifest {
+            seed: rand::random(),
+            cursor: Cursor::default(),
+            synced: false,
+            domains: Vec::new(),
+            shards: vec![Checkpoint::default(); SHARDS],
+            open_in_boot: Some(boot.clone()),
+        };
+        save(&path, &saved)?;
+        Ok(Self { path, boot, saved })
+    }
+
+    pub fn get(&self) -> &Manifest {
+        &self.saved
+    }
+
+    /// The page cache keeps an index whole through a crash of the edge, but not through one of the machine.
+    pub(super) fn indexes_are_trusted(&self) -> bool {
+        self.saved.open_in_boot.as_ref().is_none_or(|boot| *boot == self.boot)
+    }
+
+    /// Must succeed before any shard is changed.
+    pub fn mark_open(&mut self) -> anyhow::Result<()> {
+        let boot = self.boot.clone();
+        self.update(|manifest| manifest.open_in_boot = Some(boot))
+    }
+
+    /// Changes the manifest durably, or not at all.
+    pub fn update(&mut self, change: impl FnOnce(&mut Manifest)) -> anyhow::Result<()> {
+        let mut changed = self.saved.clone();
+        change(&mut changed);
+        if changed != self.saved {
+            save(&self.path, &changed)?;
+            self.saved = changed;
+        }
+        Ok(())
+    }
+}
+
+fn first_line(version: u32, json: &str) -> String {
+    format!("carom table {version} {:016x}", xxhash_rust::xxh3::xxh3_64_with_seed(json.as_bytes(), version.into()))
+}
+
+/// `None` if the bytes are damaged.
+fn decode(bytes: &[u8]) -> anyhow::Result<Option<Manifest>> {
+    let whole = std::str::from_utf8(bytes).ok().and_then(|text| {
+        let (line, json) = text.split_once('\n')?;
+        let version: u32 = line.split(' ').nth(2)?.parse().ok()?;
+        (line == first_line(version, json)).then_some((version, json))
+    });
+    match whole {
+        None => Ok(None),
+        Some((VERSION, json)) => {
+            Ok(serde_json::from_str(json).ok().filter(|manifest: &Manifest| manifest.shards.len() == SHARDS))
+        }
+        Some((version, _)) => bail!(
+            "the table has format {version}, from a newer Carom; run that version, or move the table away to sync afresh"
+        ),
+    }
+}
+
+fn save(path: &Path, manifest: &Manifest) -> anyhow::Result<()> {
+    let json = serde_json::to_string(manifest)?;
+    let write = || {
+        let dir = File::open(path.parent().expect("the manifest is in a directory"))?;
+        let mut file = super::log::create_draft(path)?;
+        file.write_all(format!("{}\n{json}", first_line(VERSION, &json)).as_bytes())?;
+        file.sync_all()?;
+        // The files that the manifest describes must have their names on disk before it does.
+        dir.sync_all()?;
+        fs::rename(super::log::draft_path(path), path)?;
+        dir.sync_all()
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}

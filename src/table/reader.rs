@@ -1,0 +1,104 @@
+//! Looking links up. Nothing here locks, allocates or writes memory that another thread writes.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use arc_swap::{ArcSwap, Cache};
+
+use super::index::Index;
+use super::mapping::Prefix;
+use super::{KeyHash, Record, Table};
+use crate::link::LinkKey;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Lookup<'a> {
+    Found(Record<'a>),
+    Missing,
+    /// The link may exist, but the bytes that would say so cannot be believed.
+    Damaged,
+}
+
+/// A shard's two mappings at one time.
+pub(super) struct View {
+    pub index: Arc<Index>,
+    pub log: Arc<Prefix>,
+}
+
+pub(super) enum Probe<'a> {
+    Found { position: usize, record: Record<'a>, len: usize },
+    Vacant { position: usize },
+    Damaged,
+}
+
+impl View {
+    #[inline]
+    pub fn probe(&self, hash: KeyHash, key: LinkKey) -> Probe<'_> {
+        let mut passed_damage = false;
+        for (position, slot) in self.index.probe(hash) {
+            if slot.is_empty() {
+                return if passed_damage { Probe::Damaged } else { Probe::Vacant { position } };
+            }
+            if slot.is_damaged() {
+                passed_damage = true;
+            } else if slot.may_hold(hash) {
+                match self.log.get().get(slot.offset()..).and_then(Record::decode) {
+                    Some((record, len)) if record.key == key => return Probe::Found { position, record, len },
+                    Some(_) => {}
+                    None => passed_damage = true,
+                }
+            }
+        }
+        Probe::Damaged
+    }
+}
+
+/// One thread's handle on the table. It keeps each shard's mappings alive until it next looks at that shard,
+/// and the shard's writer outlasts it, so a reader never pays for an unmapping.
+pub struct Reader {
+    table: Table,
+    views: Vec<Cache<Arc<ArcSwap<View>>, Arc<View>>>,
+}
+
+impl Reader {
+    pub(super) fn new(table: Table) -> Self {
+        let views = table.shards.iter().map(|shard| Cache::new(shard.view.clone())).collect();
+        Self { table, views }
+    }
+
+    #[inline]
+    pub fn hash(&self, key: LinkKey) -> KeyHash {
+        self.table.hash(key)
+    }
+
+    /// A record that is looked up after this call stays right for as long as it returns the same number.
+    #[inline]
+    pub fn changes(&self, hash: KeyHash) -> u64 {
+        self.table.shards[hash.shard()].changes.load(Ordering::Acquire)
+    }
+
+    /// Calls `use_it` with what the table holds for `key`.
+    #[inline]
+    pub fn lookup<T>(&mut self, hash: KeyHash, key: LinkKey, use_it: impl FnOnce(Lookup) -> T) -> T {
+        let cache = &mut self.views[hash.shard()];
+        loop {
+            let view = cache.load();
+            let seen = Arc::as_ptr(view);
+            match view.probe(hash, key) {
+                Probe::Found { record, .. } => return use_it(Lookup::Found(record)),
+                Probe::Vacant { .. } => return use_it(Lookup::Missing),
+                Probe::Damaged => {}
+            }
+            // A slot that points past the end of the log is no damage if the log has moved since we loaded it.
+            if Arc::as_ptr(cache.load()) == seen {
+                return use_it(Lookup::Damaged);
+            }
+        }
+    }
+
+    /// Lets go of mappings that have been replaced. An idle thread must call this now and then.
+    pub fn refresh(&mut self) {
+        for view in &mut self.views {
+            view.load();
+        }
+    }
+}

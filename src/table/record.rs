@@ -1,0 +1,116 @@
+//! One version of one link, as the table stores it and the feed carries it.
+
+use crate::link::{DESTINATION_BYTES_MAX, DomainId, LinkKey, RedirectStatus};
+
+/// Records start at multiples of this, which lets a slot address more bytes.
+pub const ALIGNMENT: usize = 4;
+const FIXED_BYTES: usize = 20;
+
+const STATUS_MASK: u8 = 0b11;
+const FORWARD_QUERY: u8 = 1 << 2;
+const GONE: u8 = 1 << 3;
+const HAS_START: u8 = 1 << 4;
+const HAS_EXPIRY: u8 = 1 << 5;
+/// A 16-bit length and that many bytes, which this version skips.
+const HAS_OPTIONAL: u8 = 1 << 6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub key: LinkKey<'a>,
+    /// Of two records with one key, the higher revision holds.
+    pub rev: u64,
+    /// `None` is a tombstone: the link is disabled, deleted or blocked.
+    pub destination: Option<&'a [u8]>,
+    pub status: RedirectStatus,
+    pub forward_query: bool,
+    pub starts_at_ms: Option<i64>,
+    pub expires_at_ms: Option<i64>,
+}
+
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    (xxhash_rust::xxh3::xxh3_64(bytes) as u32).to_le_bytes()
+}
+
+impl<'a> Record<'a> {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let destination = self.destination.unwrap_or_default();
+        assert!(destination.len() <= DESTINATION_BYTES_MAX);
+        let flag = |set: bool, bit: u8| if set { bit } else { 0 };
+        let flags = self.status as u8
+            | flag(self.forward_query, FORWARD_QUERY)
+            | flag(self.destination.is_none(), GONE)
+            | flag(self.starts_at_ms.is_some(), HAS_START)
+            | flag(self.expires_at_ms.is_some(), HAS_EXPIRY);
+        let start = out.len();
+        out.extend_from_slice(&[0, 0, 0, 0, flags, u8::try_from(self.key.code.len()).expect("a code fits 255 bytes")]);
+        out.extend_from_slice(&(destination.len() as u16).to_le_bytes());
+        out.extend_from_slice(&self.rev.to_le_bytes());
+        out.extend_from_slice(&self.key.domain.0.to_le_bytes());
+        for time in [self.starts_at_ms, self.expires_at_ms].into_iter().flatten() {
+            out.extend_from_slice(&time.to_le_bytes());
+        }
+        out.extend_from_slice(self.key.code);
+        out.extend_from_slice(destination);
+        out.resize(start + (out.len() - start).next_multiple_of(ALIGNMENT), 0);
+        let sum = checksum(&out[start + 4..]);
+        out[start..start + 4].copy_from_slice(&sum);
+    }
+
+    /// The record at the start of `bytes` and its length, unless it is cut short or fails its checksum.
+    #[inline]
+    pub fn decode(bytes: &'a [u8]) -> Option<(Self, usize)> {
+        let (fixed, mut rest) = bytes.split_first_chunk::<FIXED_BYTES>()?;
+        let flags = fixed[4];
+        let mut time = |bit: u8| match flags & bit {
+            0 => Some(None),
+            _ => Some(Some(i64::from_le_bytes(rest.split_off(..8)?.try_into().ok()?))),
+        };
+        let (starts_at_ms, expires_at_ms) = (time(HAS_START)?, time(HAS_EXPIRY)?);
+        if flags & HAS_OPTIONAL != 0 {
+            let len = u16::from_le_bytes(rest.split_off(..2)?.try_into().ok()?);
+            rest.split_off(..usize::from(len))?;
+        }
+        let code = rest.split_off(..usize::from(fixed[5]))?;
+        let destination = rest.split_off(..usize::from(u16::from_le_bytes([fixed[6], fixed[7]])))?;
+        let len = (bytes.len() - rest.len()).next_multiple_of(ALIGNMENT);
+        if checksum(bytes.get(4..len)?) != fixed[..4] {
+            return None;
+        }
+        let record = Self {
+            key: LinkKey { domain: DomainId(u32::from_le_bytes(fixed[16..].try_into().ok()?)), code },
+            rev: u64::from_le_bytes(fixed[8..16].try_into().ok()?),
+            destination: (flags & GONE == 0).then_some(destination),
+            status: RedirectStatus::ALL[usize::from(flags & STATUS_MASK)],
+            forward_query: flags & FORWARD_QUERY != 0,
+            starts_at_ms,
+            expires_at_ms,
+        };
+        Some((record, len))
+    }
+}
+
+/// Walks records that lie end to end, and stops before the first that is not whole.
+pub struct Records<'a> {
+    rest: &'a [u8],
+}
+
+impl<'a> Records<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes }
+    }
+
+    /// Whether every byte was part of a record that has been returned.
+    pub fn is_finished(&self) -> bool {
+        self.rest.is_empty()
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    /// A record and its encoding.
+    type Item = (Record<'a>, &'a [u8]);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (record, len) = Record::decode(self.rest)?;
+        Some((record, self.rest.split_off(..len)?))
+    }
+}

@@ -1,0 +1,80 @@
+//! Reading bodies, queries and paths, so that whatever is wrong with them comes back as a problem that names it.
+
+use axum::body::Bytes;
+use axum::extract::{FromRequest, FromRequestParts, Request};
+use axum::http::request::Parts;
+use serde::de::DeserializeOwned;
+
+use crate::protocol::Problem;
+
+pub struct RawBody(pub Bytes);
+
+impl<S: Sync + Send> FromRequest<S> for RawBody {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        Bytes::from_request(request, state).await.map(Self).map_err(|rejection| match rejection.status().as_u16() {
+            413 => Problem::new(413, "the request body is larger than 4 MiB; send less at a time"),
+            status => Problem::new(status, rejection.body_text()),
+        })
+    }
+}
+
+/// A JSON object, whatever its `Content-Type` says: `curl -d` does not send the right one.
+pub struct Body<T>(pub T);
+
+impl<S: Sync + Send, T: DeserializeOwned> FromRequest<S> for Body<T> {
+    type Rejection = Problem;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
+        parse_object(&RawBody::from_request(request, state).await?.0).map(Self)
+    }
+}
+
+pub fn parse_object<T: DeserializeOwned>(json: &[u8]) -> Result<T, Problem> {
+    // RFC 8259 lets a reader ignore the byte-order mark that Windows editors add.
+    let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+    // Serde would read an array as the fields in order.
+    if !json.trim_ascii_start().starts_with(b"{") {
+        return Err(Problem::new(400, "expected a JSON object, such as {\"long_url\": \"https://example.com/page\"}"));
+    }
+    let mut reader = serde_json::Deserializer::from_slice(json);
+    let explain = |path: String, error: serde_json::Error| {
+        let cause = error.to_string();
+        match path.as_str() {
+            _ if !error.is_data() => Problem::new(400, format!("the body is not valid JSON: {cause}")),
+            "." => Problem::new(400, format!("{cause:.500}")),
+            _ => Problem::new(400, format!("{path:.100}: {cause:.500}")),
+        }
+    };
+    let value = serde_path_to_error::deserialize(&mut reader)
+        .map_err(|error| explain(error.path().to_string(), error.into_inner()))?;
+    reader.end().map(|()| value).map_err(|error| explain(String::new(), error))
+}
+
+pub struct Query<T>(pub T);
+
+impl<S: Sync + Send, T: DeserializeOwned> FromRequestParts<S> for Query<T> {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Problem> {
+        let query = axum::extract::Query::try_from_uri(&parts.uri);
+        query
+            .map(|query| Self(query.0))
+            .map_err(|rejection| Problem::new(400, format!("{:.500}", rejection.body_text())))
+    }
+}
+
+/// The one variable segment of a path, decoded.
+pub struct Segment(pub String);
+
+impl<S: Sync + Send> FromRequestParts<S> for Segment {
+    type Rejection = Problem;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
+        let segment = axum::extract::Path::from_request_parts(parts, state).await;
+        segment
+            .map(|segment| Self(segment.0))
+            .map_err(|_| Problem::new(400, "the path is not UTF-8 once percent-decoded"))
+    }
+}

@@ -1,0 +1,120 @@
+//! The feed's two sides: the transaction that adds to it, and the read that follows it.
+//!
+//! A change takes the feed's lock and only then draws revisions, so they commit in order and a reader that has
+//! seen one has missed none before it.
+
+use jiff::Timestamp;
+use tokio_postgres::Row;
+
+use super::connection::Connection;
+use super::links::status_of;
+use super::{Store, StoreError};
+use crate::link::{Domain, DomainId, LinkKey};
+use crate::protocol::feed::PageHeader;
+use crate::table::{Cursor, Head, Record};
+
+const FEED_LOCK: i64 = i64::from_be_bytes(*b"caromrev");
+const PAGE_LINKS_MAX: i64 = 20_000;
+/// A page ends with the link whose destination passes this.
+const PAGE_BYTES_TARGET: i64 = 4 << 20;
+
+/// A transaction that holds the feed's lock. Prepare whatever is slow before beginning it.
+pub struct Change {
+    pub(super) connection: Connection,
+}
+
+impl Change {
+    /// Always writes a row, because a commit that wrote nothing waits for neither the disk nor a standby.
+    pub async fn commit(mut self) -> Result<(), StoreError> {
+        let nonce = rand::random::<u64>() >> 1;
+        self.connection.commit(&format!("INSERT INTO feed_heads (rev, nonce) VALUES (nextval('revs'), {nonce});")).await
+    }
+}
+
+impl Store {
+    pub async fn begin_change(&self) -> Result<Change, StoreError> {
+        let mut connection = self.changes.get().await?;
+        connection.begin(&format!("SELECT pg_advisory_xact_lock({FEED_LOCK})")).await?;
+        Ok(Change { connection })
+    }
+
+    pub async fn head(&self) -> Result<Head, StoreError> {
+        head(&mut self.feed.get().await?).await
+    }
+
+    /// The page after `cursor`, or `None` if the cursor comes from another history than this database's.
+    pub async fn feed_page(&self, cursor: Cursor) -> Result<Option<Vec<u8>>, StoreError> {
+        let mut connection = self.feed.get().await?;
+        let start = head(&mut connection).await?;
+        match cursor.witness {
+            Some(seen) if seen == start && cursor.rev == start.rev => {
+                return Ok(Some(PageHeader { cursor, complete: true, domains: Vec::new() }.encode(&[])));
+            }
+            Some(seen) if seen != start => {
+                let rows = connection
+                    .query("SELECT FROM feed_heads WHERE rev = $1 AND nonce = $2", &[&(seen.rev as i64), &seen.nonce])
+                    .await?;
+                if rows.is_empty() || seen.installation != start.installation {
+                    return Ok(None);
+                }
+            }
+            _ => {}
+        }
+        // The scan does not stop at the head. A link that has been edited since then has moved past it, and
+        // leaving it out would make a 404 of it. The cursor does stop there, so such links are read again.
+        let sql = "SELECT * FROM (
+                       SELECT *, sum(bytes) OVER (ORDER BY rev ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
+                           SELECT rev, domain_id, code, long_url, redirect_status, forward_query, starts_at, expires_at,
+                                  coalesce(octet_length(long_url), 0) AS bytes
+                           FROM links WHERE rev > $1 ORDER BY rev LIMIT $2) AS next
+                   ) AS sized WHERE total_bytes - bytes < $3 ORDER BY rev";
+        let after = cursor.rev as i64;
+        let links = connection.query(sql, &[&after, &PAGE_LINKS_MAX, &PAGE_BYTES_TARGET]).await?;
+        let domains = connection
+            .query("SELECT rev, id, host, removed FROM domains WHERE rev > $1 ORDER BY rev", &[&after])
+            .await?;
+
+        let last_rev = |rows: &[Row]| rows.last().map_or(0, |row| row.get::<_, i64>(0) as u64);
+        let complete = (links.len() as i64) < PAGE_LINKS_MAX
+            && links.last().is_none_or(|row| row.get::<_, i64>("total_bytes") < PAGE_BYTES_TARGET);
+        let witness =
+            if last_rev(&links).max(last_rev(&domains)) > start.rev { head(&mut connection).await? } else { start };
+        drop(connection);
+        let cursor =
+            Cursor { rev: if complete { start.rev } else { last_rev(&links).min(start.rev) }, witness: Some(witness) };
+        let mut records = Vec::new();
+        links.iter().for_each(|row| record_of(row).encode(&mut records));
+        Ok(Some(PageHeader { cursor, complete, domains: domains.iter().map(domain_of).collect() }.encode(&records)))
+    }
+}
+
+/// The shared lock waits out a commit in progress, which on a distributed database may be visible only in part.
+/// It is all one message, so a writer that hangs cannot keep the lock.
+async fn head(connection: &mut Connection) -> Result<Head, StoreError> {
+    let sql = format!(
+        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '3s';
+         SELECT pg_advisory_xact_lock_shared({FEED_LOCK});
+         SELECT (SELECT id FROM installation), rev, nonce FROM feed_heads ORDER BY rev DESC LIMIT 1"
+    );
+    let row = connection.script(&sql).await?.expect("there is always a head");
+    let number =
+        |column: usize| row.get(column).and_then(|text| text.parse::<i64>().ok()).expect("the column is a bigint");
+    Ok(Head { installation: number(0), rev: number(1) as u64, nonce: number(2) })
+}
+
+fn record_of(row: &Row) -> Record<'_> {
+    let unix_ms = |column: usize| row.get::<_, Option<Timestamp>>(column).map(Timestamp::as_millisecond);
+    Record {
+        rev: row.get::<_, i64>(0) as u64,
+        key: LinkKey { domain: DomainId(row.get::<_, i32>(1) as u32), code: row.get::<_, &str>(2).as_bytes() },
+        destination: row.get::<_, Option<&str>>(3).map(str::as_bytes),
+        status: status_of(row.get(4)),
+        forward_query: row.get(5),
+        starts_at_ms: unix_ms(6),
+        expires_at_ms: unix_ms(7),
+    }
+}
+
+fn domain_of(row: &Row) -> Domain {
+    Domain { id: DomainId(row.get::<_, i32>("id") as u32), host: row.get("host"), removed: row.get("removed") }
+}

@@ -1,0 +1,100 @@
+//! All of the SQL.
+//!
+//! Nothing here keeps state in a session, not even a named prepared statement, so it works through PgBouncer in
+//! transaction mode.
+
+mod clicks;
+mod connection;
+mod feed;
+mod keys;
+mod links;
+mod migrate;
+mod tls;
+
+use anyhow::Context;
+use tokio_postgres::error::SqlState;
+
+use crate::config::Secret;
+use crate::protocol::Problem;
+pub use clicks::BATCH_AGE_MAX_DAYS;
+use connection::{Connector, Pool};
+pub use keys::{KeyHolder, OwnerId};
+pub use links::{Draft, StoredLink};
+
+#[derive(Clone)]
+pub struct Store {
+    /// Each kind of work has its own connections, so that a flood of one starves no other.
+    calls: Pool,
+    changes: Pool,
+    feed: Pool,
+    clicks: Pool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("{}", describe(.0))]
+    Postgres(tokio_postgres::Error),
+    #[error("Postgres did not answer in time")]
+    TimedOut,
+    #[error("Postgres did not confirm that the commit is durable")]
+    NotDurable,
+}
+
+impl From<tokio_postgres::Error> for StoreError {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self::Postgres(error)
+    }
+}
+
+/// Leaves out the server's detail, which can quote users' data.
+fn describe(error: &tokio_postgres::Error) -> String {
+    match (error.as_db_error(), std::error::Error::source(error)) {
+        (Some(refusal), _) => refusal.message().into(),
+        (None, Some(cause)) => format!("{error}: {cause}"),
+        (None, None) => error.to_string(),
+    }
+}
+
+impl StoreError {
+    /// Whether the server is down or still starting, as against refusing what it was asked.
+    pub fn is_unavailable(&self) -> bool {
+        !matches!(self, Self::Postgres(error) if error.code().is_some_and(|state| !state.code().starts_with("57")))
+    }
+
+    /// Whether Postgres refused a value, so that the same work without that value might succeed.
+    pub fn is_about_data(&self) -> bool {
+        let is_data = |state: &SqlState| ["22", "23", "54"].contains(&&state.code()[..2]);
+        matches!(self, Self::Postgres(error) if error.code().is_some_and(is_data))
+    }
+}
+
+impl From<StoreError> for Problem {
+    fn from(error: StoreError) -> Self {
+        static LOGGED_AT_SECOND: std::sync::atomic::AtomicI64 = std::sync::atomic::AtomicI64::new(0);
+        let second = jiff::Timestamp::now().as_second();
+        if LOGGED_AT_SECOND.swap(second, std::sync::atomic::Ordering::Relaxed) != second {
+            tracing::warn!("a call to the database failed: {error}");
+        }
+        if error.is_about_data() {
+            Problem::new(400, format!("the database cannot hold this: {error}"))
+        } else {
+            Problem::new(
+                503,
+                "the database is unavailable, so a change may or may not have taken effect; try again shortly",
+            )
+        }
+    }
+}
+
+impl Store {
+    /// Connects, and brings the schema up to date.
+    pub async fn open(url: &Secret) -> anyhow::Result<Self> {
+        let connector = Connector::new(url)?;
+        let pool = |size| Pool::new(connector.clone(), size);
+        let store = Self { calls: pool(8), changes: pool(4), feed: pool(4), clicks: pool(2) };
+        migrate::run(&store.calls)
+            .await
+            .with_context(|| format!("cannot use the database at {}", connector.place()))?;
+        Ok(store)
+    }
+}

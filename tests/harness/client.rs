@@ -1,0 +1,150 @@
+//! An HTTP client that sends exactly the bytes that it is given.
+
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use super::{PATIENCE, Value, json, wait_for};
+
+pub struct Client(pub BufReader<TcpStream>);
+
+#[derive(Debug)]
+pub struct Answer {
+    pub status: u16,
+    pub fields: Vec<(String, String)>,
+    pub body: String,
+}
+
+impl Client {
+    pub fn connect(address: SocketAddr) -> Self {
+        Self::over(TcpStream::connect(address).unwrap())
+    }
+
+    pub fn over(stream: TcpStream) -> Self {
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_nodelay(true).unwrap();
+        Self(BufReader::new(stream))
+    }
+
+    pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.0.get_mut().write_all(bytes.as_ref()).unwrap();
+        self
+    }
+
+    fn line(&mut self) -> String {
+        let mut line = String::new();
+        self.0.read_line(&mut line).unwrap();
+        line.strip_suffix("\r\n").unwrap_or_else(|| panic!("the connection ended after {line:?}")).into()
+    }
+
+    pub fn read_head(&mut self) -> Answer {
+        let status = self.line().strip_prefix("HTTP/1.1 ").expect("a status line")[..3].parse().unwrap();
+        let fields = std::iter::from_fn(|| {
+            self.line().split_once(": ").map(|(name, value)| (name.to_lowercase(), value.into()))
+        })
+        .collect();
+        Answer { status, fields, body: String::new() }
+    }
+
+    pub fn read(&mut self) -> Answer {
+        let answer = self.read_head();
+        let mut body = vec![0; answer.field("content-length").map_or(0, |len| len.parse().unwrap())];
+        self.0.read_exact(&mut body).unwrap();
+        Answer { body: String::from_utf8_lossy(&body).into_owned(), ..answer }
+    }
+
+    /// `fields` are whole lines. A `Host` among them replaces the usual one.
+    pub fn request(&mut self, method: &str, target: &str, fields: &str, body: &str) -> Answer {
+        let host = if fields.contains("Host:") { "" } else { "Host: carom.test\r\n" };
+        let length = if body.is_empty() { String::new() } else { format!("Content-Length: {}\r\n", body.len()) };
+        self.send(format!("{method} {target} HTTP/1.1\r\n{host}{fields}{length}\r\n{body}"));
+        if method == "HEAD" { self.read_head() } else { self.read() }
+    }
+
+    pub fn get(&mut self, target: &str) -> Answer {
+        self.request("GET", target, "", "")
+    }
+
+    /// Whether the server closes cleanly with nothing more to say.
+    pub fn is_closed(&mut self) -> bool {
+        matches!(self.0.fill_buf(), Ok([]))
+    }
+}
+
+impl Answer {
+    pub fn field(&self, name: &str) -> Option<&str> {
+        self.fields.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str())
+    }
+
+    #[track_caller]
+    pub fn is(self, status: u16) -> Self {
+        assert_eq!(self.status, status, "{self:.2000?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn leads_to(self, location: &str) -> Self {
+        assert_eq!(self.field("location"), Some(location), "{self:?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.body).unwrap_or_else(|_| panic!("not JSON: {self:?}"))
+    }
+
+    #[track_caller]
+    pub fn problem(self, status: u16, naming: &str) -> Self {
+        assert_eq!((self.status, self.field("content-type")), (status, Some("application/problem+json")), "{self:?}");
+        assert_eq!(self.json()["status"], status);
+        assert!(self.json()["detail"].as_str().unwrap().contains(naming), "wanted {naming:?} in {}", self.body);
+        self
+    }
+}
+
+/// Calls under one key, each on a connection of its own.
+#[derive(Clone)]
+pub struct Api {
+    pub address: SocketAddr,
+    pub fields: String,
+}
+
+impl Api {
+    pub fn new(address: SocketAddr, key: &str) -> Self {
+        Self { address, fields: format!("Authorization: Bearer {key}\r\n") }
+    }
+
+    pub fn call(&self, method: &str, path: &str, body: impl ToString) -> Answer {
+        Client::connect(self.address).request(method, &format!("/api/v1/{path}"), &self.fields, &body.to_string())
+    }
+
+    pub fn get(&self, path: &str) -> Answer {
+        self.call("GET", path, "")
+    }
+
+    pub fn post(&self, path: &str, body: Value) -> Answer {
+        self.call("POST", path, body)
+    }
+
+    /// Makes a link, and returns the path of its short URL.
+    #[track_caller]
+    pub fn create(&self, link: Value) -> String {
+        let link = self.post("urls", link).is(201).json();
+        link["short_url"].as_str().unwrap().parse::<url::Url>().unwrap().path().into()
+    }
+
+    #[track_caller]
+    pub fn shorten(&self, long_url: &str) -> String {
+        self.create(json!({"long_url": long_url}))
+    }
+
+    pub fn clicks(&self, path: &str) -> u64 {
+        self.get(&format!("urls/{}/stats", path[1..].replace('/', "%2F"))).is(200).json()["clicks"].as_u64().unwrap()
+    }
+
+    /// Waits for the count to reach `expected`, which it must not pass.
+    #[track_caller]
+    pub fn expect_clicks(&self, path: &str, expected: u64) {
+        wait_for("clicks to arrive", || self.clicks(path) >= expected);
+        assert_eq!(self.clicks(path), expected);
+    }
+}

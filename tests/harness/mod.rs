@@ -1,0 +1,46 @@
+//! Starting Carom's parts, and talking to them.
+
+mod client;
+mod postgres;
+mod process;
+mod stack;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::unix::fs::PermissionsExt;
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::{Duration, Instant};
+
+pub use client::{Answer, Api, Client};
+pub use postgres::Postgres;
+pub use process::{CAROM, LOADGEN, Process, Ran, command, descendants, is_alive, run};
+pub use rustix::process::Signal;
+pub use serde_json::{Value, json};
+pub use stack::{Edge, PUBLIC_URL, Serve, Stack, Writer};
+pub use tempfile::TempDir;
+
+/// Long enough for a busy machine. It bounds a failure, and measures nothing.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// An address that no other test has: a loopback address for this process, and a port for each call.
+pub fn address() -> SocketAddr {
+    static PORT: AtomicU16 = AtomicU16::new(20_000);
+    (Ipv4Addr::from(0x7f40_0000 | std::process::id()), PORT.fetch_add(1, Ordering::Relaxed)).into()
+}
+
+/// A directory that the Postgres user can pass through.
+pub fn scratch() -> TempDir {
+    tempfile::Builder::new().prefix("carom-test-").permissions(PermissionsExt::from_mode(0o755)).tempdir().unwrap()
+}
+
+#[track_caller]
+pub fn wait_for(what: &str, mut is_so: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_so() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+pub fn unix_seconds() -> i64 {
+    jiff::Timestamp::now().as_second()
+}

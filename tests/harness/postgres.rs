@@ -1,0 +1,101 @@
+//! A Postgres cluster of a test's own, on TCP.
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use carom::supervisor::{Account, find_postgres};
+
+use super::{Process, Signal, TempDir, address, run, scratch};
+
+static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
+    find_postgres().into_iter().next().expect("Postgres 15 or later is not installed; run `make test`").0
+});
+
+pub struct Postgres {
+    pub process: Option<Process>,
+    pub address: SocketAddr,
+    pub dir: TempDir,
+}
+
+impl Postgres {
+    pub fn start() -> Self {
+        let mut postgres = Self::create();
+        postgres.restart(&[]);
+        postgres
+    }
+
+    /// A cluster that has not been started.
+    pub fn create() -> Self {
+        let postgres = Self { process: None, address: address(), dir: scratch() };
+        Self::give(&File::open(postgres.dir.path()).unwrap());
+        run(Self::program("initdb")
+            .args(["-U", "carom", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"])
+            .arg(postgres.cluster()))
+        .success();
+        postgres
+    }
+
+    pub fn give(file: &File) {
+        Account::for_postgres(None).unwrap().give(file).unwrap();
+    }
+
+    pub fn program(name: &str) -> Command {
+        Account::for_postgres(None).unwrap().command(&PROGRAMS.join(name))
+    }
+
+    pub fn cluster(&self) -> PathBuf {
+        self.dir.path().join("cluster")
+    }
+
+    pub fn restart(&mut self, settings: &[&str]) {
+        self.process = None;
+        let _ = std::fs::remove_file(self.cluster().join("postmaster.pid"));
+        let mut command = Self::program("postgres");
+        command.arg("-D").arg(self.cluster()).args([
+            "-k",
+            "",
+            "-h",
+            &self.address.ip().to_string(),
+            "-p",
+            &self.address.port().to_string(),
+        ]);
+        command.args(
+            ["shared_buffers=16MB", "dynamic_shared_memory_type=mmap"]
+                .iter()
+                .chain(settings)
+                .flat_map(|setting| ["-c", setting]),
+        );
+        self.process
+            .insert(Process::start(&mut command, self.dir.path().join("postgres.log")))
+            .wait_for_log("ready to accept");
+    }
+
+    pub fn url(&self) -> String {
+        format!("postgres://carom@{}/postgres", self.address)
+    }
+
+    pub fn sql(&self, sql: &str) -> String {
+        run(Self::program("psql").args(["-XAtq", "-v", "ON_ERROR_STOP=1", &self.url(), "-c", sql])).success()
+    }
+
+    /// Runs statements as a writer would run a change, so that they enter the feed.
+    pub fn change(&self, sql: &str) {
+        let lock = i64::from_be_bytes(*b"caromrev");
+        self.sql(&format!(
+            "SELECT pg_advisory_xact_lock({lock}); {sql}; INSERT INTO feed_heads VALUES (nextval('revs'), 1)"
+        ));
+    }
+}
+
+impl Drop for Postgres {
+    fn drop(&mut self) {
+        // Unlike a kill, this lets it remove its System V segment.
+        if let Some(process) = self.process.as_mut().filter(|process| super::is_alive(process.pid())) {
+            process.signal(Signal::CONT);
+            process.stop(Signal::QUIT);
+        }
+    }
+}

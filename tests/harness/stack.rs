@@ -1,0 +1,206 @@
+//! Carom's servers: a writer and an edge on their own, or `serve`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::Command;
+
+use super::{Answer, Api, CAROM, Client, Postgres, Process, Ran, TempDir, address, command, run, scratch};
+
+pub const PUBLIC_URL: &str = "https://go.example";
+
+pub struct Writer {
+    pub process: Process,
+    pub address: SocketAddr,
+    pub admin: SocketAddr,
+    command: Command,
+    dir: TempDir,
+}
+
+impl Writer {
+    pub fn start(database_url: &str, args: &[&str]) -> Self {
+        let (address, admin, dir) = (address(), address(), scratch());
+        let mut command = command(
+            CAROM,
+            &[
+                "writer",
+                "--public-url",
+                PUBLIC_URL,
+                "--listen",
+                &address.to_string(),
+                "--admin-listen",
+                &admin.to_string(),
+            ],
+        );
+        command.args(args).env("CAROM_DATABASE_URL", database_url);
+        let mut process = Process::start(&mut command, dir.path().join("writer.log"));
+        process.wait_for_log("the writer is ready");
+        Self { process, address, admin, command, dir }
+    }
+
+    pub fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::start(&mut self.command, self.dir.path().join("writer.log"));
+        self.process.wait_for_log("the writer is ready");
+    }
+}
+
+pub struct Edge {
+    pub process: Process,
+    pub address: SocketAddr,
+    pub admin: SocketAddr,
+    command: Command,
+    pub dir: TempDir,
+}
+
+impl Edge {
+    /// Returns once it listens, which may be before it has synced.
+    pub fn launch(writers: &[SocketAddr], key: &str, args: &[&str]) -> Self {
+        Self::launch_with(command(CAROM, &[]), scratch(), writers, key, args)
+    }
+
+    /// `command` ends with the program.
+    pub fn launch_with(mut command: Command, dir: TempDir, writers: &[SocketAddr], key: &str, args: &[&str]) -> Self {
+        let (address, admin) = (address(), address());
+        let writers: Vec<String> = writers.iter().map(|writer| format!("http://{writer}")).collect();
+        command.args([
+            "edge",
+            "--writer",
+            &writers.join(","),
+            "--listen",
+            &address.to_string(),
+            "--admin-listen",
+            &admin.to_string(),
+        ]);
+        command.args(args).env("CAROM_KEY", key).env("CAROM_DATA_DIR", dir.path().join("data"));
+        let mut process = Process::start(&mut command, dir.path().join("edge.log"));
+        process.wait_for_log("loop 0 uses");
+        Self { process, address, admin, command, dir }
+    }
+
+    pub fn ready(mut self) -> Self {
+        self.process.wait_for_log("the edge is ready");
+        self
+    }
+
+    pub fn restart(&mut self) {
+        self.process.kill();
+        self.process = Process::start(&mut self.command, self.dir.path().join("edge.log"));
+        self.process.wait_for_log("loop 0 uses");
+    }
+
+    pub fn data(&self, name: &str) -> PathBuf {
+        self.dir.path().join("data").join(name)
+    }
+
+    pub fn connect(&self) -> Client {
+        Client::connect(self.address)
+    }
+
+    pub fn get(&self, target: &str) -> Answer {
+        self.connect().get(target)
+    }
+}
+
+/// Postgres, a writer and an edge, each a process that the test controls.
+pub struct Stack {
+    pub edge: Edge,
+    pub writer: Writer,
+    pub postgres: Postgres,
+    /// Through the edge, as an admin.
+    pub api: Api,
+    pub admin_key: String,
+    pub edge_key: String,
+}
+
+impl Stack {
+    pub fn start() -> Self {
+        Self::with(&[], &[])
+    }
+
+    pub fn with(writer_args: &[&str], edge_args: &[&str]) -> Self {
+        let postgres = Postgres::start();
+        let key = |role| {
+            run(&mut command(CAROM, &["keys", "create", "--role", role, "--database-url", &postgres.url()])).success()
+        };
+        let (admin_key, edge_key) = (key("admin"), key("edge"));
+        let writer = Writer::start(&postgres.url(), writer_args);
+        let edge = Edge::launch(&[writer.address], &edge_key, edge_args).ready();
+        Self { api: Api::new(edge.address, &admin_key), edge, writer, postgres, admin_key, edge_key }
+    }
+
+    pub fn another_edge(&self) -> Edge {
+        Edge::launch(&[self.writer.address], &self.edge_key, &[]).ready()
+    }
+
+    /// One of our programs, set up to call the edge as an admin.
+    pub fn command(&self, program: &str, args: &[&str]) -> Command {
+        let mut command = command(program, args);
+        command.env("CAROM_URL", format!("http://{}", self.edge.address)).env("CAROM_KEY", &self.admin_key);
+        command
+    }
+
+    pub fn carom(&self, args: &[&str]) -> Ran {
+        run(&mut self.command(CAROM, args))
+    }
+
+    pub fn links_stored(&self) -> usize {
+        self.postgres.sql("SELECT count(*) FROM links").parse().unwrap()
+    }
+
+    pub fn clicks_stored(&self) -> u64 {
+        self.postgres.sql("SELECT coalesce(sum(clicks), 0) FROM click_totals").parse().unwrap()
+    }
+}
+
+pub struct Serve {
+    pub process: Process,
+    pub address: SocketAddr,
+    pub data_dir: PathBuf,
+    command: Command,
+    dir: TempDir,
+}
+
+impl Serve {
+    pub fn start(args: &[&str]) -> Self {
+        let dir = scratch();
+        Self::start_with(command(CAROM, &[]), dir.path().join("data"), dir, args)
+    }
+
+    /// `command` ends with the program.
+    pub fn start_with(mut command: Command, data_dir: PathBuf, dir: TempDir, args: &[&str]) -> Self {
+        let (address, admin) = (address(), address());
+        command
+            .args(["serve", "--listen", &address.to_string(), "--admin-listen", &admin.to_string(), "--data-dir"])
+            .arg(&data_dir)
+            .args(args);
+        let mut process = Process::start(&mut command, dir.path().join("serve.log"));
+        process.wait_for_log("a-long-address");
+        Self { process, address, data_dir, command, dir }
+    }
+
+    pub fn launch_again(&mut self) {
+        self.process.kill();
+        self.process = Process::start(&mut self.command, self.dir.path().join("serve.log"));
+    }
+
+    pub fn restart(&mut self) {
+        self.launch_again();
+        self.process.wait_for_log("a-long-address");
+    }
+
+    pub fn api(&self) -> Api {
+        Api::new(self.address, std::fs::read_to_string(self.data_dir.join("admin.key")).unwrap().trim())
+    }
+
+    pub fn get(&self, target: &str) -> Answer {
+        Client::connect(self.address).get(target)
+    }
+}
+
+impl Drop for Serve {
+    fn drop(&mut self) {
+        if !std::thread::panicking() && super::is_alive(self.process.pid()) {
+            self.process.stop(super::Signal::TERM);
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The load generator counts honestly, and notices wrong answers.
+
+use crate::harness::*;
+
+#[test]
+fn a_mixed_run_reports_what_the_server_saw() {
+    let stack = Stack::start();
+    let args = [
+        "--seed",
+        "100",
+        "--misses",
+        "0.1",
+        "--creates",
+        "0.1",
+        "--reconnect",
+        "0.2",
+        "--pipeline",
+        "4",
+        "--connections",
+        "8",
+        "--duration",
+        "1s",
+        "--json",
+    ];
+    let report: Value = run(&mut stack.command(LOADGEN, &args)).success().parse().unwrap();
+    let count = |name: &str| report[name].as_u64().unwrap();
+    assert!(count("misses") > 0 && count("creates") > 0 && count("connections_opened") > 8, "{report}");
+    assert_eq!(stack.links_stored() as u64, 100 + count("creates"));
+    wait_for("clicks", || stack.clicks_stored() >= count("redirects"));
+    assert_eq!(stack.clicks_stored(), count("redirects"));
+}
+
+#[test]
+fn a_wrong_status_or_location_fails_the_run() {
+    let (stack, dir) = (Stack::start(), scratch());
+    let (path, file) = (stack.api.shorten("https://shop.example/a"), dir.path().join("links"));
+    let follow = |line: String| {
+        std::fs::write(&file, line).unwrap();
+        run(stack.command(LOADGEN, &["--mix", "one", "--duration", "0.2", "--connections", "2", "--links"]).arg(&file))
+    };
+    assert!(
+        follow(format!("\u{feff}# links\r\n\r\n{PUBLIC_URL}{path}\thttps://shop.example/a\r\n"))
+            .success()
+            .contains("p99")
+    );
+    follow(format!("{path} https://shop.example/b")).fails(1, "wrong Location https://shop.example/a");
+    follow(format!("{path} https://shop.example/a 301")).fails(1, "status 302, not 301");
+    follow("nothing https://shop.example/a".into()).fails(1, "status 404");
+    follow(format!("\n{path}")).fails(1, "line 2");
+}
+
+#[test]
+fn at_a_fixed_rate_a_stall_is_charged_to_every_request_that_was_due() {
+    let (stack, dir) = (Stack::start(), scratch());
+    let (path, file) = (stack.api.shorten("https://shop.example/a"), dir.path().join("links"));
+    std::fs::write(&file, format!("{path} https://shop.example/a")).unwrap();
+    stack.edge.process.signal(Signal::STOP);
+    let mut loadgen =
+        stack.command(LOADGEN, &["--rate", "500", "--duration", "1", "--connections", "2", "--json", "--links"]);
+    let ran = run(loadgen.arg(&file)).fails(1, "");
+    let report: Value = ran.stdout.parse().unwrap();
+    assert_eq!((&report["broken"], &report["unsent"]), (&json!(2), &json!(498)));
+    assert!(report["latency_us"]["p50"].as_f64().unwrap() > 500_000.0);
+}
