@@ -2,8 +2,10 @@
 ARGS ?=
 # The tests that need root are listed as ignored for anyone else.
 ROOT_TESTS := $(if $(filter 0,$(shell id -u)),--include-ignored)
+# The tests spend much of their time waiting for other processes.
+TEST_THREADS ?= 4
 
-.PHONY: run test
+.PHONY: run test bench
 
 run:
 	@tools/need build-essential postgresql
@@ -12,4 +14,9 @@ run:
 
 test:
 	@tools/need build-essential postgresql
-	cargo test --locked -- $(ROOT_TESTS)
+	CAROM_TEST_IO=auto cargo test --locked -- $(ROOT_TESTS) --test-threads $(TEST_THREADS)
+	CAROM_TEST_IO=epoll cargo test --locked --test blackbox -- $(ROOT_TESTS) --test-threads $(TEST_THREADS)
+
+bench:
+	@tools/need build-essential postgresql nginx haproxy
+	cargo bench --locked --bench compare -- $(ARGS)

@@ -13,19 +13,7 @@ use crate::{Mix, Options, seed};
 const PICKS: usize = 128;
 
 /// What a desktop browser sends when it follows a link: about 700 bytes with the request line.
-const BROWSER_FIELDS: &str = "sec-ch-ua: \"Chromium\";v=\"140\", \"Not=A?Brand\";v=\"24\", \"Google Chrome\";v=\"140\"\r\n\
-    sec-ch-ua-mobile: ?0\r\n\
-    sec-ch-ua-platform: \"Windows\"\r\n\
-    Upgrade-Insecure-Requests: 1\r\n\
-    User-Agent: Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36\r\n\
-    Accept: text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,image/apng,*/*;q=0.8\r\n\
-    Sec-Fetch-Site: cross-site\r\n\
-    Sec-Fetch-Mode: navigate\r\n\
-    Sec-Fetch-User: ?1\r\n\
-    Sec-Fetch-Dest: document\r\n\
-    Referer: https://news.example/\r\n\
-    Accept-Encoding: gzip, deflate, br, zstd\r\n\
-    Accept-Language: en-GB,en;q=0.9\r\n";
+const BROWSER_FIELDS: &str = include_str!("browser-fields.txt");
 
 #[derive(Clone, Copy)]
 pub enum Request {
@@ -58,7 +46,7 @@ impl<'a> Requests<'a> {
             zipf: Zipf::new(links.len().max(1) as f64, options.zipf_s).expect("the exponent is not negative"),
             unvisited: (number..links.len()).step_by(of),
             picked: Vec::with_capacity(PICKS),
-            follow_fields: format!(" HTTP/1.1\r\nHost: {host}\r\n{BROWSER_FIELDS}"),
+            follow_fields: format!(" HTTP/1.1\r\nHost: {host}\r\n{}", BROWSER_FIELDS.replace('\n', "\r\n")),
             create_fields: format!(
                 "POST /api/v1/urls HTTP/1.1\r\nHost: {host}\r\nAuthorization: Bearer {key}\r\nContent-Type: application/json\r\n"
             ),

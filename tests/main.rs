@@ -11,6 +11,7 @@ mod destinations;
 mod durability;
 mod feed;
 mod framing;
+mod host;
 mod loadgen;
 mod postgres_tls;
 mod redirects;

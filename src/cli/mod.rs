@@ -1,6 +1,7 @@
 //! The `carom` program's arguments and output. Results go to stdout, and everything else to stderr.
 
 mod connect;
+mod doctor;
 mod keys;
 mod links;
 mod output;
@@ -66,6 +67,8 @@ enum Command {
     /// Manage API keys
     #[command(subcommand)]
     Keys(keys::Keys),
+    /// Check this host's settings, and name the fixes
+    Doctor(doctor::Doctor),
 }
 
 /// A mistake in how the program was called, which exits with 2.
@@ -119,6 +122,7 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
         .init();
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match cli.command {
+        Command::Doctor(doctor) => doctor.run(),
         Command::Edge(edge) => edge.run(),
         Command::Writer(writer) => writer.run(),
         Command::Serve(serve) => {

@@ -51,7 +51,8 @@ pub struct Spool {
     bytes_max: u64,
     /// Oldest first. Never held during I/O, so an append does not wait for a merge.
     runs: Mutex<Vec<Run>>,
-    merging: Mutex<()>,
+    /// Held while merging. It lists the inputs of merges that have yet to be deleted.
+    merging: Mutex<Vec<Run>>,
 }
 
 /// The one handle that adds to a spool.
@@ -94,7 +95,7 @@ impl Spool {
         let next = runs.last().map_or(0, |run| run.last + 1);
         let bytes = AtomicU64::new(runs.iter().map(|run| run.bytes).sum());
         let spool =
-            Arc::new(Self { dir: dir.into(), bytes, bytes_max, runs: Mutex::new(runs), merging: Mutex::new(()) });
+            Arc::new(Self { dir: dir.into(), bytes, bytes_max, runs: Mutex::new(runs), merging: Mutex::default() });
         Ok((spool.clone(), Appender { spool, next }))
     }
 
@@ -104,7 +105,7 @@ impl Spool {
 
     /// Merges runs of like size, so that the spool grows with the links clicked and not with the length of an outage.
     pub fn tidy(&self) -> io::Result<()> {
-        let _merging = self.merging.lock().expect("no thread panics");
+        let mut replaced = self.merging.lock().expect("no thread panics");
         loop {
             let open = self.open_runs();
             let mut newer_bytes = 0;
@@ -117,20 +118,24 @@ impl Spool {
             if count < MERGE_RUNS_MIN {
                 return Ok(());
             }
-            self.replace(&open[open.len() - count..], false)?;
+            self.replace(&open[open.len() - count..], false, &mut replaced)?;
         }
     }
 
     /// The oldest counts that have not been delivered, sealing them first if need be.
     pub fn seal(&self) -> io::Result<Option<Sealed>> {
-        let _merging = self.merging.lock().expect("no thread panics");
+        let mut replaced = self.merging.lock().expect("no thread panics");
+        // An input that outlived its sealed file would be counted again at the next start.
+        self.delete(&mut replaced)?;
         let oldest = self.runs.lock().expect("no thread panics").first().copied();
         let run = match oldest {
             None => return Ok(None),
             Some(run) if run.sealed => run,
-            Some(_) => {
-                self.replace(self.open_runs().chunks(MERGE_RUNS_MAX).next().expect("there is an open run"), true)?
-            }
+            Some(_) => self.replace(
+                self.open_runs().chunks(MERGE_RUNS_MAX).next().expect("there is an open run"),
+                true,
+                &mut replaced,
+            )?,
         };
         Ok(Some(Sealed { run, reader: BatchReader::new(File::open(self.dir.join(run.name()))?) }))
     }
@@ -156,18 +161,26 @@ impl Spool {
         self.runs.lock().expect("no thread panics").iter().filter(|run| !run.sealed).copied().collect()
     }
 
-    fn replace(&self, inputs: &[Run], sealed: bool) -> io::Result<Run> {
+    fn replace(&self, inputs: &[Run], sealed: bool, replaced: &mut Vec<Run>) -> io::Result<Run> {
         let open = |run: &Run| File::open(self.dir.join(run.name())).map(BatchReader::new);
         let mut readers = inputs.iter().map(open).collect::<io::Result<Vec<_>>>()?;
         let merged = Run { first: inputs[0].first, last: inputs[inputs.len() - 1].last, sealed, bytes: 0 };
         let merged = self.create(merged, |file| merge(&mut readers, file)?.sync_data())?;
         self.record(inputs, Some(merged));
-        File::open(&self.dir)?.sync_all()?;
-        for (run, reader) in inputs.iter().zip(&readers) {
-            report_damage(run, reader);
-            fs::remove_file(self.dir.join(run.name()))?;
+        inputs.iter().zip(&readers).for_each(|(run, reader)| report_damage(run, reader));
+        replaced.extend(inputs);
+        self.delete(replaced).map(|()| merged)
+    }
+
+    fn delete(&self, replaced: &mut Vec<Run>) -> io::Result<()> {
+        if !replaced.is_empty() {
+            File::open(&self.dir)?.sync_all()?;
         }
-        Ok(merged)
+        while let Some(run) = replaced.last() {
+            fs::remove_file(self.dir.join(run.name()))?;
+            replaced.pop();
+        }
+        Ok(())
     }
 
     fn create(&self, run: Run, fill: impl FnOnce(&File) -> io::Result<()>) -> io::Result<Run> {

@@ -2,9 +2,11 @@
 
 mod cores;
 mod data_dir;
+mod memory;
 mod settings;
 pub mod sources;
 
 pub use cores::{Cores, pin_this_thread};
 pub use data_dir::DataDir;
+pub use memory::{memory_cgroup, memory_limit_bytes};
 pub use settings::{AdminListen, EdgeSettings, Endpoint, Io, Listen, Secret, WriterSettings};

@@ -9,6 +9,7 @@ mod gate;
 mod listen;
 pub mod serving;
 mod shared;
+mod stats;
 
 use std::sync::Arc;
 

@@ -5,6 +5,7 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use crossbeam_queue::ArrayQueue;
@@ -14,6 +15,7 @@ use tokio::sync::mpsc;
 
 use super::domains::Domains;
 use super::gate::Gate;
+use super::stats::CoreStats;
 use crate::clicks::TALLY_BYTES;
 use crate::http::response::Prepared;
 use crate::ring::SocketId;
@@ -35,11 +37,14 @@ pub struct Shared {
     /// Whether the table holds, or once held, all of the feed.
     pub synced: AtomicBool,
     pub draining: AtomicBool,
+    /// The loops that may still hand a connection to another.
+    pub loops_placing: AtomicUsize,
 }
 
 /// How other threads reach one core.
 pub struct Mailbox {
     pub waker: OwnedFd,
+    pub stats: Arc<CoreStats>,
     pub replies: ArrayQueue<Reply>,
     /// New connections from busier cores.
     pub sockets: ArrayQueue<OwnedFd>,
@@ -60,12 +65,14 @@ pub struct Call {
     pub core: usize,
     pub token: Token,
     pub peer: IpAddr,
+    pub arrived: Instant,
     /// The head as it arrived, then the body without its framing.
     pub request: Vec<u8>,
 }
 
 pub struct Reply {
     pub token: Token,
+    pub arrived: Instant,
     pub request_bytes: usize,
     pub response: Prepared,
 }
@@ -88,6 +95,7 @@ impl Shared {
             clicks_dropped: AtomicU64::new(0),
             synced: AtomicBool::new(manifest.synced),
             draining: AtomicBool::new(false),
+            loops_placing: AtomicUsize::new(cores),
         };
         shared.gate.set_open(manifest.synced);
         Ok((shared, receiver))
@@ -108,6 +116,7 @@ impl Mailbox {
         while empty_tallies.push(Vec::with_capacity(TALLY_BYTES)).is_ok() {}
         Ok(Self {
             waker: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
+            stats: Arc::default(),
             replies: ArrayQueue::new(parked_max),
             sockets: ArrayQueue::new(HANDED_SOCKETS_MAX),
             connections: CachePadded::default(),

@@ -1,10 +1,12 @@
 //! What goes over the wire between people, edges and writers, and the client that sends it.
 
+mod admin;
 pub mod api;
 mod client;
 pub mod feed;
 mod problem;
 
+pub use admin::admin_routes;
 pub use client::{ApiClient, Server, expect_success};
 pub use problem::Problem;
 

@@ -8,7 +8,7 @@ use io_uring::types::BufRingEntry;
 use memmap2::{MmapMut, MmapRaw};
 
 pub const GROUP: u16 = 0;
-const COUNT: u16 = 512;
+pub const COUNT: u16 = 512;
 /// Not a multiple of the page size, so that the buffers' first lines do not compete for the same cache sets.
 const BUFFER_BYTES: usize = 16 * 1024 + 11 * 64;
 

@@ -6,6 +6,7 @@
 
 mod buffers;
 
+use std::collections::VecDeque;
 use std::io;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -80,7 +81,7 @@ pub struct Ring {
     sockets: Vec<Option<Socket>>,
     vacant: Vec<SocketId>,
     /// Sockets that found no buffer free. Arming them again before buffers come back would spin.
-    starved: Vec<SocketId>,
+    starved: VecDeque<SocketId>,
     listeners: Vec<(OwnedFd, Multishot)>,
     waker: Option<OwnedFd>,
     /// The kernel accepts submissions only from the thread that made the ring.
@@ -104,7 +105,7 @@ impl Ring {
             lent: None,
             sockets: Vec::with_capacity(sockets_expected),
             vacant: Vec::with_capacity(sockets_expected),
-            starved: Vec::with_capacity(sockets_expected),
+            starved: VecDeque::with_capacity(sockets_expected),
             listeners: Vec::new(),
             waker: None,
             single_issuer: PhantomData,
@@ -187,10 +188,12 @@ impl Ring {
     /// Submits what has been queued, and waits up to `timeout` for an event or a wake-up.
     pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         self.take_back_buffer();
-        while let Some(id) = self.starved.pop() {
+        // The longest waiting first, and no more than could get a buffer.
+        for _ in 0..buffers::COUNT {
+            let Some(id) = self.starved.pop_front() else { break };
             self.arm_receive(id);
         }
-        let result = if timeout.is_zero() {
+        let result = if timeout.is_zero() || !self.starved.is_empty() {
             let queued = self.uring.submission().len() as u32;
             // SAFETY: there is no argument for the kernel to read, and `push` vouches for the queued entries.
             unsafe { self.uring.submitter().enter::<libc::sigset_t>(queued, 0, EnterFlags::GETEVENTS.bits(), None) }
@@ -249,7 +252,7 @@ impl Ring {
         let state = &mut self.socket(id).receive;
         *state = Multishot { armed: false, wanted: state.wanted && event.is_none() };
         if result == -libc::ENOBUFS {
-            self.starved.push(id);
+            self.starved.push_back(id);
         } else {
             self.arm_receive(id);
         }

@@ -133,8 +133,18 @@ impl Index {
     #[inline]
     fn probe_from(&self, tag: u64) -> impl Iterator<Item = (usize, Slot)> {
         let slots = self.slots();
-        let home = ((tag * slots.len() as u64) >> TAG_BITS) as usize;
+        let home = self.home(tag);
         (home..slots.len()).chain(0..home).map(|position| (position, Slot(slots[position].load(Ordering::Acquire))))
+    }
+
+    #[inline]
+    fn home(&self, tag: u64) -> usize {
+        ((tag * self.slots().len() as u64) >> TAG_BITS) as usize
+    }
+
+    #[inline]
+    pub fn prefetch(&self, hash: KeyHash) {
+        super::prefetch(&self.slots()[self.home(tag_of(hash))]);
     }
 
     pub fn store(&self, position: usize, slot: Slot) {

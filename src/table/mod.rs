@@ -21,6 +21,7 @@ use crossbeam_utils::CachePadded;
 
 use crate::link::LinkKey;
 pub use manifest::{Checkpoint, Cursor, Head, Manifest, ManifestFile};
+pub use mapping::prefetch;
 pub use reader::{Lookup, Reader};
 pub use record::Record;
 pub use shard::ShardWriter;
@@ -54,6 +55,13 @@ struct Published {
 pub struct Table {
     seed: u64,
     shards: Arc<[Arc<Published>]>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Size {
+    /// Tombstones included.
+    pub links: usize,
+    pub bytes: usize,
 }
 
 /// A table and the only handles through which it can change.
@@ -91,6 +99,13 @@ impl Table {
 
     pub fn hash(&self, key: LinkKey) -> KeyHash {
         KeyHash::new(key, self.seed)
+    }
+
+    pub fn size(&self) -> Size {
+        self.shards.iter().map(|shard| shard.view.load()).fold(Size::default(), |sum, view| Size {
+            links: sum.links + view.index.links(),
+            bytes: sum.bytes + view.log.get().len() + size_of_val(view.index.words().get()),
+        })
     }
 
     pub fn reader(&self) -> Reader {

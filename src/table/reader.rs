@@ -76,6 +76,12 @@ impl Reader {
         self.table.shards[hash.shard()].changes.load(Ordering::Acquire)
     }
 
+    /// Makes a lookup of `hash` that follows shortly wait less for memory.
+    #[inline]
+    pub fn prefetch(&mut self, hash: KeyHash) {
+        self.views[hash.shard()].load().index.prefetch(hash);
+    }
+
     /// Calls `use_it` with what the table holds for `key`.
     #[inline]
     pub fn lookup<T>(&mut self, hash: KeyHash, key: LinkKey, use_it: impl FnOnce(Lookup) -> T) -> T {

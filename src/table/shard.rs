@@ -64,6 +64,7 @@ impl ShardWriter {
             return Ok(None);
         }
         let log = log.truncate(end)?;
+        let is_changed = index.is_none() || records > 0;
         let index = match index {
             Some(index) => index,
             None => empty_index(&index_path, &log, records)?,
@@ -71,6 +72,8 @@ impl ShardWriter {
         let mut writer = Self::new(seed, index_path, log, index, checkpoint.bytes);
         match writer.reserve(records).and_then(|()| writer.index_tail()) {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => Ok(None),
+            // The manifest may say that the indexes are closed, and then the next boot will trust this one.
+            Ok(()) if is_changed && trust_index => writer.sync_index().map(|()| Some(writer)),
             result => result.map(|()| Some(writer)),
         }
     }
@@ -176,14 +179,6 @@ impl ShardWriter {
         let end = self.log.len().min(start + bytes);
         self.log.prefix().prefault(start..end);
         end < self.log.len()
-    }
-
-    pub fn links(&self) -> usize {
-        self.view.index.links()
-    }
-
-    pub fn file_bytes(&self) -> usize {
-        self.log.len() + size_of_val(self.view.index.words().get())
     }
 }
 

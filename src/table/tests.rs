@@ -109,7 +109,7 @@ proptest! {
                 }
             }
         }
-        prop_assert_eq!(opened.writers[0].links(), model.len());
+        prop_assert_eq!(opened.table.size().links, model.len());
     }
 
     #[test]
@@ -118,7 +118,7 @@ proptest! {
         let mut opened = seeded_table(dir.path(), seed);
         let codes = crowded_codes(&opened.table, 0, 4000);
         let (published, done) = (AtomicUsize::new(0), AtomicBool::new(false));
-        let (first_size, readers) = (opened.writers[0].file_bytes(), [opened.table.reader(), opened.table.reader()]);
+        let (first_size, readers) = (opened.table.size().bytes, [opened.table.reader(), opened.table.reader()]);
         std::thread::scope(|scope| {
             for mut reader in readers {
                 let (codes, published, done) = (&codes, &published, &done);
@@ -141,7 +141,7 @@ proptest! {
             }
             done.store(true, Ordering::Relaxed);
         });
-        prop_assert!(opened.writers[0].file_bytes() > 30 * first_size);
+        prop_assert!(opened.table.size().bytes > first_size + 150_000);
     }
 }
 

@@ -4,12 +4,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
+use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
+use super::metrics::Metrics;
 use crate::edge::{Shared, probe_address};
 
 pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
@@ -18,8 +19,10 @@ pub async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
     Ok(TcpListener::bind(address).await?)
 }
 
-pub async fn serve(listener: TcpListener, shared: Arc<Shared>) {
-    let routes = Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).with_state(shared);
+pub async fn serve(listener: TcpListener, metrics: Metrics) {
+    let (shared, mut registry) = (metrics.shared.clone(), Registry::with_prefix("carom_edge"));
+    registry.register_collector(Box::new(metrics));
+    let routes = crate::protocol::admin_routes(registry).route("/readyz", get(ready)).with_state(shared);
     axum::serve(listener, routes).await.expect("axum retries failed accepts");
 }
 

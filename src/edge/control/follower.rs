@@ -25,6 +25,7 @@ pub async fn run(writers: Writers, replica: Arc<Replica>, shared: Arc<Shared>) {
         let caught_up = trouble.note(catch_up(&writers, &replica).await).is_some();
         if caught_up {
             shared.gate.finish(&read);
+            replica.set_fresh(started.into_std());
         } else {
             shared.gate.set_open(false);
         }

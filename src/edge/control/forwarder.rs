@@ -34,7 +34,7 @@ const BAD_PATH: Rejection =
 
 pub async fn run(mut calls: mpsc::Receiver<Call>, writers: Writers, shared: Arc<Shared>) {
     let (writers, turns) = (Arc::new(writers), Arc::new(Semaphore::new(CONCURRENT_CALLS_MAX)));
-    while let Some(Call { core, token, peer, request }) = calls.recv().await {
+    while let Some(Call { core, token, peer, arrived, request }) = calls.recv().await {
         let (writers, shared, turns) = (writers.clone(), shared.clone(), turns.clone());
         tokio::spawn(async move {
             let request_bytes = request.len();
@@ -45,7 +45,7 @@ pub async fn run(mut calls: mpsc::Receiver<Call>, writers: Writers, shared: Arc<
             let response = answer.await.unwrap_or(Err(UNANSWERED)).unwrap_or_else(Prepared::problem);
             let mailbox = &shared.cores[core];
             assert!(
-                mailbox.replies.push(Reply { token, request_bytes, response }).is_ok(),
+                mailbox.replies.push(Reply { token, arrived, request_bytes, response }).is_ok(),
                 "a core has a place for each of its calls"
             );
             mailbox.wake();

@@ -6,6 +6,7 @@ mod collector;
 mod follower;
 mod forwarder;
 mod keepers;
+mod metrics;
 mod replica;
 mod shipper;
 mod writers;
@@ -53,11 +54,12 @@ impl Control {
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         let writers = Writers::new(&config.writers, &config.key)?;
         let replica = Arc::new(Replica::new(opened, cores, shared.clone())?);
-        let shipper = Arc::new(Shipper::new(spool, writers.with_own_connections()?, shared.clone()));
+        let shipper = Arc::new(Shipper::new(spool.clone(), writers.with_own_connections()?, shared.clone()));
         let collector = Collector::start(shared.clone(), appender, shipper.clone())?;
         let mut tasks = JoinSet::new();
         if let Some(address) = config.settings.admin_listen.0 {
-            tasks.spawn(admin::serve(admin::bind(address).await?, shared.clone()));
+            let metrics = metrics::Metrics { shared: shared.clone(), replica: replica.clone(), spool };
+            tasks.spawn(admin::serve(admin::bind(address).await?, metrics));
         }
         tasks.spawn(forwarder::run(calls, writers.with_own_connections()?, shared.clone()));
         tasks.spawn(follower::run(writers, replica.clone(), shared.clone()));

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use futures_util::future::join_all;
@@ -16,7 +16,7 @@ use crate::edge::domains::Domains;
 use crate::link::Domain;
 use crate::protocol::feed::PageHeader;
 use crate::table::record::Records;
-use crate::table::{Cursor, ManifestFile, Opened, SHARDS, ShardWriter};
+use crate::table::{Cursor, ManifestFile, Opened, SHARDS, ShardWriter, Size};
 
 /// After a power cut the edge reads this much of the feed again, at most.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
@@ -36,6 +36,8 @@ pub struct Replica {
     marked_open: tokio::sync::OnceCell<()>,
     /// What has been applied, which may be ahead of the manifest.
     progress: watch::Sender<Progress>,
+    /// When the last complete read of the feed began, or else when the edge started.
+    fresh_at: Mutex<Instant>,
 }
 
 impl Replica {
@@ -49,11 +51,24 @@ impl Replica {
             manifest: Arc::new(Mutex::new(manifest)),
             marked_open: Default::default(),
             progress,
+            fresh_at: Mutex::new(Instant::now()),
         })
     }
 
     pub fn cursor(&self) -> Cursor {
         self.progress.borrow().cursor
+    }
+
+    pub fn size(&self) -> Size {
+        self.shared.table.size()
+    }
+
+    pub fn lag(&self) -> Duration {
+        self.fresh_at.lock().expect("no thread panics").elapsed()
+    }
+
+    pub fn set_fresh(&self, at: Instant) {
+        *self.fresh_at.lock().expect("no thread panics") = at;
     }
 
     pub async fn until_synced(&self) {
@@ -123,6 +138,15 @@ impl Replica {
     async fn prefault(&self) {
         for shard in 0..SHARDS {
             self.keepers.run(shard, |writer| writer.prefault_index()).await;
+        }
+        let table_bytes = self.size().bytes as u64;
+        // Reading in more than fits would only push out the indexes and the links that visitors want.
+        if table_bytes > crate::config::memory_limit_bytes() / 10 * 9 {
+            tracing::warn!(
+                "the table ({} MB) does not fit in memory, so some redirects will wait for the disk",
+                table_bytes / 1_000_000
+            );
+            return;
         }
         for shard in 0..SHARDS {
             let mut start = 0;

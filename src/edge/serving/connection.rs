@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::buffers::{Buffers, OUTPUT_HIGH_WATER_BYTES};
 use super::responder::{Freshness, Outcome, Responder, is_for_writer};
 use crate::edge::Shared;
+use crate::edge::stats::CoreStats;
 use crate::http::response::{CONTINUE, Persistence, Prepared};
 use crate::http::{Decoder, Event, HEAD_BYTES_MAX, Head, Method, Rejection};
 
@@ -22,6 +23,9 @@ const PRESSED_TIMEOUT_MS: u64 = 1_000;
 pub struct Context {
     pub responder: Responder,
     pub buffers: Buffers,
+    pub stats: Arc<CoreStats>,
+    /// Visits answered since the loop last looked.
+    pub answered: u64,
     /// On a monotonic clock.
     pub now_ms: u64,
     pub draining: bool,
@@ -29,7 +33,15 @@ pub struct Context {
 
 impl Context {
     pub fn new(shared: Arc<Shared>, core: usize) -> Self {
-        Self { responder: Responder::new(shared, core), buffers: Buffers::default(), now_ms: 0, draining: false }
+        let stats = shared.cores[core].stats.clone();
+        Self {
+            responder: Responder::new(shared, core),
+            stats,
+            answered: 0,
+            buffers: Buffers::default(),
+            now_ms: 0,
+            draining: false,
+        }
     }
 }
 
@@ -125,6 +137,7 @@ impl Connection {
     fn advance(&mut self, input: &[u8], cx: &mut Context) -> usize {
         let mut rest = input;
         while matches!(self.phase, Phase::Head | Phase::Body { .. }) && self.output.len() < OUTPUT_HIGH_WATER_BYTES {
+            cx.responder.anticipate(rest);
             let (event, used) = match self.decoder.decode(rest) {
                 Ok(Some(step)) => step,
                 Ok(None) => break,
@@ -182,8 +195,11 @@ impl Connection {
         if cx.draining && is_last {
             head.persistence = Persistence::Close;
         }
+        let start = self.output.len();
         match cx.responder.respond(&head, self.verdict.0, cx.buffers.equip(&mut self.output)) {
             Outcome::Answered => {
+                cx.stats.visits.count(&self.output[start..]);
+                cx.answered += 1;
                 self.finish_request(head.persistence, cx);
                 return true;
             }
@@ -216,12 +232,9 @@ impl Connection {
     pub fn reject(&mut self, rejection: Rejection, cx: &mut Context) {
         cx.buffers.give_back(take(&mut self.input));
         cx.buffers.give_back(take(&mut self.held));
-        Prepared::problem(rejection).write(
-            cx.buffers.equip(&mut self.output),
-            cx.responder.date(),
-            Persistence::Close,
-            true,
-        );
+        let problem = Prepared::problem(rejection);
+        cx.stats.visits.count(&problem.fields);
+        problem.write(cx.buffers.equip(&mut self.output), cx.responder.date(), Persistence::Close, true);
         (self.phase, self.phase_since_ms) = (Phase::Closing { linger: true }, cx.now_ms);
     }
 
@@ -254,6 +267,7 @@ impl Connection {
             unreachable!("only a waiting connection gets a reply")
         };
         let persistence = if cx.draining && self.input.is_empty() { Persistence::Close } else { persistence };
+        cx.stats.calls.count(&reply.fields);
         reply.write(cx.buffers.equip(&mut self.output), cx.responder.date(), persistence, with_body);
         self.finish_request(persistence, cx);
         self.resume(cx);

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::net::{Shutdown, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant, SystemTime};
 
 use socket2::SockRef;
@@ -21,6 +21,7 @@ use crate::ring::{Event, SocketId};
 
 /// How often clicks are handed on, and a quarter of the connections checked for timeouts.
 const TICK_MS: u64 = 250;
+const STALL: Duration = Duration::from_millis(20);
 const MISS_DEADLINE_MS: u64 = 1_500;
 /// In a drain, a connection that has been idle this long is unlikely to have a request on its way.
 const DRAIN_IDLE_MS: u64 = 200;
@@ -89,9 +90,16 @@ impl<D: Driver> EventLoop<D> {
             self.driver
                 .wait(Duration::from_millis(self.next_tick_ms.saturating_sub(self.cx.now_ms)))
                 .expect("cannot wait for sockets");
-            self.cx.now_ms = self.started.elapsed().as_millis() as u64;
+            let woke = Instant::now();
+            self.cx.now_ms = (woke - self.started).as_millis() as u64;
             self.cx.responder.set_time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64);
+            self.cx.answered = 0;
             self.handle_events();
+            if self.cx.answered > 0 {
+                let took = woke.elapsed();
+                self.cx.stats.turn_latency.record(took, self.cx.answered);
+                self.cx.stats.stalls.add(u64::from(took > STALL));
+            }
             self.read_mail();
             self.release_misses();
             if self.cx.now_ms >= self.next_tick_ms {
@@ -234,8 +242,13 @@ impl<D: Driver> EventLoop<D> {
                 let request = connection.take_call(&mut self.cx);
                 let peer = SockRef::from(&self.driver.fd(id)).peer_addr().ok().and_then(|address| address.as_socket());
                 let (bytes, has_room) = (request.len(), self.calls < self.limits.parked_max && !is_pressed);
-                let call =
-                    peer.as_ref().map(SocketAddr::ip).map(|peer| Call { core: self.number, token, peer, request });
+                let call = peer.as_ref().map(SocketAddr::ip).map(|peer| Call {
+                    core: self.number,
+                    token,
+                    peer,
+                    arrived: Instant::now(),
+                    request,
+                });
                 if has_room && call.is_some_and(|call| self.shared.calls.try_send(call).is_ok()) {
                     self.calls += 1;
                     self.buffered_bytes += bytes;
@@ -253,6 +266,7 @@ impl<D: Driver> EventLoop<D> {
         }
         while let Some(reply) = self.mailbox().replies.pop() {
             self.calls -= 1;
+            self.cx.stats.call_latency.record(reply.arrived.elapsed(), 1);
             self.buffered_bytes -= reply.request_bytes;
             if let Some(connection) = find(&mut self.slots, reply.token) {
                 connection.hear_reply(&reply.response, &mut self.cx);
@@ -267,14 +281,21 @@ impl<D: Driver> EventLoop<D> {
             let gate = &self.shared.gate;
             let freshness = if gate.admits(ticket) {
                 Freshness::Confirmed
-            } else if self.cx.now_ms >= deadline_ms || !gate.is_open() {
+            } else if !gate.is_open() {
+                Freshness::Unconfirmable
+            } else if self.cx.now_ms >= deadline_ms {
                 // Later misses need not wait as long to learn the same.
                 gate.set_open(false);
+                gate.ask_for_read();
                 Freshness::Unconfirmable
             } else {
                 return;
             };
             self.misses.pop_front();
+            self.cx
+                .stats
+                .miss_latency
+                .record(Duration::from_millis(self.cx.now_ms + MISS_DEADLINE_MS - deadline_ms), 1);
             if let Some(connection) = find(&mut self.slots, token) {
                 connection.hear_verdict(freshness, &mut self.cx);
                 self.settle(token.socket);
@@ -302,6 +323,7 @@ impl<D: Driver> EventLoop<D> {
         if !std::mem::replace(&mut self.cx.draining, true) {
             self.drain_deadline_ms = self.cx.now_ms + DRAIN_DEADLINE_MS;
             self.driver.accept(false);
+            self.shared.loops_placing.fetch_sub(1, SeqCst);
         }
         self.next_tick_ms = self.next_tick_ms.min(self.cx.now_ms + 10);
         let Some(listeners) = self.driver.take_listeners() else { return false };
@@ -321,7 +343,8 @@ impl<D: Driver> EventLoop<D> {
                 self.close(id);
             }
         }
-        (self.mailbox().connections.load(Relaxed) == 0 || is_late) && self.cx.responder.flush()
+        let is_empty = self.shared.loops_placing.load(SeqCst) == 0 && self.mailbox().connections.load(Relaxed) == 0;
+        (is_empty || is_late) && self.cx.responder.flush()
     }
 
     fn close(&mut self, id: SocketId) {

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::counter::Counter;
 use crate::link::{DomainId, LinkKey};
-use crate::table::KeyHash;
+use crate::table::{KeyHash, prefetch};
 
 const SETS: usize = 4096;
 const WAYS: usize = 4;
@@ -103,6 +103,17 @@ fn place(hash: KeyHash) -> (usize, u16) {
 }
 
 impl HotCache {
+    /// Starts loading the entry for `hash`, and says whether there is one.
+    #[inline]
+    pub fn prefetch(&self, hash: KeyHash) -> bool {
+        let (number, tag) = place(hash);
+        let Some(way) = self.sets[number].tags.iter().position(|&held| held == tag) else { return false };
+        let entry = &self.entries[number * WAYS + way];
+        prefetch(entry);
+        entry.text.iter().skip(63).step_by(64).take(3).for_each(prefetch);
+        true
+    }
+
     /// The response up to its `Date`, if it is cached and still right. The click is counted.
     #[inline]
     pub fn serve(&mut self, visit: &Visit) -> Option<&[u8]> {

@@ -12,6 +12,7 @@ use super::pages::Pages;
 use super::redirect;
 use crate::edge::Shared;
 use crate::edge::domains::Domains;
+use crate::edge::stats::CoreStats;
 use crate::http::response::{DateField, Prepared, end_head};
 use crate::http::{Head, Method};
 use crate::link::{CODE_BYTES_MAX, DomainId, LinkKey};
@@ -45,6 +46,8 @@ pub struct Responder {
     shared: Arc<Shared>,
     domains: Cache<Arc<ArcSwap<Domains>>, Arc<Domains>>,
     links: Links,
+    /// That of the last request, and the best guess for the next.
+    last_domain: DomainId,
     scratch: Box<[[u8; PATH_BYTES_MAX]; 2]>,
 }
 
@@ -54,6 +57,7 @@ struct Links {
     hot: HotCache,
     counter: Counter,
     pages: Pages,
+    stats: Arc<CoreStats>,
     date: DateField,
     now_ms: i64,
 }
@@ -93,10 +97,17 @@ impl Responder {
             hot: HotCache::default(),
             counter: Counter::new(shared.clone(), core),
             pages: Pages::default(),
+            stats: shared.cores[core].stats.clone(),
             date: DateField::new(0),
             now_ms: 0,
         };
-        Self { domains: Cache::new(shared.domains.clone()), shared, links, scratch: Box::new([[0; PATH_BYTES_MAX]; 2]) }
+        Self {
+            domains: Cache::new(shared.domains.clone()),
+            shared,
+            links,
+            last_domain: DomainId::DEFAULT,
+            scratch: Box::new([[0; PATH_BYTES_MAX]; 2]),
+        }
     }
 
     #[inline]
@@ -116,9 +127,23 @@ impl Responder {
         hot.flush(counter) & counter.hand_on()
     }
 
+    /// Guesses which link the request at the start of `input` is for, and has its memory fetched while the head is
+    /// being parsed.
+    #[inline]
+    pub fn anticipate(&mut self, input: &[u8]) {
+        if let Some(rest) = input.strip_prefix(b"GET /").and_then(<[u8]>::first_chunk::<32>)
+            && let Some(len) = memchr::memchr2(b' ', b'?', rest)
+        {
+            let hash = self.links.reader.hash(LinkKey { domain: self.last_domain, code: &rest[..len] });
+            if !self.links.hot.prefetch(hash) {
+                self.links.reader.prefetch(hash);
+            }
+        }
+    }
+
     #[inline]
     pub fn respond(&mut self, head: &Head, freshness: Freshness, out: &mut Vec<u8>) -> Outcome {
-        let Self { shared, domains, links, scratch } = self;
+        let Self { shared, domains, links, last_domain, scratch } = self;
         let [decoded, composed] = &mut **scratch;
         if is_for_writer(head) {
             return Outcome::NeedsWriter;
@@ -143,6 +168,7 @@ impl Responder {
             Some(domain) if domain.removed => return write_page(&links.pages.gone, head, &links.date, out),
             Some(domain) => domain.id,
         };
+        *last_domain = domain;
         let code =
             if path.contains(&b'%') { collect(percent_encoding::percent_decode(path), decoded) } else { Some(path) };
         let Some(code) = code.filter(|code| code.len() <= PATH_BYTES_MAX) else {
@@ -175,7 +201,7 @@ impl Links {
     /// Answers for `key`, unless the table has never heard of it.
     #[inline]
     fn answer(&mut self, key: LinkKey, head: &Head, is_exact: bool, out: &mut Vec<u8>) -> bool {
-        let Self { reader, hot, counter, pages, date, now_ms } = self;
+        let Self { reader, hot, counter, pages, stats, date, now_ms } = self;
         let (hash, now_ms) = (reader.hash(key), *now_ms);
         let visit = Visit {
             key,
@@ -187,6 +213,7 @@ impl Links {
         };
         let uses_cache = is_exact && head.method != Method::Other;
         if uses_cache && let Some(response) = hot.serve(&visit) {
+            stats.hot_hits.add(1);
             out.extend_from_slice(response);
             end_head(out, date, head.persistence);
             return true;
@@ -201,6 +228,7 @@ impl Links {
                     Some(_) if record.starts_at_ms.is_some_and(|start| now_ms < start) => &pages.not_found,
                     Some(_) if head.method == Method::Other && !record.status.keeps_method() => &pages.not_allowed,
                     Some(destination) => {
+                        stats.hot_misses.add(1);
                         let start = out.len();
                         redirect::write(out, &record, destination, head.query, now_ms, is_exact);
                         let valid_ms = redirect::unchanging_ms(&record);

@@ -1,0 +1,105 @@
+//! What an edge costs when it is not redirecting: disk, memory, idle time and the time to restart.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use crate::harness::{Client, Edge, Signal};
+use crate::load::median;
+use crate::servers::Carom;
+
+fn files(edge: &Edge) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(edge.data("table")).unwrap().map(|entry| entry.unwrap().path())
+}
+
+pub fn table_bytes(edge: &Edge) -> f64 {
+    files(edge).map(|file| file.metadata().unwrap().len() as f64).sum()
+}
+
+/// The number of slots in each shard's index.
+pub fn index_slots(edge: &Edge) -> Vec<u64> {
+    let mut indexes: Vec<PathBuf> =
+        files(edge).filter(|file| file.extension().is_some_and(|kind| kind == "index")).collect();
+    indexes.sort();
+    indexes.iter().map(|file| file.metadata().unwrap().len() / 8).collect()
+}
+
+/// Resident memory that is not a mapped file.
+pub fn heap_bytes(edge: &Edge) -> f64 {
+    let status = fs::read_to_string(format!("/proc/{}/status", edge.process.pid())).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0
+}
+
+fn processor_seconds(edge: &Edge) -> f64 {
+    let threads = fs::read_dir(format!("/proc/{}/task", edge.process.pid())).unwrap();
+    let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+    stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
+}
+
+fn first_path(carom: &Carom) -> String {
+    let mut lines = std::io::BufRead::lines(std::io::BufReader::new(fs::File::open(&carom.target.links).unwrap()));
+    format!("/{}", lines.next().unwrap().unwrap().split('\t').next().unwrap())
+}
+
+/// The memory for each of 10,000 connections that have had one answer, and the share of a core while they sit idle.
+pub fn idle(carom: &Carom) -> (f64, f64) {
+    const CONNECTIONS: usize = 10_000;
+    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: files.maximum, ..files },
+    )
+    .unwrap();
+    let (edge, path) = (&carom.stack.edge, first_path(carom));
+    let before = heap_bytes(edge);
+    let mut clients: Vec<Client> = (0..CONNECTIONS).map(|_| edge.connect()).collect();
+    clients.iter_mut().for_each(|client| drop(client.request("HEAD", &path, "", "").is(302)));
+    let bytes_each = (heap_bytes(edge) - before) / CONNECTIONS as f64;
+    let (started, seconds_before) = (Instant::now(), processor_seconds(edge));
+    std::thread::sleep(Duration::from_secs(5));
+    (bytes_each, (processor_seconds(edge) - seconds_before) / started.elapsed().as_secs_f64())
+}
+
+/// Seconds from starting the process to its first redirect, after a `kill -9`.
+pub fn restart_seconds(carom: &mut Carom, rounds: usize) -> f64 {
+    let (path, edge) = (first_path(carom), &mut carom.stack.edge);
+    median((0..rounds).map(|_| {
+        edge.process.kill();
+        let started = Instant::now();
+        edge.restart();
+        edge.connect().request("HEAD", &path, "", "").is(302);
+        started.elapsed().as_secs_f64()
+    }))
+}
+
+/// A cgroup, below our own, with a limit on memory.
+pub struct MemoryLimit(PathBuf);
+
+impl MemoryLimit {
+    pub fn new(bytes: u64) -> std::io::Result<Self> {
+        let own = carom::config::memory_cgroup().ok_or(std::io::ErrorKind::Unsupported)?;
+        let group = Self(own.parent().unwrap().join(format!("carom-bench-{}", std::process::id())));
+        fs::create_dir(&group.0)?;
+        fs::write(group.0.join(own.file_name().unwrap()), bytes.to_string())?;
+        Ok(group)
+    }
+
+    /// Restarts the edge inside the cgroup, with none of its table in memory.
+    pub fn confine(&self, edge: &mut Edge) {
+        edge.process.stop(Signal::TERM);
+        for file in files(edge) {
+            rustix::fs::fadvise(fs::File::open(file).unwrap(), 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        }
+        let enter = |group: &Path| fs::write(group.join("cgroup.procs"), std::process::id().to_string()).unwrap();
+        enter(&self.0);
+        edge.restart();
+        enter(self.0.parent().unwrap());
+    }
+}
+
+impl Drop for MemoryLimit {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir(&self.0);
+    }
+}

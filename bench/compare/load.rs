@@ -1,0 +1,117 @@
+//! Runs of the load generator, and what the server's core did meanwhile.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::Machine;
+use crate::harness::{LOADGEN, Value, command, run};
+use crate::servers::Target;
+
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub rate: f64,
+    /// The share of the run for which the server's core was not idle.
+    pub busy: f64,
+    /// The part of that which was the server's.
+    pub own: f64,
+    pub p99_ms: f64,
+    pub p99_9_ms: f64,
+}
+
+/// One server's runs under one load.
+#[derive(Clone)]
+pub struct Runs {
+    pub server: &'static str,
+    pub runs: Vec<Run>,
+}
+
+impl Runs {
+    pub fn median(&self, of: fn(&Run) -> f64) -> f64 {
+        median(self.runs.iter().map(of))
+    }
+
+    pub fn rate(&self) -> f64 {
+        self.median(|run| run.rate)
+    }
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    (values[values.len() / 2] + values[(values.len() - 1) / 2]) / 2.0
+}
+
+fn idle_seconds(core: &str) -> f64 {
+    let stat = std::fs::read_to_string("/proc/stat").unwrap();
+    let line = stat.lines().find_map(|line| line.strip_prefix(&format!("cpu{core} "))).unwrap();
+    // Idle, and idle while waiting for a disk.
+    line.split(' ').skip(3).take(2).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>()
+        / rustix::param::clock_ticks_per_second() as f64
+}
+
+impl Machine {
+    /// One run, in which any wrong answer is fatal. `args` may replace the duration and the cores.
+    pub fn load(&self, target: &Target, args: &[&str]) -> Run {
+        let mut loadgen = command(LOADGEN, &["--json", "--url", &format!("http://{}", target.address), "--links"]);
+        loadgen.arg(&target.links).args(args);
+        for (option, value) in [("--duration", &self.seconds.to_string()), ("--cores", &self.client)] {
+            if !args.contains(&option) {
+                loadgen.args([option, value]);
+            }
+        }
+        let (started, idle_before) = (Instant::now(), idle_seconds(&self.server));
+        let (report, rival_seconds) =
+            self.with_rival(args.contains(&"--reconnect"), || run(&mut loadgen).success().parse::<Value>().unwrap());
+        // The server is idle while the generator reads its links, so all of the busy time belongs to the run.
+        let busy_seconds = started.elapsed().as_secs_f64() - (idle_seconds(&self.server) - idle_before);
+        let number = |value: &Value| value.as_f64().unwrap();
+        target.redirects.update(|redirects| redirects + number(&report["redirects"]) as u64);
+        let [p99_ms, p99_9_ms] = ["p99", "p99_9"].map(|name| number(&report["latency_us"][name]) / 1000.0);
+        let [busy, own] =
+            [busy_seconds, busy_seconds - rival_seconds].map(|seconds| (seconds / number(&report["seconds"])).min(1.0));
+        Run { rate: number(&report["rate"]), busy, own, p99_ms, p99_9_ms }
+    }
+
+    /// On loopback the client does both sides of a handshake, so no client keeps a whole core busy with new
+    /// connections. A thread that spins on the server's core leaves every server the same half of it, and makes the
+    /// server the limit. Returns the processor time that the spinning took.
+    fn with_rival<T>(&self, is_wanted: bool, work: impl FnOnce() -> T) -> (T, f64) {
+        let spinning = AtomicBool::new(is_wanted);
+        std::thread::scope(|scope| {
+            let rival = scope.spawn(|| {
+                carom::config::pin_this_thread(&self.cores[..1]).unwrap();
+                while spinning.load(Ordering::Relaxed) {
+                    std::hint::spin_loop();
+                }
+                Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime))
+                    .unwrap()
+                    .as_secs_f64()
+            });
+            let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+            spinning.store(false, Ordering::Relaxed);
+            (result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)), rival.join().unwrap())
+        })
+    }
+
+    /// Loads the servers in turn, round after round, so that the machine's moods fall on all of them alike.
+    pub fn alternate(&self, targets: &[&Target], rounds: usize, args: &[&str]) -> Vec<Runs> {
+        let mut all: Vec<Runs> = targets.iter().map(|target| Runs { server: target.name, runs: Vec::new() }).collect();
+        for _ in 0..rounds {
+            for (target, runs) in targets.iter().zip(&mut all) {
+                runs.runs.push(self.load(target, args));
+            }
+        }
+        for runs in &all {
+            let [busy, p99, p99_9] =
+                [|run: &Run| run.busy, |run: &Run| run.p99_ms, |run: &Run| run.p99_9_ms].map(|of| runs.median(of));
+            eprintln!(
+                "{:28} {:24} {:9.0}/s  {:3.0}% busy  p99 {p99:.3} ms  p99.9 {p99_9:.3} ms",
+                args.join(" "),
+                runs.server,
+                runs.rate(),
+                busy * 100.0
+            );
+        }
+        all
+    }
+}

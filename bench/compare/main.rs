@@ -1,0 +1,389 @@
+//! `make bench`: Carom against nginx, HAProxy and the floor, on loopback. docs/performance.md gives the method.
+
+mod chart;
+mod floor;
+mod footprint;
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../../tests/harness/mod.rs"]
+mod harness;
+mod load;
+mod report;
+mod servers;
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use carom::config::Cores;
+use clap::{Parser, ValueEnum};
+
+use harness::{LOADGEN, Value, command, json, run};
+use load::{Runs, median};
+use report::{Report, count};
+use servers::{Carom, Peer, Target};
+
+#[derive(Parser)]
+struct Options {
+    /// Measure only these, and print the figures without writing the docs
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Part>,
+    #[arg(long, default_value_t = 5)]
+    runs: usize,
+    /// The length of a run
+    #[arg(long, default_value_t = 2.0)]
+    seconds: f64,
+    /// Be the floor server
+    #[arg(long, value_name = "ADDR")]
+    floor: Option<SocketAddr>,
+    /// Cargo passes this
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    Throughput,
+    Latency,
+    /// More cores for the edge and for the generator; it takes at least four in all to show anything
+    Sweep,
+    /// Ten million links
+    Large,
+    /// With the writer and Postgres at work
+    Stack,
+}
+
+pub struct Machine {
+    cores: Vec<usize>,
+    server: String,
+    client: String,
+    runs: usize,
+    seconds: f64,
+}
+
+impl Machine {
+    fn on_server_core(&self, program: impl AsRef<Path>) -> Command {
+        let mut pinned = command("taskset", &["-c", &self.server]);
+        pinned.arg(program.as_ref());
+        pinned
+    }
+}
+
+struct Bench {
+    machine: Machine,
+    report: Report,
+    carom: Carom,
+    floor: Peer,
+    nginx: Peer,
+    haproxy: Peer,
+    /// Redirects by edges other than `carom`'s own, which count in the same database.
+    other_redirects: u64,
+    nginx_top_rate: Option<f64>,
+}
+
+fn main() -> anyhow::Result<()> {
+    let options = Options::parse();
+    if let Some(address) = options.floor {
+        return floor::serve(address);
+    }
+    let cores = Cores::choose(None)?.numbers().to_vec();
+    anyhow::ensure!(cores.len() >= 2, "the comparison needs two cores: one for the server and one for the load");
+    let (server, client) = (cores[0].to_string(), cores[cores.len() - 1].to_string());
+    let wants =
+        |part| options.only.contains(&part) || options.only.is_empty() && (part != Part::Sweep || cores.len() >= 4);
+    let mut bench =
+        Bench::start(Machine { cores: cores.clone(), server, client, runs: options.runs, seconds: options.seconds });
+    for &part in Part::value_variants().iter().filter(|&&part| wants(part)) {
+        match part {
+            Part::Throughput => bench.throughput(),
+            Part::Latency => bench.latency(),
+            Part::Sweep => bench.sweep(),
+            Part::Large => bench.large(),
+            Part::Stack => bench.stack(),
+        }
+    }
+    let redirects = bench.check_clicks();
+    bench.report.setting += &format!(
+        " All {} of Carom's redirects on the 1M links arrived in Postgres as exactly that many clicks.",
+        indicatif::HumanCount(redirects)
+    );
+    println!("{}", bench.report.markdown());
+    if options.only.is_empty() {
+        bench.report.write(&Path::new(env!("CARGO_MANIFEST_DIR")).join("docs"))?;
+    }
+    Ok(())
+}
+
+impl Bench {
+    fn start(machine: Machine) -> Self {
+        let carom = Carom::start("Carom", 1_000_000, &machine);
+        let (floor, nginx, haproxy) =
+            (Peer::floor(&carom, &machine), Peer::nginx(&carom, &machine), Peer::haproxy(&carom, &machine));
+        let info = std::fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let processor =
+            info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": ")).unwrap_or_default().1;
+        let mut report = Report::default();
+        report.setting = format!(
+            "Measured on {} cores of an {processor}, Linux {}, against nginx {} and HAProxy {}; medians of {} runs of {} s.",
+            machine.cores.len(),
+            rustix::system::uname().release().to_string_lossy().split('-').next().unwrap_or_default(),
+            nginx.version,
+            haproxy.version,
+            machine.runs,
+            machine.seconds,
+        );
+        machine.alternate(&[&carom.target, &floor.target, &nginx.target, &haproxy.target], 1, &["--duration", "1"]);
+        Self { machine, report, carom, floor, nginx, haproxy, other_redirects: 0, nginx_top_rate: None }
+    }
+
+    fn check_clicks(&self) -> u64 {
+        let redirects = self.carom.target.redirects.get() + self.other_redirects;
+        self.carom.check_clicks(redirects);
+        redirects
+    }
+
+    fn flat_out(&self, targets: &[&Target], args: &[&str]) -> Vec<Runs> {
+        self.machine.alternate(targets, self.machine.runs, &[args, &["--spin"]].concat())
+    }
+
+    fn throughput(&mut self) {
+        let (_epoll_edge, epoll) =
+            self.carom.edge("Carom on epoll", &["--cores", &self.machine.server, "--io", "epoll"]);
+        self.carom.pause_writer();
+        let loads: [(&str, &[&str]); 4] = [
+            ("Unpipelined, Zipf", &[]),
+            ("Unpipelined, uniform", &["--mix", "uniform"]),
+            ("Pipelined 16 deep, Zipf", &["--pipeline", "16"]),
+            ("A connection each, on half a core", &["--reconnect", "1"]),
+        ];
+        let [zipf, uniform, pipelined, reconnecting] = loads.map(|(load, args)| {
+            let targets = [&self.carom.target, &self.floor.target, &self.nginx.target, &self.haproxy.target, &epoll];
+            let all = self.flat_out(&targets[..if args.is_empty() { 5 } else { 4 }], args);
+            self.report.rates(load, &all);
+            self.report.throughput_chart.push((load, all[..4].to_vec()));
+            all
+        });
+        let faster_peer = &zipf[if zipf[2].rate() > zipf[3].rate() { 2 } else { 3 }];
+        self.report.ratio("unpipelined, Zipf, against the floor", &zipf[0], &zipf[1], 0.85);
+        self.report.ratio(
+            &format!("unpipelined, Zipf, against the faster peer ({})", faster_peer.server),
+            &zipf[0],
+            faster_peer,
+            1.8,
+        );
+        self.report.ratio("unpipelined, uniform, against the floor", &uniform[0], &uniform[1], 0.75);
+        self.report.ratio("pipelined 16 deep, Zipf, against the floor", &pipelined[0], &pipelined[1], 0.5);
+        self.report.ratio("a connection for each request, against nginx", &reconnecting[0], &reconnecting[2], 1.0);
+        self.nginx_top_rate = Some(zipf[2].rate());
+        self.other_redirects += epoll.redirects.get();
+        self.check_clicks();
+    }
+
+    /// 70% of nginx's top rate.
+    fn fixed_rate(&mut self) -> f64 {
+        let top = self.nginx_top_rate.unwrap_or_else(|| self.flat_out(&[&self.nginx.target], &[])[0].rate());
+        *self.nginx_top_rate.insert(top) * 0.7
+    }
+
+    fn latency(&mut self) {
+        self.carom.pause_writer();
+        let rate = self.fixed_rate();
+        let targets = [&self.carom.target, &self.nginx.target, &self.haproxy.target];
+        let at = |rate: f64, rounds| {
+            self.machine.alternate(&targets, rounds, &["--spin", "--rate", &(rate as u64).to_string()])
+        };
+        let all = at(rate, self.machine.runs);
+        self.report.latency_chart = [0.3, 1.0, 1.3, 1.8, 2.4]
+            .map(|times| (rate * times, if times == 1.0 { all.clone() } else { at(rate * times, 1) }))
+            .into();
+        self.report.latencies(&format!("{}/s, 70% of nginx's top rate", count(rate)), &all);
+        for (name, of) in [("p99", (|run| run.p99_ms) as fn(&load::Run) -> f64), ("p99.9", |run| run.p99_9_ms)] {
+            let (ours, theirs) = (all[0].median(of), all[1].median(of));
+            self.report.target(
+                &format!("{name} at 70% of nginx's top rate"),
+                format!("{ours:.2} ms"),
+                &format!("below nginx's {theirs:.2} ms"),
+                ours < theirs,
+            );
+        }
+    }
+
+    fn sweep(&mut self) {
+        let list = |cores: &[usize]| cores.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
+        let (servers, clients) = self.machine.cores.split_at(self.machine.cores.len() / 2);
+        for cores in std::iter::successors(Some(1), |cores| Some(cores * 2)).take_while(|&cores| cores <= servers.len())
+        {
+            self.check_clicks();
+            let (_edge, target) = self.carom.edge("Carom", &["--cores", &list(&servers[..cores])]);
+            self.carom.pause_writer();
+            let mut all =
+                self.flat_out(&[&target], &["--cores", &list(clients), "--connections", &(256 * cores).to_string()]);
+            // The first core stands for the others, so the time for a request is all of theirs.
+            all[0].runs.iter_mut().for_each(|run| run.own *= cores as f64);
+            self.report.rates(&format!("Unpipelined, Zipf, {cores} edge cores"), &all);
+            self.other_redirects += target.redirects.get();
+            self.check_clicks();
+        }
+    }
+
+    fn large(&mut self) {
+        self.carom.pause_writer();
+        let mut large = Carom::start("Carom, 10M links", 10_000_000, &self.machine);
+        large.pause_writer();
+        let all = self.flat_out(&[&large.target, &self.carom.target], &["--mix", "uniform"]);
+        self.report.rates("Unpipelined, uniform, by table size", &all);
+        self.report.ratio("10M links against 1M, uniform", &all[0], &all[1], 0.85);
+
+        let [small_size, large_size] =
+            [&self.carom, &large].map(|carom| footprint::table_bytes(&carom.stack.edge) / carom.count as f64 - 100.0);
+        let sizes = format!("destination + {small_size:.0} bytes at 1M links, + {large_size:.0} at 10M");
+        self.report.target("table size for each link", sizes, "≤ destination + 64", small_size.max(large_size) <= 64.0);
+        let sync_rate = large.count as f64 / large.sync_seconds;
+        self.report.target(
+            "a new edge's first sync, 10M links",
+            format!("{} links/s", count(sync_rate)),
+            "≥ 200,000",
+            sync_rate >= 200_000.0,
+        );
+        // Time for the cores to hand on their last clicks, which a kill would lose.
+        std::thread::sleep(Duration::from_secs(1));
+        let restart = footprint::restart_seconds(&mut large, self.machine.runs);
+        self.report.target(
+            "restart to first redirect, 10M links",
+            format!("{restart:.3} s"),
+            "under 0.2 s",
+            restart < 0.2,
+        );
+        let [small_heap, large_heap] = [&mut self.carom, &mut large].map(|carom| {
+            carom.stack.edge.restart();
+            self.machine.load(&carom.target, &["--mix", "uniform"]);
+            footprint::heap_bytes(&carom.stack.edge) / 1e6
+        });
+        let heaps = format!("{small_heap:.0} MB at 1M links, {large_heap:.0} MB at 10M");
+        self.report.target(
+            "the edge's heap under uniform load",
+            heaps,
+            "does not grow with links",
+            large_heap < small_heap * 1.25,
+        );
+
+        const LIMIT_BYTES: u64 = 512 << 20;
+        let limit = footprint::MemoryLimit::new(LIMIT_BYTES)
+            .inspect_err(|error| eprintln!("not measuring a table larger than memory: cannot make a cgroup: {error}"));
+        if let Ok(limit) = &limit {
+            limit.confine(&mut large.stack.edge);
+            self.machine.load(&large.target, &["--duration", "10"]);
+            for mix in ["zipf", "uniform"] {
+                let load = format!(
+                    "Unpipelined, {mix}, {:.1} GB table in 512 MiB",
+                    footprint::table_bytes(&large.stack.edge) / 1e9
+                );
+                self.report.rates(&load, &self.machine.alternate(&[&large.target], 3, &["--mix", mix]));
+            }
+        }
+        large.check_clicks(large.target.redirects.get());
+        drop(large);
+    }
+
+    fn stack(&mut self) {
+        let rate = self.fixed_rate();
+        self.check_clicks();
+        let (bytes_each, share) = footprint::idle(&self.carom);
+        self.report.target(
+            "edge memory for each of 10,000 idle connections",
+            format!("{bytes_each:.0} bytes"),
+            "≤ 4 KiB",
+            bytes_each <= 4096.0,
+        );
+        self.report.target(
+            "an idle edge with those connections",
+            format!("{:.2}% of a core", share * 100.0),
+            "under 1%",
+            share < 0.01,
+        );
+
+        let creates: Vec<Value> = (0..self.machine.runs)
+            .map(|_| {
+                run(&mut self.carom.stack.command(
+                    LOADGEN,
+                    &[
+                        "--creates",
+                        "1",
+                        "--connections",
+                        "64",
+                        "--json",
+                        "--duration",
+                        &self.machine.seconds.to_string(),
+                    ],
+                ))
+            })
+            .map(|ran| ran.success().parse().unwrap())
+            .collect();
+        let [create_rate, p99_us] = ["/rate", "/latency_us/p99"]
+            .map(|field| median(creates.iter().map(|run| run.pointer(field).unwrap().as_f64().unwrap())));
+        let measured = format!("{}/s, p99 {:.0} ms", count(create_rate), p99_us / 1000.0);
+        self.report.target(
+            "single durable creates through the edge, 64 connections",
+            measured,
+            "≥ 5,800/s, p99 < 100 ms",
+            create_rate >= 5800.0 && p99_us < 100_000.0,
+        );
+
+        self.growth(rate);
+        for (load, args) in [
+            ("Unpipelined, Zipf, whole stack on the same two cores", &[][..]),
+            ("Pipelined 16 deep, Zipf, whole stack on the same two cores", &["--pipeline", "16"]),
+        ] {
+            self.report.rates(load, &self.machine.alternate(&[&self.carom.target], self.machine.runs, args));
+        }
+    }
+
+    /// Latency while the table takes 5,000 links a second, from just below the size at which half its indexes grow.
+    fn growth(&mut self, rate: f64) {
+        let stack = &self.carom.stack;
+        let full_at = median(footprint::index_slots(&stack.edge).into_iter().map(|slots| slots as f64)) * 0.7 * 64.0;
+        let arriving = 5000.0 * self.machine.seconds * self.machine.runs as f64;
+        servers::add_links(
+            &stack.postgres,
+            1,
+            (full_at - arriving / 2.0 - stack.links_stored() as f64).max(0.0) as usize,
+        );
+        stack.postgres.sql("VACUUM ANALYZE");
+        harness::wait_for("the edge to catch up", || stack.edge.get("/-none-").status == 404);
+        let (before, done) = (footprint::index_slots(&stack.edge), AtomicBool::new(false));
+        let (api, links) = (
+            harness::Api::new(stack.writer.address, &stack.admin_key),
+            json!({"links": vec![json!({"long_url": floor::location()}); 250]}),
+        );
+        let (all, taken) = std::thread::scope(|scope| {
+            let creator = scope.spawn(|| {
+                let (started, mut made) = (Instant::now(), 0.0);
+                while !done.load(Ordering::Relaxed) {
+                    api.post("bulk", links.clone()).is(200);
+                    made += 250.0;
+                    std::thread::sleep(Duration::from_secs_f64(made / 5000.0).saturating_sub(started.elapsed()));
+                }
+                made / started.elapsed().as_secs_f64()
+            });
+            let all = self.machine.alternate(
+                &[&self.carom.target],
+                self.machine.runs,
+                &["--rate", &(rate as u64).to_string()],
+            );
+            done.store(true, Ordering::Relaxed);
+            (all, creator.join().unwrap())
+        });
+        let grown =
+            footprint::index_slots(&stack.edge).iter().zip(before).filter(|(now, before)| **now > *before).count();
+        self.report.latencies("the same, whole stack on the same two cores, taking new links", &all);
+        let p99 = all[0].median(|run| run.p99_ms);
+        let measured = format!("{p99:.1} ms, at {} links/s; {grown} of 64 indexes grew", count(taken));
+        self.report.target(
+            "p99 at that rate while the table takes 5,000 links/s",
+            measured,
+            "under 20 ms",
+            p99 < 20.0 && grown > 0 && taken > 4900.0,
+        );
+    }
+}

@@ -1,0 +1,180 @@
+//! The servers under test, each with the same links and all of its threads on the server's core.
+
+use std::cell::Cell;
+use std::fs;
+use std::net::{SocketAddr, TcpStream};
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Instant;
+
+use crate::harness::{
+    CAROM, Edge, Postgres, Process, Signal, Stack, TempDir, address, command, run, scratch, wait_for,
+};
+use crate::{Machine, floor};
+
+/// Something that the load generator can be pointed at.
+pub struct Target {
+    pub name: &'static str,
+    pub address: SocketAddr,
+    pub links: PathBuf,
+    /// The redirects that it has answered, all told.
+    pub redirects: Cell<u64>,
+}
+
+impl Target {
+    pub fn new(name: &'static str, address: SocketAddr, links: PathBuf) -> Self {
+        Self { name, address, links, redirects: Cell::new(0) }
+    }
+}
+
+/// A database full of links, its writer, and an edge that has synced from it.
+pub struct Carom {
+    pub stack: Stack,
+    pub target: Target,
+    pub count: usize,
+    pub sync_seconds: f64,
+}
+
+impl Carom {
+    pub fn start(name: &'static str, count: usize, machine: &Machine) -> Self {
+        eprintln!("making {count} links");
+        let mut stack = Stack::with(&[], &["--cores", &machine.server]);
+        stack.edge.process.kill();
+        stack.postgres.restart(&[
+            "shared_buffers=512MB",
+            "max_wal_size=4GB",
+            "checkpoint_timeout=15min",
+            "jit=off",
+            "random_page_cost=1.1",
+        ]);
+        add_links(&stack.postgres, 0, count);
+        stack.postgres.sql("VACUUM ANALYZE");
+        stack.postgres.sql("CHECKPOINT");
+        let links = stack.postgres.dir.path().join("links");
+        // A link's rank has nothing to do with its place in the table.
+        stack
+            .postgres
+            .sql(&format!("\\copy (SELECT code, long_url FROM links ORDER BY random()) TO '{}'", links.display()));
+        let started = Instant::now();
+        stack.edge = Edge::launch(&[stack.writer.address], &stack.edge_key, &["--cores", &machine.server]);
+        while !stack.edge.process.log().contains("the edge is ready") {
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
+        let sync_seconds = started.elapsed().as_secs_f64();
+        stack.api.address = stack.edge.address;
+        rustix::fs::sync();
+        Self { target: Target::new(name, stack.edge.address, links), stack, count, sync_seconds }
+    }
+
+    /// Another edge of the same writer.
+    pub fn edge(&self, name: &'static str, args: &[&str]) -> (Edge, Target) {
+        let edge =
+            Edge::launch_with(command(CAROM, &[]), scratch(), &[self.stack.writer.address], &self.stack.edge_key, args)
+                .ready();
+        let target = Target::new(name, edge.address, self.target.links.clone());
+        (edge, target)
+    }
+
+    /// Stands in for the writer being on another machine: it takes no processor time from the measurement.
+    pub fn pause_writer(&self) {
+        self.stack.writer.process.signal(Signal::STOP);
+    }
+
+    /// Lets the writer run again, and checks that Postgres ends up with exactly one click for each redirect.
+    pub fn check_clicks(&self, redirects: u64) {
+        self.stack.writer.process.signal(Signal::CONT);
+        let mut stored = 0;
+        while stored < redirects {
+            let before = stored;
+            wait_for("more clicks to arrive", || {
+                std::thread::sleep(std::time::Duration::from_secs(2));
+                stored = self.stack.clicks_stored();
+                stored > before
+            });
+        }
+        assert_eq!(stored, redirects, "clicks against redirects");
+    }
+}
+
+/// Adds links as the writer would store them, but many times faster. Codes differ in more than case, because
+/// nginx's map ignores it.
+pub fn add_links(postgres: &Postgres, batch: usize, count: usize) {
+    postgres.change(&format!(
+        "SET LOCAL work_mem = '1GB';
+         INSERT INTO links (rev, owner_id, created_at, domain_id, redirect_status, forward_query, is_alias, code, long_url)
+         SELECT nextval('revs'), 1, now(), 0, 302, false, false, code,
+                'https://shop.example/catalogue/item/' || left(md5(code), 16) || '?utm_source=newsletter&utm_campaign=autumn-sale1'
+         FROM (SELECT DISTINCT ON (lower(code)) code
+               FROM generate_series(1, {count} + {count} / 100) AS n,
+                    LATERAL (SELECT translate(left(encode(sha256(int8send(n + ({batch}::bigint << 32))), 'base64'), 7), '+/', 'aZ') AS code) AS made
+               LIMIT {count}) AS codes
+         ON CONFLICT DO NOTHING"
+    ));
+}
+
+/// A server that is not Carom.
+pub struct Peer {
+    pub target: Target,
+    pub version: String,
+    _process: Process,
+    _dir: TempDir,
+}
+
+fn program(name: &str) -> PathBuf {
+    Some(PathBuf::from("/usr/sbin").join(name)).filter(|path| path.exists()).unwrap_or(name.into())
+}
+
+impl Peer {
+    fn start(target: Target, mut pinned: Command, version: String, dir: TempDir) -> Self {
+        let process = Process::start(&mut pinned, dir.path().join("log"));
+        wait_for(target.name, || TcpStream::connect(target.address).is_ok());
+        Self { target, version, _process: process, _dir: dir }
+    }
+
+    pub fn floor(carom: &Carom, machine: &Machine) -> Self {
+        let (address, dir, location) = (address(), scratch(), floor::location());
+        let links = dir.path().join("links");
+        fs::write(&links, map(carom, |code, _| format!("{code} {location}\n"))).unwrap();
+        let mut pinned = machine.on_server_core(std::env::current_exe().unwrap());
+        pinned.args(["--floor", &address.to_string()]);
+        Self::start(Target::new("floor", address, links), pinned, String::new(), dir)
+    }
+
+    pub fn nginx(carom: &Carom, machine: &Machine) -> Self {
+        let (address, dir) = (address(), scratch());
+        fs::write(
+            dir.path().join("links.map"),
+            map(carom, |code, destination| format!("/{code} \"{destination}\";\n")),
+        )
+        .unwrap();
+        fs::write(dir.path().join("nginx.conf"), include_str!("nginx.conf").replace("ADDRESS", &address.to_string()))
+            .unwrap();
+        let mut pinned = machine.on_server_core(program("nginx"));
+        pinned.args(["-c", "nginx.conf", "-e", "stderr", "-p"]).arg(dir.path());
+        let version = run(&mut command(program("nginx"), &["-v"]))
+            .stderr
+            .split(['/', ' ', '\n'])
+            .nth(3)
+            .unwrap_or_default()
+            .into();
+        Self::start(Target::new("nginx", address, carom.target.links.clone()), pinned, version, dir)
+    }
+
+    pub fn haproxy(carom: &Carom, machine: &Machine) -> Self {
+        let (address, dir) = (address(), scratch());
+        fs::write(dir.path().join("links.map"), map(carom, |code, destination| format!("/{code} {destination}\n")))
+            .unwrap();
+        fs::write(dir.path().join("haproxy.cfg"), include_str!("haproxy.cfg").replace("ADDRESS", &address.to_string()))
+            .unwrap();
+        let mut pinned = machine.on_server_core(program("haproxy"));
+        pinned.args(["-db", "-f", "haproxy.cfg"]).current_dir(dir.path());
+        let version =
+            run(&mut command(program("haproxy"), &["-v"])).stdout.split([' ', '-']).nth(2).unwrap_or_default().into();
+        Self::start(Target::new("HAProxy", address, carom.target.links.clone()), pinned, version, dir)
+    }
+}
+
+fn map(carom: &Carom, line: impl Fn(&str, &str) -> String) -> String {
+    let links = fs::read_to_string(&carom.target.links).unwrap();
+    links.lines().filter_map(|link| link.split_once('\t')).map(|(code, destination)| line(code, destination)).collect()
+}

@@ -1,0 +1,214 @@
+//! `carom doctor`: compares this host with what an edge wants, and names each fix. It changes nothing.
+
+use std::fs::read_to_string;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use rustix::process::{Resource, getrlimit};
+use serde::Serialize;
+
+use super::output;
+use crate::config::{Cores, DataDir, memory_limit_bytes};
+use crate::ring::{Ring, explain_refusal};
+
+const SYSCTL: &str = include_str!("../../tuning/sysctl.conf");
+/// For every other setting in that file, more is fine.
+const LESS_IS_FINE: [&str; 3] = ["net.ipv4.tcp_wmem", "vm.dirty_background_ratio", "kernel.io_uring_disabled"];
+const RING_LOCKED_BYTES: u64 = 160 * 1024;
+
+#[derive(Args)]
+pub struct Doctor {
+    /// The data directory to check
+    #[arg(long, value_name = "DIR", env = "CAROM_DATA_DIR", hide_env_values = true)]
+    data_dir: Option<PathBuf>,
+
+    /// Exit with 1 if anything could be better
+    #[arg(long)]
+    strict: bool,
+
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    found: String,
+    /// `None` if all is well.
+    fix: Option<String>,
+}
+
+fn check(name: &str, found: impl ToString, is_fine: bool, fix: impl Into<String>) -> Check {
+    Check { name: name.into(), found: found.to_string(), fix: (!is_fine).then(|| fix.into()) }
+}
+
+fn read(path: impl AsRef<Path>) -> Option<String> {
+    read_to_string(path).ok().map(|text| text.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+fn entries(dir: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
+    std::fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+impl Doctor {
+    pub fn run(self) -> anyhow::Result<()> {
+        let cores = Cores::choose(None)?.numbers().len();
+        let mut checks = vec![io_uring(), postgres()];
+        checks.extend(limits(cores));
+        checks.extend(storage(&DataDir::choose(self.data_dir.as_deref())?));
+        checks.extend(sysctls(|name| read(format!("/proc/sys/{}", name.replace('.', "/")))));
+        checks.extend(processors(cores));
+        if self.json {
+            output::json(&checks)?;
+        } else {
+            for Check { name, found, fix } in &checks {
+                output::line(format_args!("{:4}  {name}: {found}", if fix.is_some() { "fix" } else { "ok" }))?;
+                fix.iter().try_for_each(|fix| output::line(format_args!("      {fix}")))?;
+            }
+        }
+        let to_fix = checks.iter().filter(|check| check.fix.is_some()).count();
+        anyhow::ensure!(!self.strict || to_fix == 0, "{to_fix} of {} checks found something to fix", checks.len());
+        Ok(())
+    }
+}
+
+fn io_uring() -> Check {
+    match Ring::new(0) {
+        Ok(_) => check("io_uring", "allowed", true, ""),
+        Err(error) => check(
+            "io_uring",
+            "refused, so the edge will use epoll",
+            false,
+            explain_refusal(&error) + " (for Docker: tuning/seccomp.json)",
+        ),
+    }
+}
+
+fn postgres() -> Check {
+    let found =
+        crate::supervisor::find_postgres().first().map(|(dir, version)| format!("{version} in {}", dir.display()));
+    let fix = "`carom serve` needs Postgres 15 or later unless it has --database-url: apt-get install postgresql";
+    check("Postgres", found.as_deref().unwrap_or("not found"), found.is_some(), fix)
+}
+
+fn limits(cores: usize) -> [Check; 2] {
+    let show = |limit: Option<u64>, unit: u64, name: &str| {
+        limit.map_or("unlimited".into(), |limit| format!("{}{name}", limit / unit))
+    };
+    let (files, locked) = (getrlimit(Resource::Nofile).maximum, getrlimit(Resource::Memlock).current);
+    let rings_fit = locked.is_none_or(|bytes| bytes >= cores as u64 * RING_LOCKED_BYTES);
+    [
+        check(
+            "open files",
+            show(files, 1, ""),
+            files.is_none_or(|files| files >= 110_000),
+            "Each connection takes one. Set LimitNOFILE=1048576, or `ulimit -Hn`.",
+        ),
+        check(
+            "locked memory",
+            show(locked, 1024, " KiB"),
+            rings_fit,
+            "Each core's ring takes some. Set LimitMEMLOCK=64M, or `ulimit -l`.",
+        ),
+    ]
+}
+
+fn storage(data_dir: &DataDir) -> Vec<Check> {
+    let table_bytes: u64 = entries(data_dir.table()).filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+    let (memory_bytes, mb) = (memory_limit_bytes(), |bytes: u64| bytes / 1_000_000);
+    let found = format!("{} MB, for a table of {} MB", mb(memory_bytes), mb(table_bytes));
+    let memory = check(
+        "memory",
+        found,
+        table_bytes < memory_bytes / 10 * 9,
+        "A link that is not in memory stalls its core. Add memory, or raise the cgroup's limit.",
+    );
+    let disk = data_dir.path().ancestors().find_map(|dir| rustix::fs::statvfs(dir).ok()).map(|disk| {
+        let free_bytes = disk.f_bavail * disk.f_frsize;
+        let found = format!("{} MB free for {}", mb(free_bytes), data_dir.path().display());
+        check(
+            "disk",
+            found,
+            free_bytes > table_bytes / 10 + (1 << 30),
+            "The table and the spool need room to grow. Free 1 GB and a tenth of the table.",
+        )
+    });
+    [memory].into_iter().chain(disk).collect()
+}
+
+/// Settings that this kernel lacks are left out.
+fn sysctls(current: impl Fn(&str) -> Option<String>) -> Vec<Check> {
+    let last_number = |text: &str| text.rsplit(' ').next().and_then(|number| number.parse::<u64>().ok());
+    let with_reasons = SYSCTL.lines().zip(SYSCTL.lines().skip(1)).filter(|(_, line)| !line.starts_with('#'));
+    let compare = |(reason, line): (&str, &str)| {
+        let (name, wanted) = line.trim_start_matches('-').split_once(" = ")?;
+        let found = current(name)?;
+        let (low, high) = if LESS_IS_FINE.contains(&name) { (&*found, wanted) } else { (wanted, &*found) };
+        Some(check(
+            name,
+            &found,
+            last_number(low) <= last_number(high),
+            format!("sysctl -w {name}='{wanted}'  {reason}"),
+        ))
+    };
+    with_reasons.filter_map(compare).collect()
+}
+
+fn processors(cores: usize) -> Vec<Check> {
+    let mut checks = Vec::new();
+    if let Some(governor) = read("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor") {
+        checks.push(check(
+            "frequency governor",
+            &governor,
+            governor == "performance",
+            "A core that has slowed down answers late: cpupower frequency-set -g performance",
+        ));
+    }
+    if entries("/proc").any(|process| read(process.join("comm")).as_deref() == Some("irqbalance")) {
+        checks.push(check(
+            "irqbalance",
+            "running",
+            false,
+            "It moves interrupts off the edge's cores: systemctl disable --now irqbalance",
+        ));
+    }
+    for card in entries("/sys/class/net").filter(|card| card.join("device").exists()) {
+        let name = card.file_name().unwrap_or_default().to_string_lossy();
+        let queues = entries(card.join("queues"))
+            .filter(|queue| queue.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"rx-")))
+            .count();
+        let fix =
+            format!("Too few cores would process all packets: tuning/irq-affinity --dry-run {name} 0-{}", cores - 1);
+        checks.push(check(&name, format!("{queues} receive queues for {cores} cores"), queues >= cores, fix));
+    }
+    checks
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_setting_is_judged_in_its_own_direction() {
+        let to_fix = |value: &str| {
+            sysctls(|_| Some(value.into()))
+                .into_iter()
+                .filter(|check| check.fix.is_some())
+                .map(|check| check.name)
+                .collect::<Vec<_>>()
+        };
+        assert_eq!(to_fix("1 1 99999999"), LESS_IS_FINE);
+        assert!(
+            to_fix("0").contains(&"net.core.somaxconn".into())
+                && to_fix("0").iter().all(|name| !LESS_IS_FINE.contains(&name.as_str()))
+        );
+        assert!(
+            sysctls(|_| Some("0".into()))[0]
+                .fix
+                .as_ref()
+                .unwrap()
+                .starts_with("sysctl -w net.core.somaxconn='65535'  # A burst")
+        );
+    }
+}

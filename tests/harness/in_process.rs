@@ -1,0 +1,75 @@
+//! One core's redirect path without its sockets, for the allocation test and the micro-benchmarks.
+
+use std::sync::Arc;
+
+use carom::edge::Shared;
+use carom::edge::serving::{Connection, Context};
+use carom::link::{DomainId, LinkKey, RedirectStatus};
+use carom::table::{Opened, Record, SHARDS, Table};
+
+pub const DESTINATION: &str =
+    "https://shop.example/catalogue/item/0123456789abcdef?utm_source=newsletter&utm_campaign=autumn-sale1";
+
+pub struct Core {
+    pub shared: Arc<Shared>,
+    pub context: Context,
+    connection: Connection,
+    _table: (Opened, tempfile::TempDir),
+}
+
+pub fn code(number: usize) -> String {
+    format!("{number:07x}")
+}
+
+pub fn link(code: &str) -> Record<'_> {
+    Record {
+        key: LinkKey { domain: DomainId::DEFAULT, code: code.as_bytes() },
+        rev: 1,
+        destination: Some(DESTINATION.as_bytes()),
+        status: RedirectStatus::Found,
+        forward_query: false,
+        starts_at_ms: None,
+        expires_at_ms: None,
+    }
+}
+
+/// A head of the size and shape that a desktop browser sends.
+pub fn request(target: &str) -> Vec<u8> {
+    format!(
+        "GET {target} HTTP/1.1\r\nHost: go.example\r\n{}Connection: keep-alive\r\n\r\n",
+        include_str!("../../loadgen/browser-fields.txt").replace('\n', "\r\n")
+    )
+    .into()
+}
+
+impl Core {
+    /// With the links `code(0)` to `code(count - 1)`, and `others`.
+    pub fn new(count: usize, others: &[Record]) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let mut opened = Table::open(dir.path()).unwrap();
+        let mut by_shard = vec![Vec::new(); SHARDS];
+        let mut add = |record: &Record| record.encode(&mut by_shard[opened.table.hash(record.key).shard()]);
+        (0..count).for_each(|number| add(&link(&code(number))));
+        others.iter().for_each(add);
+        opened.writers.iter_mut().zip(by_shard).for_each(|(writer, records)| writer.apply(&records).unwrap());
+        let shared = Arc::new(Shared::new(opened.table.clone(), opened.manifest.get(), 1, 1).unwrap().0);
+        let mut context = Context::new(shared.clone(), 0);
+        context.responder.set_time(1_800_000_000_000);
+        Self { shared, context, connection: Connection::new(0), _table: (opened, dir) }
+    }
+
+    /// Takes bytes as the loop would, shows `check` what would be sent, and empties the click ring.
+    pub fn exchange<T>(&mut self, bytes: &[u8], check: impl FnOnce(&[u8]) -> T) -> T {
+        self.connection.receive(bytes, &mut self.context);
+        let output = self.connection.take_output(0).unwrap_or_default();
+        let checked = check(&output);
+        self.context.buffers.give_back(output);
+        self.connection.sent(&mut self.context);
+        let rings = &self.shared.cores[0];
+        if let Some(mut rows) = rings.full_tallies.pop() {
+            rows.clear();
+            rings.empty_tallies.push(rows).unwrap();
+        }
+        checked
+    }
+}
