@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::Context;
-use carom::config::{Cores, Secret, pin_this_thread};
+use carom::config::{Cores, Secret, parse_duration, pin_this_thread};
 use carom::link::PublicUrl;
 use clap::error::ErrorKind;
 use clap::{ArgGroup, CommandFactory, Parser, ValueEnum, value_parser};
@@ -79,7 +79,7 @@ pub struct Options {
     rate: Option<u64>,
 
     /// How long to send, as 10s or 2m, or in seconds; 0 only seeds
-    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
     duration: Duration,
 
     /// The cores to run on, as 0,2-5 [default: all that are allowed]
@@ -145,13 +145,6 @@ fn non_negative(text: &str) -> Result<f64, &'static str> {
 
 fn share(text: &str) -> Result<f64, &'static str> {
     non_negative(text).ok().filter(|&share| share <= 1.0).ok_or("give a share from 0 to 1, such as 0.01")
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    let seconds = non_negative(text).ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds
-        .or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok())
-        .ok_or("give a time such as 10s or 2m")
 }
 
 impl Options {

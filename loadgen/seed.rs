@@ -23,7 +23,7 @@ pub fn seed(options: &Options, count: usize, saved: &Saved) -> anyhow::Result<Li
             (start..count.min(start + BULK_LINKS_MAX)).map(|_| destination(rand::random())).collect();
         let links =
             destinations.iter().map(|long_url| NewLink { long_url: long_url.clone(), ..NewLink::default() }).collect();
-        let created: BulkResults = api.call(api.request(Method::POST, "bulk").json(&Bulk { links })).await?;
+        let created: BulkResults = api.fetch(Method::POST, "bulk", &Bulk { links }).await?;
         anyhow::ensure!(created.results.len() == destinations.len(), "the server gave the wrong number of results");
         let pair = |(result, destination)| match result {
             BulkResult::Link(link) => Ok((link.short_code, destination)),

@@ -175,7 +175,7 @@ impl Worker<'_> {
                 }
             }
             let socket = self.lanes[number].socket.map_or_else(|| self.connect(number), Ok)?;
-            self.ring.send(socket, out);
+            self.ring.send(socket, out, false);
         }
         Ok(())
     }

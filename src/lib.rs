@@ -3,6 +3,7 @@
 //! Each module imports only those in the groups above it; `edge` and `writer` never import each other.
 
 pub mod link;
+mod trouble;
 
 pub mod config;
 

@@ -192,7 +192,7 @@ fn in_bulk_a_bad_link_fails_alone() {
 fn calls_need_a_key_with_the_right_role() {
     let stack = Stack::start();
     let link = json!({"long_url": PAGE});
-    let nobody = Api { fields: String::new(), ..stack.api.clone() };
+    let nobody = stack.nobody();
     assert_eq!(
         nobody.post("urls", link.clone()).problem(401, "Authorization").field("www-authenticate"),
         Some("Bearer")
@@ -213,7 +213,10 @@ fn calls_need_a_key_with_the_right_role() {
 #[test]
 fn the_endpoints_that_edges_use_are_never_forwarded() {
     let stack = Stack::start();
-    let (fields, body) = (Api::new(stack.edge.address, &stack.edge_key).fields, r#"{"cursor": {"rev": 0}}"#);
+    let (fields, body) = (
+        Api::new(stack.edge.address, &stack.edge_key).fields,
+        r#"{"id": "a", "name": "a", "cursor": {"rev": 0}, "is_synced": false, "is_refill": true}"#,
+    );
     Client::connect(stack.writer.address).request("POST", "/edge/v1/feed", &fields, body).is(200);
     stack.edge.connect().request("POST", "/edge/v1/feed", &fields, body).is(404);
     for path in ["/api/v1/../../edge/v1/feed", "/api/v1/%2e%2E/.%2e/edge/v1/feed", "/api/v1/..\\..\\edge/v1/feed"] {

@@ -99,10 +99,9 @@ fn edits_tombstones_and_domains_travel_in_the_feed() {
          UPDATE links SET long_url = 'https://new.example/', rev = nextval('revs') WHERE code = 'sale' AND domain_id = 0;
          UPDATE links SET long_url = NULL, rev = nextval('revs') WHERE code = 'sale.'",
     );
-    // A miss waits for the feed, so its answer shows that the change has arrived.
-    stack.edge.get("/nothing").is(404);
+    stack.edge.catch_up();
     let check = |edge: &Edge| {
-        let on = |host: &str, path| edge.connect().request("GET", path, &format!("Host: {host}\r\n"), "");
+        let on = |host, path| edge.get_on(host, path);
         on("anything.example", "/sale").leads_to("https://new.example/");
         on("Brand.Example.:8443", "/sale").leads_to("https://brand.example/");
         assert_ne!(on("brand.example", "/other").status, 302);

@@ -4,15 +4,21 @@
 
 mod harness;
 
+mod abuse;
+mod access;
 mod api;
 mod clicks;
 mod commands;
 mod destinations;
+mod domains;
 mod durability;
 mod feed;
 mod framing;
 mod host;
+mod listing;
 mod loadgen;
+mod managing;
 mod postgres_tls;
 mod redirects;
+mod retries;
 mod serve;

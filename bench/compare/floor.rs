@@ -64,7 +64,11 @@ pub fn serve(address: SocketAddr) -> anyhow::Result<()> {
             let connection = &mut connections[id];
             if !connection.is_sending && !connection.output.is_empty() {
                 connection.is_sending = true;
-                ring.send(id, std::mem::replace(&mut connection.output, spares.pop().unwrap_or_default()));
+                ring.send(
+                    id,
+                    std::mem::replace(&mut connection.output, spares.pop().unwrap_or_default()),
+                    connection.closes,
+                );
             } else if !connection.is_sending && connection.closes {
                 ring.close(id);
             }

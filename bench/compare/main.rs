@@ -29,10 +29,10 @@ struct Options {
     /// Measure only these, and print the figures without writing the docs
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
-    #[arg(long, default_value_t = 5)]
+    #[arg(long, default_value_t = 7)]
     runs: usize,
     /// The length of a run
-    #[arg(long, default_value_t = 2.0)]
+    #[arg(long, default_value_t = 1.5)]
     seconds: f64,
     /// Be the floor server
     #[arg(long, value_name = "ADDR")]
@@ -95,6 +95,7 @@ fn main() -> anyhow::Result<()> {
     let mut bench =
         Bench::start(Machine { cores: cores.clone(), server, client, runs: options.runs, seconds: options.seconds });
     for &part in Part::value_variants().iter().filter(|&&part| wants(part)) {
+        bench.carom.warm();
         match part {
             Part::Throughput => bench.throughput(),
             Part::Latency => bench.latency(),
@@ -231,6 +232,8 @@ impl Bench {
         self.carom.pause_writer();
         let mut large = Carom::start("Carom, 10M links", 10_000_000, &self.machine);
         large.pause_writer();
+        large.warm();
+        self.carom.warm();
         let all = self.flat_out(&[&large.target, &self.carom.target], &["--mix", "uniform"]);
         self.report.rates("Unpipelined, uniform, by table size", &all);
         self.report.ratio("10M links against 1M, uniform", &all[0], &all[1], 0.85);

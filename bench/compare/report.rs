@@ -4,7 +4,7 @@ use std::path::Path;
 
 use indicatif::HumanCount;
 
-use crate::load::{Run, Runs};
+use crate::load::{Run, Runs, median};
 
 const BEGIN: &str = "<!-- `make bench` writes from here -->";
 const END: &str = "<!-- to here -->";
@@ -36,7 +36,8 @@ impl Report {
     /// A target for the ratio of two rates. If the baseline's core had time to spare, its rate is too low and
     /// would flatter Carom; the ratio of processor time for a request is given beside it.
     pub fn ratio(&mut self, measure: &str, ours: &Runs, theirs: &Runs, least: f64) {
-        let ratio = ours.rate() / theirs.rate();
+        // Within each round, where the two ran closest in time.
+        let ratio = median(ours.runs.iter().zip(&theirs.runs).map(|(ours, theirs)| ours.rate / theirs.rate));
         let mut measured = format!("{ratio:.2} ×");
         let is_proven = [ours, theirs].iter().all(|runs| runs.median(|run| run.busy) >= BUSY_MIN);
         let by_time = theirs.median(cost_us) / ours.median(cost_us);

@@ -75,6 +75,13 @@ impl Carom {
         (edge, target)
     }
 
+    /// Reads the table back in, for a kernel that reclaims pages which have lain unused while other servers ran.
+    pub fn warm(&mut self) {
+        assert!(self.stack.edge.process.stop(Signal::TERM).success());
+        self.stack.edge.restart();
+        std::thread::sleep(std::time::Duration::from_secs(1));
+    }
+
     /// Stands in for the writer being on another machine: it takes no processor time from the measurement.
     pub fn pause_writer(&self) {
         self.stack.writer.process.signal(Signal::STOP);
@@ -101,8 +108,8 @@ impl Carom {
 pub fn add_links(postgres: &Postgres, batch: usize, count: usize) {
     postgres.change(&format!(
         "SET LOCAL work_mem = '1GB';
-         INSERT INTO links (rev, owner_id, created_at, domain_id, redirect_status, forward_query, is_alias, code, long_url)
-         SELECT nextval('revs'), 1, now(), 0, 302, false, false, code,
+         INSERT INTO links (rev, seq, owner_id, created_at, code, long_url)
+         SELECT nextval('revs'), currval('revs'), 1, now(), code,
                 'https://shop.example/catalogue/item/' || left(md5(code), 16) || '?utm_source=newsletter&utm_campaign=autumn-sale1'
          FROM (SELECT DISTINCT ON (lower(code)) code
                FROM generate_series(1, {count} + {count} / 100) AS n,

@@ -1,5 +1,7 @@
 //! How a client command finds its server and its key.
 
+use std::fs::File;
+use std::os::fd::IntoRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -22,6 +24,10 @@ pub struct Connect {
     /// The key to call with; prefer the variable, because other users can see arguments
     #[arg(long, global = true, value_name = "KEY", env = "CAROM_KEY", hide_env_values = true)]
     key: Option<Secret>,
+
+    /// Print JSON
+    #[arg(long, global = true, help_heading = "General")]
+    pub json: bool,
 }
 
 impl Connect {
@@ -48,7 +54,13 @@ fn local_server(dir: &DataDir) -> anyhow::Result<Endpoint> {
             dir.path().display()
         );
     }
-    read(&dir.server_url())?.trim().parse().map_err(anyhow::Error::msg)
+    match read(&dir.server_url())?.trim().parse().map_err(anyhow::Error::msg)? {
+        // The real path may be too long for a socket's. The descriptor stays open until the command ends.
+        Endpoint::Unix(name) => Ok(Endpoint::Unix(
+            Path::new("/proc/self/fd").join(File::open(dir.run())?.into_raw_fd().to_string()).join(name),
+        )),
+        endpoint => Ok(endpoint),
+    }
 }
 
 fn read(path: &Path) -> anyhow::Result<String> {

@@ -4,46 +4,119 @@ use clap::{Args, Subcommand};
 use reqwest::Method;
 
 use super::connect::Connect;
-use super::output;
+use super::output::{self, or_dash};
 use crate::config::Secret;
-use crate::protocol::api::{CreatedKey, NewKey, Role};
+use crate::protocol::api::{self, Key, NewKey, Role};
 use crate::writer::keys;
 use crate::writer::store::Store;
 
-#[derive(Subcommand)]
-pub enum Keys {
-    /// Make a key, and print it this once
-    Create(Create),
-}
-
 #[derive(Args)]
-pub struct Create {
-    #[arg(long, value_enum)]
-    role: Role,
+#[command(after_help = "Examples:
+  carom keys create --role user --owner marketing --rate 100 --domain go.example.com
+  CAROM_DATABASE_URL=postgres://carom@db/carom carom keys create --role admin
+  carom keys revoke 3")]
+pub struct Keys {
+    #[command(subcommand)]
+    action: Action,
 
-    /// Whose links the key makes and sees [default: the role's name]
-    #[arg(long, value_name = "NAME")]
-    owner: Option<String>,
-
-    /// Write to this database and not through a server, as for the first key
-    #[arg(long, value_name = "URL", env = "CAROM_DATABASE_URL", hide_env_values = true)]
+    /// Use this database and not a server, as for the first key
+    #[arg(
+        long,
+        global = true,
+        value_name = "URL",
+        env = "CAROM_DATABASE_URL",
+        hide_env_values = true,
+        help_heading = "Server"
+    )]
     database_url: Option<Secret>,
 
     #[command(flatten)]
     connect: Connect,
 }
 
+#[derive(Subcommand)]
+enum Action {
+    /// Make a key, and print it this once
+    Create {
+        /// What it may do
+        #[arg(long, value_enum)]
+        role: Role,
+
+        /// Whose links it makes and sees; give an old key's owner to replace that key [default: a new user]
+        #[arg(long, alias = "name", value_name = "NAME")]
+        owner: Option<String>,
+
+        /// Links a minute [default: the writer's --user-rate]
+        #[arg(long, value_name = "N")]
+        rate: Option<u32>,
+
+        /// The links that it may ever make
+        #[arg(long, value_name = "N")]
+        quota: Option<u32>,
+
+        /// The only domains on which it may make links, `default` among them; repeatable
+        #[arg(long = "domain", value_name = "HOST", value_delimiter = ',')]
+        domains: Option<Vec<String>>,
+    },
+    /// List the keys
+    List,
+    /// Stop a key from working; its owner's links stay
+    Revoke {
+        /// From `carom keys list`
+        id: i64,
+    },
+}
+
 impl Keys {
     pub async fn run(self) -> anyhow::Result<()> {
-        let Self::Create(Create { role, owner, database_url, connect }) = self;
-        let new = NewKey { role, owner };
-        let created: CreatedKey = match database_url {
-            Some(url) => keys::create(&Store::open(&url).await?, new).await?,
-            None => {
-                let api = connect.client()?;
-                api.call(api.request(Method::POST, "keys").json(&new)).await?
+        let store = if let Some(url) = &self.database_url { Some(Store::open(url).await?) } else { None };
+        let connect = || self.connect.client();
+        match self.action {
+            Action::Create { role, owner, rate, quota, domains } => {
+                let new = NewKey { role, owner, rate, quota, domains };
+                let key: Key = match &store {
+                    Some(store) => keys::create(store, new).await?,
+                    None => connect()?.fetch(Method::POST, "keys", &new).await?,
+                };
+                if self.connect.json {
+                    return output::json(&key);
+                }
+                eprintln!("Key {}, for the owner {}. It is shown only this once.", key.id, key.owner);
+                output::line(key.key.unwrap_or_default())
             }
-        };
-        output::line(created.key)
+            Action::List => {
+                let all = match &store {
+                    Some(store) => api::Keys { keys: store.keys(None).await? },
+                    None => connect()?.get("keys").await?,
+                };
+                if self.connect.json {
+                    output::json(&all)
+                } else {
+                    output::table(
+                        ["ID", "ROLE", "OWNER", "RATE", "QUOTA", "DOMAINS", "CREATED", "REVOKED"],
+                        all.keys.into_iter().map(row),
+                    )
+                }
+            }
+            Action::Revoke { id } => match &store {
+                Some(store) => Ok(keys::revoke(store, id).await?),
+                None => connect()?.delete(&format!("keys/{id}")).await,
+            },
+        }
     }
+}
+
+fn row(key: Key) -> [String; 8] {
+    let (quota, domains) =
+        (key.quota.map(|quota| format!("{} of {quota}", key.quota_used)), key.domains.map(|hosts| hosts.join(",")));
+    [
+        key.id.to_string(),
+        key.role.to_string(),
+        key.owner,
+        or_dash(key.rate),
+        or_dash(quota),
+        or_dash(domains),
+        output::time(key.created_at),
+        or_dash(key.revoked_at.map(output::time)),
+    ]
 }

@@ -1,118 +1,234 @@
-//! `carom shorten` and `carom stats`.
+//! `carom links`.
 
-use clap::Args;
+use clap::{Args, Subcommand};
 use reqwest::Method;
 
+use super::arguments::{WhichLink, parse_status, parse_when};
 use super::connect::Connect;
-use super::output;
+use super::{Usage, output};
+use crate::link::RedirectStatus;
 use crate::link::time::Time;
-use crate::link::{Code, RedirectStatus};
-use crate::protocol::api::{self, Link, NewLink};
+use crate::protocol::ApiClient;
+use crate::protocol::api::{Link, LinkChange, LinkPage, LinkQuery, LinkState, PAGE_LINKS_MAX};
+
+/// A table shows this much of a destination or a title.
+const CELL_CHARS_MAX: usize = 60;
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  carom shorten https://example.com/autumn-sale --alias sale --expires 30d")]
-pub struct Shorten {
-    /// Where the short link leads
-    #[arg(value_name = "URL")]
-    long_url: String,
+#[command(after_help = "Examples:
+  carom links list --tag autumn --search catalogue
+  carom links edit sale --long-url https://example.com/winter-sale --expires never
+  carom links disable sale")]
+pub struct Links {
+    #[command(subcommand)]
+    action: Action,
 
-    /// The code to use, in place of a generated one
-    #[arg(long, value_name = "CODE")]
-    alias: Option<String>,
+    #[command(flatten)]
+    connect: Connect,
+}
 
-    /// When it stops working: a span such as 12h or 30d, a date (its start, in UTC), RFC 3339 or Unix seconds
-    #[arg(long, value_name = "WHEN", value_parser = parse_when)]
-    expires: Option<Time>,
+#[derive(Subcommand)]
+enum Action {
+    /// List your links, the most recently added first
+    List(List),
+    /// Show all of one link
+    Show(WhichLink),
+    /// Change a link; what you leave out stays as it is
+    Edit(Edit),
+    /// Make a link answer 410 until it is enabled
+    Disable(WhichLink),
+    /// Make a disabled link work again
+    Enable(WhichLink),
+    /// Delete a link and its stats for good; its code is never given out again
+    Delete(WhichLink),
+}
 
-    /// When it starts working, in the same forms
-    #[arg(long, value_name = "WHEN", value_parser = parse_when)]
-    starts: Option<Time>,
+#[derive(Args)]
+struct List {
+    /// Words that must all be in the code, destination, title or tags
+    #[arg(long, value_name = "WORDS")]
+    search: Option<String>,
 
-    /// 301, 302, 307 or 308 [default: 302]
+    /// Only links with this tag
+    #[arg(long)]
+    tag: Option<String>,
+
+    /// Only links on this domain, which may be `default`
+    #[arg(long, value_name = "HOST")]
+    domain: Option<String>,
+
+    /// Only links in this state
+    #[arg(long, value_enum)]
+    state: Option<LinkState>,
+
+    /// For admins: this owner's links, or everyone's with '*'
+    #[arg(long, value_name = "NAME")]
+    owner: Option<String>,
+
+    /// How many to list
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+
+    /// Go on from an earlier list
+    #[arg(long)]
+    cursor: Option<String>,
+}
+
+#[derive(Args)]
+struct Edit {
+    #[command(flatten)]
+    link: WhichLink,
+
+    /// Where it leads
+    #[arg(long, visible_alias = "to", value_name = "URL")]
+    long_url: Option<String>,
+
+    /// When it stops working, as for `carom shorten`; or `never`
+    #[arg(long, value_name = "WHEN", value_parser = parse_limit)]
+    expires: Option<Limit>,
+
+    /// When it starts working; or `now`
+    #[arg(long, value_name = "WHEN", value_parser = parse_limit)]
+    starts: Option<Limit>,
+
+    /// 301, 302, 307 or 308
     #[arg(long, value_name = "STATUS", value_parser = parse_status)]
     status: Option<RedirectStatus>,
 
-    /// Append a visitor's query to the destination
+    /// Whether a visitor's query is appended to the destination
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    forward_query: Option<bool>,
+
+    /// Its title; '' removes it
     #[arg(long)]
-    forward_query: bool,
+    title: Option<String>,
 
-    /// Print the whole link as JSON
-    #[arg(long)]
-    json: bool,
-
-    #[command(flatten)]
-    connect: Connect,
+    /// Its tags, in place of those it has; repeatable; '' removes them all
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Option<Vec<String>>,
 }
 
-#[derive(Args)]
-pub struct Stats {
-    /// A code, or a whole short URL
-    #[arg(value_parser = parse_code)]
-    code: Code,
-
-    /// Print JSON
-    #[arg(long)]
-    json: bool,
-
-    #[command(flatten)]
-    connect: Connect,
+#[derive(Clone)]
+enum Limit {
+    At(Time),
+    Never,
+    Now,
 }
 
-fn parse_when(text: &str) -> Result<Time, String> {
-    let in_utc = if let Ok(span) = text.parse::<jiff::Span>() {
-        jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC).checked_add(span)
-    } else if let Ok(date) = jiff::civil::Date::strptime("%Y-%m-%d", text) {
-        date.to_zoned_datetime(jiff::tz::TimeZone::UTC)
-    } else {
-        return text.parse().map_err(|cause| format!("{cause}, a date, or a span such as 30d"));
-    };
-    Time::new(in_utc.map_err(|error| error.to_string())?.timestamp())
-}
-
-fn parse_status(text: &str) -> Result<RedirectStatus, String> {
-    text.parse::<i64>().map_err(|_| "use 301, 302, 307 or 308".to_owned())?.try_into()
-}
-
-fn parse_code(text: &str) -> Result<Code, String> {
-    let code = match url::Url::parse(text) {
-        Ok(url) if url.has_host() => {
-            percent_encoding::percent_decode_str(url.path().trim_start_matches('/')).decode_utf8_lossy().into_owned()
-        }
-        _ => text.into(),
-    };
-    Code::parse(&code).map_err(|cause| cause.to_string())
-}
-
-impl Shorten {
-    pub async fn run(self) -> anyhow::Result<()> {
-        let new = NewLink {
-            long_url: self.long_url,
-            custom_alias: self.alias,
-            expires_at: self.expires,
-            starts_at: self.starts,
-            redirect_status: self.status,
-            forward_query: self.forward_query.then_some(true),
-            ..NewLink::default()
-        };
-        let api = self.connect.client()?;
-        let link: Link = api.call(api.request(Method::POST, "urls").json(&new)).await?;
-        if self.json { output::json(&link) } else { output::line(link.short_url) }
+fn parse_limit(text: &str) -> Result<Limit, String> {
+    match text {
+        "never" => Ok(Limit::Never),
+        "now" => Ok(Limit::Now),
+        _ => parse_when(text).map(Limit::At),
     }
 }
 
-impl Stats {
+impl Edit {
+    fn change(self) -> Result<(WhichLink, LinkChange), Usage> {
+        let expires_at = self.expires.map(|limit| match limit {
+            Limit::At(time) => Some(time),
+            Limit::Now => Some(Time::now()),
+            Limit::Never => None,
+        });
+        let starts_at = match self.starts {
+            Some(Limit::Never) => return Err(Usage("a link cannot start never; use `carom links disable`".into())),
+            limit => limit.map(|limit| if let Limit::At(time) = limit { Some(time) } else { None }),
+        };
+        let tags = self.tags.map(|tags| tags.into_iter().filter(|tag| !tag.is_empty()).collect());
+        let Self { link, long_url, status, forward_query, title, .. } = self;
+        let change = LinkChange {
+            long_url,
+            expires_at,
+            starts_at,
+            redirect_status: status,
+            forward_query,
+            title: title.map(Some),
+            tags,
+            disabled: None,
+        };
+        if change == LinkChange::default() {
+            Err(Usage("say what to change; `carom links edit --help` lists the options".into()))
+        } else {
+            Ok((link, change))
+        }
+    }
+}
+
+impl Links {
     pub async fn run(self) -> anyhow::Result<()> {
         let api = self.connect.client()?;
-        let stats: api::Stats =
-            api.call(api.request(Method::GET, &format!("urls/{}/stats", self.code.as_segment()))).await?;
-        if self.json {
-            return output::json(&stats);
+        let set_disabled = |disabled| Some(LinkChange { disabled: Some(disabled), ..LinkChange::default() });
+        let (which, change) = match self.action {
+            Action::List(list) => return list.run(&api, self.connect.json).await,
+            Action::Delete(which) => return api.send(which.request(&api, Method::DELETE, "").await?).await.map(drop),
+            Action::Show(which) => (which, None),
+            Action::Disable(which) => (which, set_disabled(true)),
+            Action::Enable(which) => (which, set_disabled(false)),
+            Action::Edit(edit) => edit.change().map(|(which, change)| (which, Some(change)))?,
+        };
+        let request = match change {
+            Some(change) => which.request(&api, Method::PATCH, "").await?.json(&change),
+            None => which.request(&api, Method::GET, "").await?,
+        };
+        let link: Link = api.call(request).await?;
+        if self.connect.json { output::json(&link) } else { show(link) }
+    }
+}
+
+fn show(link: Link) -> anyhow::Result<()> {
+    output::facts(&[
+        ("link", link.short_url),
+        ("leads to", link.long_url),
+        ("state", link.state.to_string()),
+        ("title", output::or_dash(link.title)),
+        ("tags", output::or_dash(Some(link.tags.join(", ")).filter(|tags| !tags.is_empty()))),
+        ("status", link.redirect_status.number().to_string()),
+        ("query", if link.forward_query { "forwarded" } else { "dropped" }.into()),
+        ("created", output::time(link.created_at)),
+        ("starts", output::or_dash(link.starts_at.map(output::time))),
+        ("expires", output::or_dash(link.expires_at.map(output::time))),
+        ("clicks", link.click_count.to_string()),
+    ])
+}
+
+impl List {
+    async fn run(self, api: &ApiClient, as_json: bool) -> anyhow::Result<()> {
+        let Self { search, tag, domain, state, owner, limit, cursor } = self;
+        let (query, mut all) = (
+            LinkQuery { search, tag, domain, state, owner, ..LinkQuery::default() },
+            LinkPage { links: Vec::new(), next_cursor: cursor },
+        );
+        loop {
+            let wanted = (limit as usize - all.links.len()).min(PAGE_LINKS_MAX.into()) as u16;
+            let query = LinkQuery { cursor: all.next_cursor, limit: Some(wanted), ..query.clone() };
+            let page: LinkPage = api.call(api.request(Method::GET, "urls").query(&query)).await?;
+            all.links.extend(page.links);
+            all.next_cursor = page.next_cursor;
+            if all.next_cursor.is_none() || all.links.len() >= limit as usize {
+                break;
+            }
         }
-        output::facts(&[
-            ("link", stats.short_url),
-            ("leads to", stats.long_url),
-            ("created", format!("{:.0}", stats.created_at)),
-            ("clicks", stats.clicks.to_string()),
-        ])
+        if as_json {
+            return output::json(&all);
+        }
+        let cut = |text: String| {
+            text.char_indices().nth(CELL_CHARS_MAX).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
+        };
+        let row = |link: Link| {
+            let created = link.created_at.timestamp().strftime("%F").to_string();
+            [
+                link.short_url,
+                link.click_count.to_string(),
+                link.state.to_string(),
+                created,
+                cut(link.long_url),
+                output::or_dash(link.title.map(cut)),
+            ]
+        };
+        output::table(["LINK", "CLICKS", "STATE", "CREATED", "LEADS TO", "TITLE"], all.links.into_iter().map(row))?;
+        all.next_cursor
+            .into_iter()
+            .for_each(|cursor| eprintln!("There are more: raise --limit, or add --cursor {cursor}"));
+        Ok(())
     }
 }

@@ -1,11 +1,16 @@
 //! The `carom` program's arguments and output. Results go to stdout, and everything else to stderr.
 
+mod arguments;
+mod blocklist;
 mod connect;
 mod doctor;
+mod domains;
+mod edges;
 mod keys;
 mod links;
 mod output;
 mod servers;
+mod shorten;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -61,12 +66,22 @@ enum Command {
     /// Run an edge alone
     Edge(servers::Edge),
     /// Shorten a URL, and print the short one
-    Shorten(links::Shorten),
+    Shorten(shorten::Shorten),
     /// Show how often a link has been followed
-    Stats(links::Stats),
-    /// Manage API keys
-    #[command(subcommand)]
+    Stats(shorten::Stats),
+    /// List, show, edit, disable, enable and delete links
+    Links(links::Links),
+    /// Make, list and revoke API keys
     Keys(keys::Keys),
+    /// List, add, edit and remove domains
+    Domains(domains::Domains),
+    /// List, add and remove blocked hosts and URLs
+    Blocklist(blocklist::Blocklist),
+    /// List the edges, each with its lag
+    Edges(edges::Edges),
+    /// Print a script that completes carom's arguments
+    #[command(after_help = "Example:\n  carom completions bash > ~/.local/share/bash-completion/completions/carom")]
+    Completions { shell: clap_complete::Shell },
     /// Check this host's settings, and name the fixes
     Doctor(doctor::Doctor),
 }
@@ -130,6 +145,15 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
         }
         Command::Shorten(shorten) => runtime()?.block_on(shorten.run()),
         Command::Stats(stats) => runtime()?.block_on(stats.run()),
+        Command::Links(links) => runtime()?.block_on(links.run()),
+        Command::Domains(domains) => runtime()?.block_on(domains.run()),
+        Command::Blocklist(blocklist) => runtime()?.block_on(blocklist.run()),
+        Command::Edges(edges) => runtime()?.block_on(edges.run()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut command(), "carom", &mut script);
+            output::line(String::from_utf8_lossy(&script))
+        }
         Command::Keys(keys) => runtime()?.block_on(keys.run()),
     }
 }

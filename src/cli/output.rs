@@ -2,6 +2,8 @@
 
 use std::io::{self, Write};
 
+use crate::link::time::Time;
+
 /// Prints a line. Unlike `println!`, it does not panic when the reader has gone.
 pub fn line(text: impl std::fmt::Display) -> anyhow::Result<()> {
     Ok(writeln!(io::stdout(), "{text}")?)
@@ -15,6 +17,28 @@ pub fn json(value: &impl serde::Serialize) -> anyhow::Result<()> {
 pub fn facts(facts: &[(&str, String)]) -> anyhow::Result<()> {
     let width = facts.iter().map(|(name, _)| name.len()).max().unwrap_or_default();
     facts.iter().try_for_each(|(name, value)| line(format_args!("{name:width$}  {value}")))
+}
+
+/// Prints rows under their headings, with the columns lined up. No cell may hold a control character.
+pub fn table<const COLUMNS: usize>(
+    headings: [&str; COLUMNS],
+    rows: impl IntoIterator<Item = [String; COLUMNS]>,
+) -> anyhow::Result<()> {
+    let mut table = tabwriter::TabWriter::new(io::stdout());
+    std::iter::once(headings.map(String::from))
+        .chain(rows)
+        .try_for_each(|row| writeln!(table, "{}", row.join("\t")))?;
+    Ok(table.flush()?)
+}
+
+/// A value that may be absent, for a cell.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+/// To the second.
+pub fn time(time: Time) -> String {
+    format!("{time:.0}")
 }
 
 pub fn is_closed_pipe(error: &anyhow::Error) -> bool {

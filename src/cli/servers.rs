@@ -8,7 +8,10 @@ use clap::{ArgMatches, Args};
 use rustix::fs::Mode;
 
 use super::{Usage, output};
-use crate::config::{AdminListen, DataDir, EdgeSettings, Endpoint, Listen, Secret, WriterSettings, sources};
+use crate::config::{
+    AdminListen, DataDir, EdgeSettings, Endpoint, FrontSettings, Listen, ManagementHost, Secret, WriterSettings,
+    sources,
+};
 use crate::link::PublicUrl;
 use crate::{edge, supervisor, writer};
 
@@ -29,6 +32,9 @@ pub struct Serve {
 
     #[command(flatten)]
     edge: EdgeSettings,
+
+    #[command(flatten)]
+    front: FrontSettings,
 
     #[command(flatten)]
     writer: WriterSettings,
@@ -57,6 +63,9 @@ pub struct Writer {
 
     #[command(flatten)]
     settings: WriterSettings,
+
+    #[command(flatten)]
+    front: FrontSettings,
 }
 
 #[derive(Args)]
@@ -78,6 +87,9 @@ pub struct Edge {
 
     #[command(flatten)]
     settings: EdgeSettings,
+
+    #[command(flatten)]
+    front: FrontSettings,
 }
 
 /// The table lists every link, which other users of the machine have no business reading.
@@ -91,6 +103,7 @@ impl Edge {
         edge::run(edge::Config {
             data_dir: DataDir::choose(self.data_dir.as_deref())?,
             settings: self.settings,
+            front: self.front,
             writers: self.writer,
             key: self.key,
         })
@@ -99,9 +112,10 @@ impl Edge {
 
 impl Writer {
     pub fn run(self) -> anyhow::Result<()> {
-        let Self { database_url, public_url, listen, admin_listen, settings } = self;
+        let Self { database_url, public_url, listen, admin_listen, settings, front } = self;
         tokio::runtime::Runtime::new()?.block_on(writer::run(writer::Config {
             settings,
+            front,
             listen,
             admin_listen,
             database_url,
@@ -131,7 +145,8 @@ impl Serve {
         let public_url = self.public_url.map_or_else(|| format!("http://{}", listen[0]), |url| url.to_string());
         let addresses: Vec<String> = listen.iter().map(SocketAddr::to_string).collect();
 
-        let mut edge_environment = environment::<EdgeSettings>(matches);
+        let mut edge_environment =
+            [environment::<EdgeSettings>(matches), environment::<FrontSettings>(matches)].concat();
         edge_environment.push(("CAROM_LISTEN".into(), addresses.join(",").into()));
         edge_environment.extend(admin.map(|address| ("CAROM_ADMIN_LISTEN".into(), address.to_string().into())));
         let mut writer_environment = environment::<WriterSettings>(matches);
@@ -143,12 +158,17 @@ impl Serve {
             data_dir.path().display(),
             next_command(&data_dir)?
         );
+        // Commands on this machine go straight to the writer if the edge would not pass their calls on.
+        let local_url = match self.front.management_host {
+            ManagementHost::Any => format!("http://{}", reachable(listen[0])),
+            _ => "unix:writer.sock".into(),
+        };
         let config = supervisor::Config {
             data_dir,
             database_url: self.database_url,
             edge_environment,
             writer_environment,
-            local_address: reachable(listen[0]),
+            local_url,
         };
         supervisor::run(config, || drop(output::line(banner))).await
     }

@@ -5,8 +5,10 @@ mod data_dir;
 mod memory;
 mod settings;
 pub mod sources;
+mod values;
 
 pub use cores::{Cores, pin_this_thread};
 pub use data_dir::DataDir;
 pub use memory::{memory_cgroup, memory_limit_bytes};
-pub use settings::{AdminListen, EdgeSettings, Endpoint, Io, Listen, Secret, WriterSettings};
+pub use settings::{EdgeSettings, FrontSettings, WriterSettings};
+pub use values::{AdminListen, Endpoint, Io, Listen, ManagementHost, Secret, parse_duration};

@@ -1,14 +1,28 @@
 //! The settings of the edge and of the writer. `serve` takes both and passes each on.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::str::FromStr;
+use std::num::NonZeroU32;
+use std::time::Duration;
 
-use clap::{Args, ValueEnum, value_parser};
-use url::Url;
+use clap::{Args, value_parser};
+use ipnet::IpNet;
 
-use super::Cores;
-use crate::link::Schemes;
+use super::values::parse_network;
+use super::{AdminListen, Cores, Io, ManagementHost, Secret, parse_duration};
+use crate::link::{PublicUrl, Schemes};
+
+/// For whichever program faces the clients.
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "Clients")]
+pub struct FrontSettings {
+    /// The only host on which the API answers; or `none`, or `any`
+    #[arg(long, value_name = "HOST", default_value = "any")]
+    pub management_host: ManagementHost,
+
+    /// Proxies whose X-Forwarded-For is believed; repeatable
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
+    pub trusted_proxy: Vec<IpNet>,
+}
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Edge")]
@@ -52,95 +66,40 @@ pub struct WriterSettings {
     /// A scheme that destinations may have besides http, https, mailto, tel and sms; repeatable
     #[arg(long, value_name = "SCHEME", value_delimiter = ',', value_parser = Schemes::parse_one)]
     pub allow_scheme: Vec<String>,
-}
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Io {
-    Auto,
-    Uring,
-    Epoll,
-}
+    /// Let anyone shorten a link, without a key
+    #[arg(long)]
+    pub anonymous: bool,
 
-#[derive(Clone, Copy, Debug)]
-pub struct AdminListen(pub Option<SocketAddr>);
+    /// Links a minute for each anonymous address; an IPv6 /64 counts as one
+    #[arg(long, value_name = "N", default_value = "10")]
+    pub anonymous_rate: NonZeroU32,
 
-impl FromStr for AdminListen {
-    type Err = &'static str;
+    /// Links a minute for a user key that has no rate of its own
+    #[arg(long, value_name = "N", default_value = "1000")]
+    pub user_rate: NonZeroU32,
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text {
-            "none" => Ok(Self(None)),
-            _ => text
-                .parse()
-                .map(|address| Self(Some(address)))
-                .map_err(|_| "give an address such as 127.0.0.1:9480, or `none`"),
-        }
-    }
-}
+    /// Wrong keys a minute for each address
+    #[arg(long, value_name = "N", default_value = "10")]
+    pub failed_sign_in_rate: NonZeroU32,
 
-/// Where a writer listens.
-#[derive(Clone, Debug)]
-pub enum Listen {
-    Tcp(SocketAddr),
-    Unix(PathBuf),
-}
+    /// How long an expired link and its stats are kept, so that it can be extended
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = parse_duration)]
+    pub expired_grace: Duration,
 
-impl FromStr for Listen {
-    type Err = &'static str;
+    /// A file or URL that lists bad hosts or URLs; repeatable
+    #[arg(long, value_name = "SOURCE", value_delimiter = ',')]
+    pub blocklist_feed: Vec<Secret>,
 
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.strip_prefix("unix:") {
-            Some(path) => Ok(Self::Unix(path.into())),
-            None => text.parse().map(Self::Tcp).map_err(|_| "give an address such as 127.0.0.1:8081, or unix:PATH"),
-        }
-    }
-}
+    /// How often those are read again
+    #[arg(long, value_name = "TIME", default_value = "30m", value_parser = parse_duration)]
+    pub blocklist_refresh: Duration,
 
-/// Where a client finds a server.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Endpoint {
-    Http(Url),
-    Unix(PathBuf),
-}
+    /// Check destinations with Google Safe Browsing, which is for non-commercial use; prefer the variable
+    #[arg(long, value_name = "KEY")]
+    pub safe_browsing_key: Option<Secret>,
 
-impl FromStr for Endpoint {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.strip_prefix("unix:") {
-            Some(path) => Ok(Self::Unix(path.into())),
-            None => Ok(Self::Http(text.parse::<crate::link::PublicUrl>()?.url().clone())),
-        }
-    }
-}
-
-impl std::fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::Http(url) => f.write_str(url.as_str().trim_end_matches('/')),
-            Self::Unix(path) => write!(f, "unix:{}", path.display()),
-        }
-    }
-}
-
-/// A key, or a URL with a password in it. It cannot be printed by accident.
-#[derive(Clone, PartialEq, Eq)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn reveal(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<&str> for Secret {
-    fn from(text: &str) -> Self {
-        Self(text.trim().into())
-    }
-}
-
-impl std::fmt::Debug for Secret {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        f.write_str("<secret>")
-    }
+    /// Where that service is
+    #[arg(long, value_name = "URL", default_value = "https://safebrowsing.googleapis.com")]
+    pub safe_browsing_url: PublicUrl,
 }

@@ -16,13 +16,14 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use crate::clicks::Spool;
-use crate::config::{Cores, DataDir, EdgeSettings, Endpoint, Secret, pin_this_thread};
+use crate::config::{Cores, DataDir, EdgeSettings, Endpoint, FrontSettings, Secret, pin_this_thread};
 use crate::table::Table;
 pub use listen::probe_address;
 pub use shared::Shared;
 
 pub struct Config {
     pub settings: EdgeSettings,
+    pub front: FrontSettings,
     pub data_dir: DataDir,
     pub writers: Vec<Endpoint>,
     pub key: Secret,
@@ -39,8 +40,13 @@ pub fn run(config: Config) -> anyhow::Result<()> {
     let opened = Table::open(&data_dir.table())?;
     let spool = Spool::open(&data_dir.spool(), settings.spool_bytes_max)
         .with_context(|| format!("cannot open the click spool in {}", data_dir.spool().display()))?;
-    let (shared, calls) =
-        Shared::new(opened.table.clone(), opened.manifest.get(), cores.numbers().len(), limits.parked_max)?;
+    let (shared, calls) = Shared::new(
+        opened.table.clone(),
+        opened.manifest.get(),
+        config.front.clone(),
+        cores.numbers().len(),
+        limits.parked_max,
+    )?;
     let shared = Arc::new(shared);
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;

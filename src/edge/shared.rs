@@ -17,6 +17,7 @@ use super::domains::Domains;
 use super::gate::Gate;
 use super::stats::CoreStats;
 use crate::clicks::TALLY_BYTES;
+use crate::config::FrontSettings;
 use crate::http::response::Prepared;
 use crate::ring::SocketId;
 use crate::table::{Manifest, Table};
@@ -27,6 +28,7 @@ const HANDED_SOCKETS_MAX: usize = 256;
 
 pub struct Shared {
     pub table: Table,
+    pub front: FrontSettings,
     pub domains: Arc<ArcSwap<Domains>>,
     pub gate: CachePadded<Gate>,
     pub cores: Box<[CachePadded<Mailbox>]>,
@@ -81,12 +83,14 @@ impl Shared {
     pub fn new(
         table: Table,
         manifest: &Manifest,
+        front: FrontSettings,
         cores: usize,
         parked_max: usize,
     ) -> std::io::Result<(Self, mpsc::Receiver<Call>)> {
         let (calls, receiver) = mpsc::channel(cores * parked_max);
         let shared = Self {
             table,
+            front,
             domains: Arc::new(ArcSwap::from_pointee(Domains::new(&manifest.domains))),
             gate: CachePadded::default(),
             cores: (0..cores).map(|_| Mailbox::new(parked_max).map(CachePadded::new)).collect::<Result<_, _>>()?,

@@ -29,6 +29,9 @@ pub enum CodeError {
 }
 
 impl Code {
+    /// The least length of a generated code.
+    pub const GENERATED_LEN: usize = 7;
+
     pub fn parse(text: &str) -> Result<Self, CodeError> {
         // Composing shortens text to a third at most.
         if text.len() > 4 * CODE_BYTES_MAX {

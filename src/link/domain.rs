@@ -5,7 +5,7 @@ use url::Url;
 
 pub const HOST_BYTES_MAX: usize = 253;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DomainId(pub u32);
 
 impl DomainId {
@@ -13,13 +13,18 @@ impl DomainId {
     pub const DEFAULT: Self = Self(0);
 }
 
-/// A registered domain, as edges need to know it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A domain, as edges need to know it. The default one has the host `default`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Domain {
     pub id: DomainId,
     pub host: String,
     /// A removed domain stays, so that its host never starts to serve the default domain's links.
     pub removed: bool,
+    pub root_url: Option<String>,
+    pub not_found_url: Option<String>,
+    pub keep_path: bool,
+    pub ignore_case: bool,
+    pub robots_txt: Option<String>,
 }
 
 /// A host in the one form in which hosts are compared: lower-case ASCII, with no port or final dot.

@@ -1,11 +1,14 @@
 //! The vocabulary of links, and its rules. No I/O.
 
+mod canonical;
 mod code;
 mod destination;
 mod domain;
+pub mod labels;
 mod status;
 pub mod time;
 
+pub use canonical::Canonical;
 pub use code::{CODE_BYTES_MAX, Code, CodeError};
 pub use destination::{DESTINATION_BYTES_MAX, Destination, DestinationError, Schemes};
 pub use domain::{Domain, DomainId, HOST_BYTES_MAX, Host, HostError, PublicUrl, bare_host};

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use reqwest::{Method, RequestBuilder, Response};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
@@ -52,6 +53,13 @@ impl Server {
     }
 }
 
+/// A client for someone else's service, which an operator has named. It heeds proxy settings and follows redirects.
+pub fn outside_client(url: &Url, timeout: Duration) -> reqwest::Result<reqwest::Client> {
+    let builder = reqwest::Client::builder().timeout(timeout).user_agent(concat!("carom/", env!("CARGO_PKG_VERSION")));
+    // The address of the page before may have a key in it.
+    builder.referer(false).https_only(url.scheme() == "https").build()
+}
+
 /// Passes a success on, and turns anything else into the problem that it reports.
 pub async fn expect_success(response: Response) -> Result<Response, Problem> {
     let status = response.status();
@@ -92,6 +100,23 @@ impl ApiClient {
             anyhow::anyhow!("cannot reach Carom at {} ({cause}); is it running?", self.server.endpoint)
         })?;
         Ok(expect_success(response).await?)
+    }
+
+    pub async fn fetch<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: &impl Serialize,
+    ) -> anyhow::Result<T> {
+        self.call(self.request(method, path).json(body)).await
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        self.call(self.request(Method::GET, path)).await
+    }
+
+    pub async fn delete(&self, path: &str) -> anyhow::Result<()> {
+        self.send(self.request(Method::DELETE, path)).await.map(drop)
     }
 
     pub async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> anyhow::Result<T> {

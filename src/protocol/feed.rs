@@ -8,10 +8,18 @@ use crate::table::Cursor;
 
 /// The status with which a writer says that its database is not the one that the cursor came from.
 pub const DIVERGED_STATUS: u16 = 409;
+/// The status with which it says that the edge should build a new table from the start of the feed.
+pub const START_OVER_STATUS: u16 = 410;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct FeedRequest {
+    /// Stays the same for as long as the edge keeps its table.
+    pub id: String,
+    pub name: String,
     pub cursor: Cursor,
+    pub is_synced: bool,
+    /// The read is for shards that are being rebuilt beside those in use.
+    pub is_refill: bool,
 }
 
 /// On the wire a page is this header's length (32 bits), the header in JSON, and then records as the table has them.

@@ -4,10 +4,12 @@ mod admin;
 pub mod api;
 mod client;
 pub mod feed;
+mod forwarded;
 mod problem;
 
 pub use admin::admin_routes;
-pub use client::{ApiClient, Server, expect_success};
+pub use client::{ApiClient, Server, expect_success, outside_client};
+pub use forwarded::{client_address, is_trusted};
 pub use problem::Problem;
 
 /// The endpoints that edges use. They lie outside `/api/v1/`, so an edge never forwards to them.

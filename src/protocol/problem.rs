@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema, thiserror::Error)]
 #[error("{detail}")]
 pub struct Problem {
     #[serde(rename = "type")]
@@ -11,12 +11,21 @@ pub struct Problem {
     pub status: u16,
     /// What to change.
     pub detail: String,
+    /// Sent as a header.
+    #[serde(skip)]
+    pub retry_after_seconds: Option<u64>,
 }
 
 impl Problem {
     pub fn new(status: u16, detail: impl Into<String>) -> Self {
         let title = http::StatusCode::from_u16(status).ok().and_then(|status| status.canonical_reason());
-        Self { kind: "about:blank".into(), title: title.unwrap_or_default().into(), status, detail: detail.into() }
+        Self {
+            kind: "about:blank".into(),
+            title: title.unwrap_or_default().into(),
+            status,
+            detail: detail.into(),
+            retry_after_seconds: None,
+        }
     }
 
     /// A 400 about one field.

@@ -70,6 +70,7 @@ struct Socket {
     receive: Multishot,
     /// The buffer in flight, and how much of it has gone.
     sending: Option<(Vec<u8>, usize)>,
+    is_last_send: bool,
     closed: bool,
 }
 
@@ -147,7 +148,8 @@ impl Ring {
             self.sockets.push(None);
             self.sockets.len() - 1
         });
-        self.sockets[id] = Some(Socket { fd, receive: Multishot::default(), sending: None, closed: false });
+        self.sockets[id] =
+            Some(Socket { fd, receive: Multishot::default(), sending: None, is_last_send: false, closed: false });
         self.receive(id, true);
         id
     }
@@ -165,12 +167,13 @@ impl Ring {
         self.arm_receive(id);
     }
 
-    /// Sends all of `bytes`. A socket has one send in flight at most.
+    /// Sends all of `bytes`. A socket has one send in flight at most. If the caller will shut the socket when this
+    /// one ends, `is_last` holds the tail back so that it shares a packet with the FIN.
     #[inline]
-    pub fn send(&mut self, id: SocketId, bytes: Vec<u8>) {
+    pub fn send(&mut self, id: SocketId, bytes: Vec<u8>, is_last: bool) {
         let socket = self.socket(id);
         assert!(socket.sending.is_none() && !socket.closed);
-        socket.sending = Some((bytes, 0));
+        (socket.sending, socket.is_last_send) = (Some((bytes, 0)), is_last);
         self.send_rest(id);
     }
 
@@ -328,7 +331,7 @@ impl Ring {
         let (bytes, done) = socket.sending.as_ref().expect("there is something to send");
         let rest = &bytes[*done..];
         let send = opcode::Send::new(Fd(socket.fd.as_raw_fd()), rest.as_ptr(), rest.len().min(1 << 30) as u32)
-            .flags(libc::MSG_NOSIGNAL);
+            .flags(libc::MSG_NOSIGNAL | if socket.is_last_send { libc::MSG_MORE } else { 0 });
         // SAFETY: `sending` owns the bytes, untouched, until this operation's completion; moving a `Vec` does not
         // move its contents.
         unsafe { self.push(send.build().user_data(Operation::Send.on(id))) };

@@ -6,7 +6,6 @@ mod postgres;
 mod programs;
 
 use std::ffi::OsString;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -33,8 +32,8 @@ pub struct Config {
     /// The settings that each child gets, as `CAROM_…` variables: an argument list is public.
     pub edge_environment: Vec<(String, OsString)>,
     pub writer_environment: Vec<(String, OsString)>,
-    /// Where commands on this machine reach the edge.
-    pub local_address: SocketAddr,
+    /// Where commands on this machine reach the API.
+    pub local_url: String,
 }
 
 struct Supervisor {
@@ -99,9 +98,7 @@ impl Supervisor {
             self.start_edge()?;
         }
         self.notices.until_ready(&mut self.edge).await?;
-        self.config
-            .data_dir
-            .write_private(&self.config.data_dir.server_url(), &format!("http://{}", self.config.local_address))?;
+        self.config.data_dir.write_private(&self.config.data_dir.server_url(), &self.config.local_url)?;
         on_ready();
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         loop {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
+use sha2::Digest;
 
 use super::SHARDS;
 use crate::link::Domain;
@@ -49,6 +50,11 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// Names the edge that has this table. The seed itself stays private, or codes could be chosen to collide.
+    pub fn edge_id(&self) -> String {
+        sha2::Sha256::digest(self.seed.to_le_bytes())[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
     pub(super) fn forget_shard(&mut self, number: usize) {
         self.shards[number] = Checkpoint::default();
         self.cursor.rev = 0;

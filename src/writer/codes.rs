@@ -1,34 +1,44 @@
 //! Generated codes: integers from leased blocks, through a keyed permutation of all 7-character base62 strings.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use aes::Aes256;
 use fpe::ff1::{FF1, FlexibleNumeralString};
+use rand::distr::{Alphanumeric, SampleString};
 
-use super::store::{Store, StoreError};
+use super::store::{CodeWish, Store, StoreError};
 use crate::link::Code;
 
 const ALPHABET: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-const LENGTH: u32 = 7;
+const LENGTH: u32 = Code::GENERATED_LEN as u32;
 const BLOCK_CODES: u64 = 10_000;
 const BLOCKS: u64 = 62u64.pow(LENGTH) / BLOCK_CODES;
 
 pub struct Codes {
     permutation: FF1<Aes256>,
     leased: Range<u64>,
+    offensive: Offensive,
     store: Store,
 }
 
 impl Codes {
-    pub async fn new(store: Store) -> Result<Self, StoreError> {
-        Ok(Self { permutation: permutation(&store.code_key().await?), leased: 0..0, store })
+    pub fn new(store: Store, key: &[u8]) -> Self {
+        Self { permutation: permutation(key), leased: 0..0, offensive: Offensive::new(), store }
     }
 
-    /// A code that no writer has generated before. An alias may still have taken it.
-    pub async fn next(&mut self) -> Result<Code, StoreError> {
+    /// The alias, or else a code that no writer has generated before. An alias may still have taken that.
+    pub async fn grant(&mut self, wish: &CodeWish) -> Result<Code, StoreError> {
+        let random_len = match wish {
+            CodeWish::Alias(alias) => return Ok(alias.clone()),
+            CodeWish::Generated { len } => len - Code::GENERATED_LEN,
+        };
         loop {
-            if let Some(number) = self.leased.next() {
-                return Ok(spell(&self.permutation, number));
+            for number in &mut self.leased {
+                let code = spell(&self.permutation, number) + &Alphanumeric.sample_string(&mut rand::rng(), random_len);
+                if !self.offensive.is_in(&code) {
+                    return Ok(Code::parse(&code).expect("letters and digits make a code"));
+                }
             }
             // At random, so that a restored backup does not walk straight back over codes that are already printed.
             let block = rand::random_range(0..BLOCKS);
@@ -39,29 +49,54 @@ impl Codes {
     }
 }
 
+/// The Sqids project's list, which covers several languages and spellings with digits.
+struct Offensive(HashSet<String>);
+
+impl Offensive {
+    fn new() -> Self {
+        Self(
+            sqids::default_blocklist()
+                .into_iter()
+                .chain(["ass", "fag", "kkk", "sex", "nazi"].map(String::from))
+                .collect(),
+        )
+    }
+
+    fn is_in(&self, code: &str) -> bool {
+        let code = code.to_ascii_lowercase();
+        (0..code.len()).any(|start| (start + 3..=code.len()).any(|end| self.0.contains(&code[start..end])))
+    }
+}
+
 fn permutation(key: &[u8]) -> FF1<Aes256> {
     FF1::new(key, ALPHABET.len() as u32).expect("62 is a valid radix")
 }
 
-fn spell(permutation: &FF1<Aes256>, number: u64) -> Code {
+fn spell(permutation: &FF1<Aes256>, number: u64) -> String {
     let digits: Vec<u16> = (0..LENGTH).rev().map(|place| (number / 62u64.pow(place) % 62) as u16).collect();
     let digits: Vec<u16> =
         permutation.encrypt(&[], &FlexibleNumeralString::from(digits)).expect("the digits are in range").into();
-    let text: String = digits.into_iter().map(|digit| char::from(ALPHABET[usize::from(digit)])).collect();
-    Code::parse(&text).expect("letters and digits make a code")
+    digits.into_iter().map(|digit| char::from(ALPHABET[usize::from(digit)])).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::HashSet;
-
     use super::*;
+
+    #[test]
+    fn offensive_words_are_found_in_any_case_and_place() {
+        let offensive = Offensive::new();
+        assert_eq!(
+            ["ShiTx12", "x1sh1t2", "12xPoRn", "7fK2mQx"].map(|code| offensive.is_in(code)),
+            [true, true, true, false]
+        );
+    }
 
     #[test]
     fn neighbouring_numbers_give_unrelated_codes_that_depend_on_the_key() {
         let codes = |key: u8| {
             let permutation = permutation(&[key; 32]);
-            (0..1000).map(|number| spell(&permutation, number).to_string()).collect::<HashSet<_>>()
+            (0..1000).map(|number| spell(&permutation, number)).collect::<HashSet<_>>()
         };
         let first = codes(1);
         assert_eq!(first.len(), 1000);

@@ -1,123 +1,259 @@
 //! Group commit: the creates that arrive during one transaction share the next.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::codes::Codes;
-use super::store::{Draft, Store, StoreError, StoredLink};
+use super::site::SiteCache;
+use super::store::{Answer, Change, CodeWish, Draft, KeyId, Store, StoreError, StoredLink};
 use crate::link::Code;
-use crate::link::time::Time;
 use crate::protocol::Problem;
+use crate::protocol::api::BulkResult;
 
-/// A transaction takes no more calls once it has this many links, which keeps the feed's lock short.
+/// A transaction takes no more orders once it has this many links, which keeps the feed's lock short.
 const GROUP_LINKS_TARGET: usize = 256;
 const QUEUED_LINKS_MAX: usize = 16_384;
-const CALL_DEADLINE: Duration = Duration::from_secs(5);
+const DEADLINE: Duration = Duration::from_secs(5);
 
-type Outcomes = Vec<Result<StoredLink, Problem>>;
-
-struct Call {
-    drafts: Vec<Draft>,
-    done: oneshot::Sender<Result<Outcomes, Problem>>,
+#[derive(Clone, Debug)]
+pub struct Idempotency {
+    /// A hash of the caller and their key.
+    pub id: [u8; 32],
+    pub request_sha256: [u8; 32],
 }
 
+/// The links of one call.
+#[derive(Clone)]
+pub struct Order {
+    /// Those that the rules refused are here too, because they are part of the answer that is kept.
+    pub items: Vec<Result<Draft, Problem>>,
+    /// The key that makes them, if it has a quota.
+    pub quota_key: Option<KeyId>,
+    pub idempotency: Option<Idempotency>,
+}
+
+type Outcome = Result<Vec<BulkResult>, Problem>;
+type Waiting = (Order, oneshot::Sender<Outcome>);
+
 pub struct Committer {
-    queue: mpsc::Sender<Call>,
+    queue: mpsc::Sender<Waiting>,
     room: Semaphore,
 }
 
+struct Worker {
+    store: Store,
+    site: Arc<SiteCache>,
+    codes: Codes,
+}
+
 impl Committer {
-    pub async fn start(store: Store) -> Result<Self, StoreError> {
-        let (queue, calls) = mpsc::channel(QUEUED_LINKS_MAX);
-        tokio::spawn(run(calls, Codes::new(store.clone()).await?, store));
-        Ok(Self { queue, room: Semaphore::new(QUEUED_LINKS_MAX) })
+    pub fn start(store: Store, site: Arc<SiteCache>, codes: Codes) -> Self {
+        let (queue, orders) = mpsc::channel(QUEUED_LINKS_MAX);
+        tokio::spawn(Worker { store, site, codes }.run(orders));
+        Self { queue, room: Semaphore::new(QUEUED_LINKS_MAX) }
     }
 
-    /// Stores links, and returns once they are durable: an outcome for each, in order.
-    pub async fn create(&self, drafts: Vec<Draft>) -> Result<Outcomes, Problem> {
+    /// Stores links, and returns once they are durable: a result for each, in order.
+    pub async fn create(&self, order: Order) -> Outcome {
         let busy = || Problem::new(503, "too many links are waiting to be stored; try again shortly");
-        let _room = self.room.try_acquire_many(drafts.len() as u32).map_err(|_| busy())?;
-        let (done, outcomes) = oneshot::channel();
-        self.queue.try_send(Call { drafts, done }).map_err(|_| busy())?;
-        match tokio::time::timeout(CALL_DEADLINE, outcomes).await {
-            Ok(outcomes) => outcomes.expect("every call is answered"),
+        let _room = self.room.try_acquire_many(order.items.len() as u32).map_err(|_| busy())?;
+        let (done, outcome) = oneshot::channel();
+        self.queue.try_send((order, done)).map_err(|_| busy())?;
+        match tokio::time::timeout(DEADLINE, outcome).await {
+            Ok(outcome) => outcome.expect("every order is answered"),
             Err(_) => Err(StoreError::TimedOut.into()),
         }
     }
 }
 
-async fn run(mut calls: mpsc::Receiver<Call>, mut codes: Codes, store: Store) {
-    while let Some(first) = calls.recv().await {
-        let (mut group, mut links) = (Vec::new(), 0);
-        // A caller that has given up must not have its link appear later.
-        for call in std::iter::once(first)
-            .chain(std::iter::from_fn(|| calls.try_recv().ok()))
-            .filter(|call| !call.done.is_closed())
-        {
-            links += call.drafts.len();
-            group.push(call);
-            if links >= GROUP_LINKS_TARGET {
-                break;
+/// One link on its way through a transaction.
+struct Item<'a> {
+    order: usize,
+    draft: Option<&'a Draft>,
+    /// The code to try next.
+    code: Option<Code>,
+    result: Option<Result<StoredLink, Problem>>,
+}
+
+impl Worker {
+    async fn run(mut self, mut queue: mpsc::Receiver<Waiting>) {
+        let mut held_over = None;
+        while let Some(first) = match held_over.take() {
+            None => queue.recv().await,
+            some => some,
+        } {
+            let (mut group, mut links, mut ids): (Vec<Waiting>, _, _) = (Vec::new(), 0, HashSet::new());
+            // A caller that has given up must not have its link appear later.
+            for (order, done) in std::iter::once(first)
+                .chain(std::iter::from_fn(|| queue.try_recv().ok()))
+                .filter(|(_, done)| !done.is_closed())
+            {
+                // A retry waits for the next transaction, where it finds the first try's answer.
+                if links >= GROUP_LINKS_TARGET || order.idempotency.as_ref().is_some_and(|key| !ids.insert(key.id)) {
+                    held_over = Some((order, done));
+                    break;
+                }
+                links += order.items.len();
+                group.push((order, done));
+            }
+            let (orders, callers): (Vec<Order>, Vec<_>) = group.into_iter().unzip();
+            let outcomes = match self.commit(&orders).await {
+                Ok(outcomes) => outcomes,
+                Err(error) if error.is_about_data() => self.commit_apart(orders).await,
+                Err(error) => vec![Err(error.into()); orders.len()],
+            };
+            callers.into_iter().zip(outcomes).for_each(|(caller, outcome)| drop(caller.send(outcome)));
+        }
+    }
+
+    /// Postgres has refused a value that the rules let through. Only its own link may fail, so each is tried in a
+    /// transaction that is rolled back.
+    async fn commit_apart(&mut self, orders: Vec<Order>) -> Vec<Outcome> {
+        let mut outcomes = Vec::new();
+        for mut order in orders {
+            for item in &mut order.items {
+                let alone = Order { items: vec![item.clone()], quota_key: None, idempotency: None };
+                if let Err(error) = self.stage(&[alone]).await
+                    && error.is_about_data()
+                {
+                    *item = Err(error.into());
+                }
+            }
+            outcomes.push(self.commit(&[order]).await.map_or_else(|error| Err(error.into()), |mut one| one.remove(0)));
+        }
+        outcomes
+    }
+
+    async fn commit(&mut self, orders: &[Order]) -> Result<Vec<Outcome>, StoreError> {
+        if orders.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (change, outcomes) = self.stage(orders).await?;
+        change.commit().await.map(|()| outcomes)
+    }
+
+    async fn stage(&mut self, orders: &[Order]) -> Result<(Change, Vec<Outcome>), StoreError> {
+        let mut items = Vec::new();
+        for (order, Order { items: given, .. }) in orders.iter().enumerate() {
+            for item in given {
+                let code = if let Ok(draft) = item { Some(self.codes.grant(&draft.code).await?) } else { None };
+                items.push(Item {
+                    order,
+                    draft: item.as_ref().ok(),
+                    code,
+                    result: item.as_ref().err().cloned().map(Err),
+                });
             }
         }
-        let drafts: Vec<&Draft> = group.iter().flat_map(|call| &call.drafts).collect();
-        let mut outcomes = match store_group(&drafts, &mut codes, &store).await {
-            Err(error) if error.is_about_data() => Ok(store_singly(&drafts, &mut codes, &store).await),
-            outcomes => outcomes.map_err(Problem::from),
-        }
-        .map(Vec::into_iter);
-        for call in group {
-            let own = outcomes.as_mut().map(|rest| rest.take(call.drafts.len()).collect());
-            let _ = call.done.send(own.map_err(|problem| problem.clone()));
-        }
-    }
-}
-
-/// Postgres has refused a value that the rules let through. Only its own link may fail.
-async fn store_singly(drafts: &[&Draft], codes: &mut Codes, store: &Store) -> Outcomes {
-    let mut outcomes = Vec::new();
-    for draft in drafts {
-        match store_group(&[draft], codes, store).await {
-            Ok(one) => outcomes.extend(one),
-            Err(error) => outcomes.push(Err(error.into())),
-        }
-    }
-    outcomes
-}
-
-async fn store_group(drafts: &[&Draft], codes: &mut Codes, store: &Store) -> Result<Outcomes, StoreError> {
-    let mut outcomes: Vec<Option<Result<StoredLink, Problem>>> = drafts.iter().map(|_| None).collect();
-    let (created_at, mut change) = (Time::now(), None);
-    // Aliases share the namespace, so the primary key has the last word, and a clash takes the next code.
-    while outcomes.iter().any(Option::is_none) {
-        let mut rows: Vec<(usize, Code)> = Vec::new();
-        for (place, draft) in drafts.iter().enumerate().filter(|(place, _)| outcomes[*place].is_none()) {
-            rows.push((place, if let Some(alias) = &draft.alias { alias.clone() } else { codes.next().await? }));
-        }
-        // A code that is twice in the group is tried once now, and clashes in the next round.
-        let mut seen = HashSet::new();
-        rows.retain(|(place, code)| seen.insert((drafts[*place].domain, code.clone())));
-        let change = match &mut change {
-            Some(change) => change,
-            none => none.insert(store.begin_change().await?),
+        let mut change = self.store.begin_change().await?;
+        let answers = change
+            .answers(orders.iter().filter_map(|order| Some(&order.idempotency.as_ref()?.id[..])).collect())
+            .await?;
+        let earlier = |order: &Order| {
+            order.idempotency.as_ref().and_then(|key| answers.get(&key.id[..]).map(|answer| replay(key, answer)))
         };
-        let stored = change.insert_links(rows.iter().map(|(place, code)| (code, drafts[*place])), created_at).await?;
-        for (place, code) in rows {
-            let draft = drafts[place];
-            if stored.contains(&(draft.domain, code.to_string())) {
-                outcomes[place] = Some(Ok(StoredLink::new(code, draft, created_at)));
-            } else if draft.alias.is_some() {
-                outcomes[place] = Some(Err(Problem::new(
-                    409,
-                    format!("custom_alias: {:?} is already taken; choose another", code.as_str()),
+        let mut outcomes: Vec<Outcome> = orders.iter().map(|order| earlier(order).unwrap_or(Ok(Vec::new()))).collect();
+        let is_replay: Vec<bool> = orders
+            .iter()
+            .map(|order| order.idempotency.as_ref().is_some_and(|key| answers.contains_key(&key.id[..])))
+            .collect();
+        items.retain(|item| !is_replay[item.order]);
+
+        let mut quotas =
+            change.quotas_left(&orders.iter().filter_map(|order| order.quota_key).collect::<Vec<_>>()).await?;
+        while items.iter().any(|item| item.result.is_none()) {
+            self.try_once(&mut change, orders, &mut items, &mut quotas).await?;
+        }
+        change.set_quotas_left(quotas).await?;
+
+        let site = self.site.get();
+        for Item { order, result, .. } in items {
+            let result = result
+                .expect("each has been settled")
+                .map_or_else(BulkResult::Problem, |link| BulkResult::Link(site.show(link).into()));
+            outcomes[order].as_mut().expect("it is not a replay").push(result);
+        }
+        // A call that made nothing is not kept, so that it can be put right and sent again under the same key.
+        let to_keep = orders.iter().zip(&outcomes).zip(is_replay).filter_map(|((order, outcome), is_replay)| {
+            let (key, results) = (order.idempotency.as_ref().filter(|_| !is_replay)?, outcome.as_ref().ok()?);
+            let answer = || Answer {
+                request_sha256: key.request_sha256.into(),
+                results: serde_json::to_string(results).expect("results are plain data"),
+            };
+            results.iter().any(|result| matches!(result, BulkResult::Link(_))).then(|| (&key.id[..], answer()))
+        });
+        change.save_answers(&to_keep.collect::<Vec<_>>()).await?;
+        Ok((change, outcomes))
+    }
+
+    /// Settles what it can. An item whose fate hangs on an earlier one in the group is left for the next round.
+    async fn try_once(
+        &mut self,
+        change: &mut Change,
+        orders: &[Order],
+        items: &mut [Item<'_>],
+        quotas: &mut HashMap<KeyId, i64>,
+    ) -> Result<(), StoreError> {
+        let mut open: Vec<(&Draft, &mut Item)> = items
+            .iter_mut()
+            .filter(|item| item.result.is_none())
+            .filter_map(|item| Some((item.draft?, item)))
+            .collect();
+        let wishes: Vec<&Draft> = open.iter().map(|(draft, _)| *draft).filter(|draft| draft.reuse).collect();
+        for ((_, item), found) in open.iter_mut().filter(|(draft, _)| draft.reuse).zip(change.reusable(&wishes).await?)
+        {
+            item.result = found.map(Ok);
+        }
+        let (mut links, mut tried, mut ids, mut spent) =
+            (Vec::<StoredLink>::new(), Vec::new(), HashSet::new(), HashMap::new());
+        for (draft, item) in open.into_iter().filter(|(_, item)| item.result.is_none()) {
+            let code = item.code.clone().expect("a draft has a code");
+            let key = orders[item.order].quota_key;
+            if key.is_some_and(|key| quotas[&key] <= 0) {
+                item.result = Some(Err(Problem::new(
+                    403,
+                    "the key has made all the links that its quota allows; ask an admin for another",
                 )));
+                continue;
+            }
+            let hangs = key.is_some_and(|key| spent.get(&key) >= Some(&quotas[&key]))
+                || draft.reuse && links.iter().any(|link| draft.is_met_by(link));
+            if !hangs && ids.insert((draft.domain, code.clone())) {
+                key.into_iter().for_each(|key| *spent.entry(key).or_default() += 1);
+                links.push(StoredLink::new(draft.domain, code, draft.content.clone()));
+                tried.push((draft, item, key));
             }
         }
+        let inserted = change.insert_links(&links).await?;
+        for (link, (draft, item, key)) in links.into_iter().zip(tried) {
+            match &draft.code {
+                _ if inserted.contains(&link.id()) => {
+                    key.into_iter().for_each(|key| *quotas.entry(key).or_default() -= 1);
+                    item.result = Some(Ok(link));
+                }
+                CodeWish::Alias(alias) => {
+                    item.result = Some(Err(Problem::new(
+                        409,
+                        format!("custom_alias: {:?} is already taken; choose another", alias.as_str()),
+                    )))
+                }
+                // Aliases share the namespace, so the primary key has the last word, and a clash takes the next code.
+                wish => item.code = Some(self.codes.grant(wish).await?),
+            }
+        }
+        Ok(())
     }
-    if let Some(change) = change {
-        change.commit().await?;
+}
+
+fn replay(key: &Idempotency, answer: &Answer) -> Outcome {
+    if answer.request_sha256 != key.request_sha256 {
+        return Err(Problem::new(
+            422,
+            "Idempotency-Key: it was used in the last 24 hours for a different request; use a new key for each",
+        ));
     }
-    Ok(outcomes.into_iter().flatten().collect())
+    Ok(serde_json::from_str(&answer.results).expect("a kept answer is what we wrote"))
 }

@@ -1,20 +1,23 @@
 //! API keys: making them, and finding out whose one is.
 
-use std::collections::HashMap;
+use std::num::NonZeroUsize;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use lru::LruCache;
 use rand::distr::{Alphanumeric, SampleString};
 use sha2::{Digest, Sha256};
 
-use super::store::{KeyHolder, Store, StoreError};
+use super::store::{Grant, KeyHolder, KeyId, OwnerId, Store, StoreError};
 use crate::config::Secret;
+use crate::link::{Host, labels};
 use crate::protocol::Problem;
-use crate::protocol::api::{CreatedKey, NewKey, Role};
+use crate::protocol::api::{Key, NewKey, Role};
 
 /// How long a writer believes what it last read about a key, and so how long a revoked one may still work.
-const CACHE_TIME: Duration = Duration::from_secs(2);
-const CACHED_KEYS_MAX: usize = 10_000;
+const CACHE_TIME: Duration = Duration::from_secs(1);
+const CACHED_KEYS_MAX: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
+const OWNER_BYTES_MAX: usize = 100;
 
 /// 238 random bits, so a fast hash is enough to store it.
 pub fn generate() -> Secret {
@@ -27,30 +30,76 @@ fn hash(key: &str) -> [u8; 32] {
 
 /// Stores `key` for the owner that is named after its role, unless the database already knows it.
 pub async fn register(store: &Store, key: &Secret, role: Role) -> Result<(), StoreError> {
-    store.add_key(&hash(key.reveal()), role, role.as_str()).await.map(drop)
+    let owner = store.ensure_owner(&role.to_string()).await?;
+    store.add_key(&hash(key.reveal()), &Grant { role, owner, rate: None, quota: None, domains: None }).await.map(drop)
 }
 
-pub async fn create(store: &Store, NewKey { role, owner }: NewKey) -> Result<CreatedKey, Problem> {
-    let owner = owner.unwrap_or_else(|| role.as_str().into());
-    if owner.trim() != owner || !(1..=100).contains(&owner.len()) || owner.contains(char::is_control) {
-        return Err(Problem::field(
-            "owner",
-            "give a name of 1 to 100 bytes, without control characters or outer spaces",
-        ));
+pub fn owner_name(given: &str) -> Result<String, Problem> {
+    let name = labels::line(given, OWNER_BYTES_MAX).map_err(|cause| Problem::field("owner", cause))?;
+    name.filter(|name| name != "*").ok_or_else(|| Problem::field("owner", "give a name"))
+}
+
+pub async fn create(store: &Store, NewKey { role, owner, rate, quota, domains }: NewKey) -> Result<Key, Problem> {
+    if role != Role::User && (rate.is_some() || quota.is_some() || domains.is_some()) {
+        return Err(Problem::field("role", "only a user key has a rate, a quota or a list of domains"));
+    }
+    if rate.is_some_and(|rate| rate == 0 || rate > i32::MAX as u32) {
+        return Err(Problem::field("rate", "it must be from 1 to 2147483647 links a minute"));
+    }
+    if domains.as_ref().is_some_and(Vec::is_empty) {
+        return Err(Problem::field("domains", "name at least one, or leave it out to allow them all"));
+    }
+    let known = store.domains().await?;
+    let find = |name: &String| {
+        let found = name
+            .parse::<Host>()
+            .ok()
+            .and_then(|host| known.iter().find(|stored| stored.domain.host == host.as_str() && !stored.domain.removed));
+        found.map(|stored| stored.domain.id).ok_or_else(|| {
+            Problem::field("domains", format!("{name:.80?} is neither `default` nor a registered domain"))
+        })
+    };
+    let domains = domains.map(|names| names.iter().map(find).collect()).transpose()?;
+    let owner = match (owner, role) {
+        (Some(name), _) => owner_name(&name)?,
+        // Users who were given no name must not end up sharing their links.
+        (None, Role::User) => format!("user-{}", Alphanumeric.sample_string(&mut rand::rng(), 10).to_lowercase()),
+        (None, _) => role.to_string(),
+    };
+    let owner = store.ensure_owner(&owner).await?;
+    if owner == OwnerId::ANONYMOUS {
+        return Err(Problem::field("owner", "that name is for links that were made without a key"));
     }
     let key = generate();
-    let id = store.add_key(&hash(key.reveal()), role, &owner).await?.expect("a new key is unique");
-    Ok(CreatedKey { id, role, owner, key: key.reveal().into() })
+    let id = store.add_key(&hash(key.reveal()), &Grant { role, owner, rate, quota, domains }).await?;
+    Ok(Key { key: Some(key.reveal().into()), ..store.keys(Some(id.expect("a new key is unique"))).await?.remove(0) })
+}
+
+pub async fn revoke(store: &Store, id: i64) -> Result<(), Problem> {
+    store
+        .revoke_key(KeyId(id))
+        .await?
+        .then_some(())
+        .ok_or_else(|| Problem::new(404, format!("there is no key with the id {id}")))
 }
 
 pub(super) struct Keys {
     store: Store,
-    cache: Mutex<HashMap<[u8; 32], (KeyHolder, Instant)>>,
+    cache: Mutex<LruCache<[u8; 32], (KeyHolder, Instant)>>,
 }
 
 impl Keys {
     pub fn new(store: Store) -> Self {
-        Self { store, cache: Mutex::default() }
+        Self { store, cache: Mutex::new(LruCache::new(CACHED_KEYS_MAX)) }
+    }
+
+    /// Whether the key was good when this writer last saw it.
+    pub fn is_familiar(&self, key: &str) -> bool {
+        self.cache.lock().expect("no thread panics").contains(&hash(key))
+    }
+
+    pub fn forget_all(&self) {
+        self.cache.lock().expect("no thread panics").clear();
     }
 
     pub async fn holder_of(&self, key: &str) -> Result<Option<KeyHolder>, StoreError> {
@@ -61,13 +110,11 @@ impl Keys {
             return Ok(Some(holder.clone()));
         }
         let holder = self.store.key_holder(&hash).await?;
-        if let Some(holder) = &holder {
-            let mut cache = self.cache.lock().expect("no thread panics");
-            if cache.len() >= CACHED_KEYS_MAX {
-                cache.clear();
-            }
-            cache.insert(hash, (holder.clone(), now));
-        }
+        let mut cache = self.cache.lock().expect("no thread panics");
+        match &holder {
+            Some(holder) => cache.put(hash, (holder.clone(), now)),
+            None => cache.pop(&hash),
+        };
         Ok(holder)
     }
 }

@@ -1,72 +1,102 @@
 //! The writer: a stateless process that puts links and clicks into Postgres, and serves the API and the feed.
+//!
+//! `api` turns HTTP into calls on `Writer`, whose methods are spread over the files named for their subjects.
 
+mod abuse;
 mod api;
+mod caller;
 mod codes;
 mod commit;
+mod domains;
+mod fleet;
+mod jobs;
 pub mod keys;
+mod links;
+mod listen;
 mod rules;
+mod search;
+mod site;
 pub mod store;
+mod tokens;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::Context;
-use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
-use axum::serve::ListenerExt;
-use tokio::net::{TcpListener, UnixListener};
+use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
 
-use crate::config::{AdminListen, Listen, Secret, WriterSettings};
-use crate::link::PublicUrl;
+use crate::config::{AdminListen, FrontSettings, Listen, Secret, WriterSettings};
+use crate::link::{PublicUrl, Schemes};
+use crate::protocol::admin_routes;
+use abuse::{Limits, SafeBrowsing};
+use codes::Codes;
 use commit::Committer;
+use fleet::Fleet;
 use keys::Keys;
-use rules::Rules;
+use listen::Servers;
+use site::SiteCache;
 use store::Store;
-
-const DRAIN_DEADLINE: Duration = Duration::from_secs(10);
-const HOUSEKEEPING_INTERVAL: Duration = Duration::from_secs(60);
+use tokens::Signer;
 
 pub struct Config {
     pub settings: WriterSettings,
+    pub front: FrontSettings,
     pub listen: Vec<Listen>,
     pub admin_listen: AdminListen,
     pub database_url: Secret,
     pub public_url: PublicUrl,
 }
 
-/// What the handlers share.
+/// What the handlers and the jobs share.
 struct Writer {
     store: Store,
+    site: Arc<SiteCache>,
     keys: Keys,
-    rules: Rules,
+    signer: Signer,
+    limits: Limits,
     committer: Committer,
+    fleet: Fleet,
+    safe_browsing: Option<SafeBrowsing>,
+    schemes: Schemes,
+    front: FrontSettings,
+    settings: WriterSettings,
+    /// The one lane in which addresses that keep failing to sign in have their keys looked up.
+    slow_lane: tokio::sync::Mutex<()>,
 }
 
 /// Runs a writer until SIGTERM or SIGINT.
-pub async fn run(config: Config) -> anyhow::Result<()> {
+pub async fn run(
+    Config { settings, front, listen, admin_listen, database_url, public_url }: Config,
+) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let store = Store::open(&config.database_url).await?;
+    let store = Store::open(&database_url).await?;
+    let (secrets, site) = (store.secrets().await?, Arc::new(SiteCache::load(store.clone(), public_url).await?));
+    let registry = Registry::with_prefix("carom_writer");
     let writer = Arc::new(Writer {
         keys: Keys::new(store.clone()),
-        rules: Rules::new(config.public_url, &config.settings),
-        committer: Committer::start(store.clone()).await?,
+        signer: Signer::new(&secrets.token_key),
+        limits: Limits::new(&settings),
+        committer: Committer::start(store.clone(), site.clone(), Codes::new(store.clone(), &secrets.code_key)),
+        fleet: Fleet::default(),
+        safe_browsing: SafeBrowsing::new(&settings)?,
+        schemes: Schemes::new(&settings.allow_scheme),
+        slow_lane: tokio::sync::Mutex::default(),
         store,
+        site,
+        front,
+        settings,
     });
-    let (stopping, mut servers) = (watch::Sender::new(false), JoinSet::new());
-    for address in &config.listen {
-        listen(address, "--listen", api::routes(writer.clone()), &stopping, &mut servers).await?;
+    let mut servers = Servers::default();
+    for address in &listen {
+        servers.listen(address, "--listen", api::routes(writer.clone())).await?;
     }
-    if let Some(address) = config.admin_listen.0 {
-        let routes =
-            Router::new().route("/healthz", get("ok\n")).route("/readyz", get(ready)).with_state(writer.clone());
-        listen(&Listen::Tcp(address), "--admin-listen", routes, &stopping, &mut servers).await?;
+    if let Some(address) = admin_listen.0 {
+        let routes = admin_routes(registry).route("/readyz", get(ready)).with_state(writer.clone());
+        servers.listen(&Listen::Tcp(address), "--admin-listen", routes).await?;
     }
-    tokio::spawn(keep_house(writer.store.clone()));
+    jobs::start(&writer);
     tracing::info!("the writer is ready");
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 
@@ -74,39 +104,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }
-    stopping.send_replace(true);
-    let _ = tokio::time::timeout(DRAIN_DEADLINE, servers.join_all()).await;
-    Ok(())
-}
-
-async fn listen(
-    address: &Listen,
-    option: &str,
-    routes: Router,
-    stopping: &watch::Sender<bool>,
-    servers: &mut JoinSet<std::io::Result<()>>,
-) -> anyhow::Result<()> {
-    let mut stopping = stopping.subscribe();
-    let stopped = async move { drop(stopping.changed().await) };
-    match address {
-        Listen::Tcp(address) => {
-            let listener = TcpListener::bind(address).await.map_err(|error| {
-                anyhow::anyhow!("cannot listen on {address}: {error}; choose another with {option}")
-            })?;
-            tracing::info!("the writer's {option} address is {}", listener.local_addr()?);
-            let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-            servers.spawn(axum::serve(listener, routes).with_graceful_shutdown(stopped).into_future());
-        }
-        Listen::Unix(path) => {
-            if std::os::unix::net::UnixStream::connect(path).is_err()
-                && path.metadata().is_ok_and(|file| std::os::unix::fs::FileTypeExt::is_socket(&file.file_type()))
-            {
-                std::fs::remove_file(path)?;
-            }
-            let listener = UnixListener::bind(path).with_context(|| format!("cannot listen on {}", path.display()))?;
-            servers.spawn(axum::serve(listener, routes).with_graceful_shutdown(stopped).into_future());
-        }
-    }
+    servers.drain().await;
     Ok(())
 }
 
@@ -114,14 +112,5 @@ async fn ready(State(writer): State<Arc<Writer>>) -> (StatusCode, &'static str) 
     match writer.store.head().await {
         Ok(_) => (StatusCode::OK, "ready\n"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the database cannot be reached\n"),
-    }
-}
-
-async fn keep_house(store: Store) {
-    loop {
-        tokio::time::sleep(HOUSEKEEPING_INTERVAL).await;
-        if let Err(error) = store.forget_old_batches().await {
-            tracing::warn!("cannot delete old batch ids: {error}");
-        }
     }
 }

@@ -1,84 +1,144 @@
-//! What a link must satisfy before it is stored, and how a stored one is shown.
+//! What a link must satisfy before it is stored, whether it is created, edited or imported. No I/O.
 
-use percent_encoding::percent_decode_str;
-
-use super::store::{Draft, OwnerId, StoredLink};
-use crate::config::WriterSettings;
+use super::caller::Caller;
+use super::site::Site;
+use super::store::{CodeWish, Content, Draft};
+use crate::link::labels::{self, TITLE_BYTES_MAX};
 use crate::link::time::Time;
-use crate::link::{Code, Destination, DomainId, Host, PublicUrl, Schemes};
+use crate::link::{Code, Destination, Schemes};
 use crate::protocol::Problem;
-use crate::protocol::api::{Link, NewLink};
+use crate::protocol::api::{LinkChange, NewLink};
 
-pub struct Rules {
-    public_url: PublicUrl,
-    schemes: Schemes,
+const GENERATED_LEN_MAX: usize = 16;
+
+#[derive(Clone, Copy)]
+pub struct Rules<'a> {
+    pub site: &'a Site,
+    pub schemes: &'a Schemes,
+    pub caller: &'a Caller,
 }
 
-impl Rules {
-    pub fn new(public_url: PublicUrl, settings: &WriterSettings) -> Self {
-        Self { public_url, schemes: Schemes::new(&settings.allow_scheme) }
-    }
-
-    pub fn draft(&self, new: NewLink, owner: OwnerId) -> Result<Draft, Problem> {
-        let alias = new
-            .custom_alias
-            .as_deref()
-            .map(Code::parse)
-            .transpose()
-            .map_err(|cause| Problem::field("custom_alias", cause))?;
-        if new.expires_at.is_some_and(|expiry| expiry <= Time::now()) {
+impl Rules<'_> {
+    pub fn draft(&self, new: NewLink) -> Result<Draft, Problem> {
+        let code = match (new.custom_alias, new.code_length.map(usize::try_from)) {
+            (Some(alias), None) => {
+                CodeWish::Alias(Code::parse(&alias).map_err(|cause| Problem::field("custom_alias", cause))?)
+            }
+            (Some(_), Some(_)) => {
+                return Err(Problem::field("code_length", "it is for generated codes; leave it or custom_alias out"));
+            }
+            (None, None) => CodeWish::Generated { len: Code::GENERATED_LEN },
+            (None, Some(Ok(len @ Code::GENERATED_LEN..=GENERATED_LEN_MAX))) => CodeWish::Generated { len },
+            (None, Some(_)) => return Err(Problem::field("code_length", "it must be from 7 to 16")),
+        };
+        let domain = self.site.open_domain(new.domain.as_deref())?;
+        self.caller.check_domain(domain, self.site)?;
+        let mut content = self.blank(matches!(code, CodeWish::Alias(_)));
+        let change = LinkChange {
+            long_url: Some(new.long_url),
+            expires_at: Some(new.expires_at),
+            starts_at: Some(new.starts_at),
+            redirect_status: new.redirect_status,
+            forward_query: new.forward_query,
+            title: Some(new.title),
+            tags: new.tags,
+            disabled: None,
+        };
+        if new.expires_at.is_some_and(|expiry| expiry <= content.created_at) {
             return Err(Problem::field("expires_at", "it is in the past"));
         }
-        if new.starts_at.zip(new.expires_at).is_some_and(|(start, expiry)| start >= expiry) {
+        self.apply(self.check(change)?, &mut content)?;
+        // Anonymous callers share an owner, so none of them has a link of their own to reuse.
+        Ok(Draft { domain, code, content, reuse: new.reuse == Some(true) && self.caller.key().is_some() })
+    }
+
+    /// A new link of the caller's, with nothing set.
+    pub fn blank(&self, is_alias: bool) -> Content {
+        Content {
+            owner: self.caller.owner(),
+            is_alias,
+            long_url: None,
+            status: Default::default(),
+            forward_query: false,
+            created_at: Time::now(),
+            starts_at: None,
+            expires_at: None,
+            title: None,
+            tags: Vec::new(),
+            disabled: false,
+            locked: false,
+            blocked: false,
+            deleted: false,
+            imported_clicks: 0,
+        }
+    }
+
+    /// Checks each field on its own, and gives it the form in which it is stored.
+    pub fn check(&self, change: LinkChange) -> Result<Checked, Problem> {
+        let title = |title: Option<String>| {
+            labels::line(&title.unwrap_or_default(), TITLE_BYTES_MAX).map_err(|cause| Problem::field("title", cause))
+        };
+        Ok(Checked(LinkChange {
+            long_url: change.long_url.map(|given| self.destination("long_url", &given, true)).transpose()?,
+            title: change.title.map(title).transpose()?,
+            tags: change
+                .tags
+                .map(|tags| labels::tags(&tags).map_err(|cause| Problem::field("tags", cause)))
+                .transpose()?,
+            ..change
+        }))
+    }
+
+    pub fn apply(&self, Checked(change): Checked, link: &mut Content) -> Result<(), Problem> {
+        let is_admin = self.caller.is_admin();
+        if let Some(long_url) = change.long_url.filter(|new| Some(new) != link.long_url.as_ref()) {
+            // Or a phisher could point a link that is already in people's inboxes at the next host.
+            if link.blocked && !is_admin {
+                return Err(Problem::new(403, "the link is blocked, so only an admin can change where it leads"));
+            }
+            (link.long_url, link.blocked) = (Some(long_url), false);
+        }
+        if let Some(disabled) = change.disabled {
+            if link.locked && !is_admin && !disabled {
+                return Err(Problem::new(403, "an admin has disabled the link, so only an admin can enable it"));
+            }
+            (link.disabled, link.locked) =
+                (disabled, disabled && (link.locked || is_admin && link.owner != self.caller.owner()));
+        }
+        link.expires_at = change.expires_at.unwrap_or(link.expires_at);
+        link.starts_at = change.starts_at.unwrap_or(link.starts_at);
+        link.status = change.redirect_status.unwrap_or(link.status);
+        link.forward_query = change.forward_query.unwrap_or(link.forward_query);
+        link.title = change.title.unwrap_or(link.title.take());
+        link.tags = change.tags.unwrap_or(std::mem::take(&mut link.tags));
+        if link.starts_at.zip(link.expires_at).is_some_and(|(start, expiry)| start >= expiry) {
             return Err(Problem::field("starts_at", "it must be before expires_at"));
         }
-        Ok(Draft {
-            domain: self.domain(new.domain.as_deref())?,
-            alias,
-            owner,
-            destination: self.destination(&new.long_url)?,
-            status: new.redirect_status.unwrap_or_default(),
-            forward_query: new.forward_query.unwrap_or_default(),
-            starts_at: new.starts_at,
-            expires_at: new.expires_at,
-        })
+        Ok(())
     }
 
-    pub fn domain(&self, name: Option<&str>) -> Result<DomainId, Problem> {
-        match name {
-            None | Some("default") => Ok(DomainId::DEFAULT),
-            Some(name) if name.parse().ok() == Host::of(self.public_url.url()) => Ok(DomainId::DEFAULT),
-            Some(name) => Err(Problem::field("domain", format!("{name:.80?} is not a registered domain"))),
-        }
-    }
-
-    fn destination(&self, given: &str) -> Result<Destination, Problem> {
-        let destination =
-            Destination::parse(given, &self.schemes).map_err(|cause| Problem::field("long_url", cause))?;
+    /// The destination as it will be served.
+    pub fn destination(&self, field: &str, given: &str, allows_front_page: bool) -> Result<String, Problem> {
+        let destination = Destination::parse(given, self.schemes).map_err(|cause| Problem::field(field, cause))?;
         let url = destination.url();
-        if self.public_url.serves(url) && !Code::is_reserved(&percent_decode_str(&url.path()[1..]).decode_utf8_lossy())
-        {
-            return Err(Problem::field(
-                "long_url",
-                "it is one of this server's own short links; give the page that it leads to",
-            ));
-        }
-        Ok(destination)
+        let refusal = if self.site.redirects(url, self.caller.origin.reached_at.as_ref(), allows_front_page) {
+            "it is one of this server's own short links, which could make a loop; give the page that it leads to"
+        } else if self.caller.key().is_none() && (!url.username().is_empty() || url.password().is_some()) {
+            "it has credentials before its host, which can disguise where it leads; remove them"
+        } else if self.site.blocked.covers(url) {
+            "it is on this server's blocklist"
+        } else {
+            return Ok(destination.as_str().into());
+        };
+        Err(Problem::field(field, refusal))
     }
+}
 
-    pub fn show(&self, link: StoredLink) -> Link {
-        Link {
-            short_url: format!("{}/{}", self.public_url, link.code.as_path()),
-            short_code: link.code.to_string(),
-            long_url: link.long_url,
-            custom_alias: link.is_alias.then(|| link.code.to_string()),
-            domain: None,
-            created_at: link.created_at,
-            expires_at: link.expires_at,
-            starts_at: link.starts_at,
-            redirect_status: link.status,
-            forward_query: link.forward_query,
-            click_count: link.clicks,
-        }
+/// A change whose fields have been checked.
+pub struct Checked(LinkChange);
+
+impl Checked {
+    pub fn long_url(&self) -> Option<&str> {
+        self.0.long_url.as_deref()
     }
 }

@@ -125,6 +125,32 @@ impl Api {
         self.call("POST", path, body)
     }
 
+    pub fn patch(&self, path: &str, body: Value) -> Answer {
+        self.call("PATCH", path, body)
+    }
+
+    pub fn delete(&self, path: &str) -> Answer {
+        self.call("DELETE", path, "")
+    }
+
+    /// The same caller, with one more header field.
+    pub fn with(&self, field: &str) -> Self {
+        Self { address: self.address, fields: format!("{}{field}\r\n", self.fields) }
+    }
+
+    /// The codes on every page of a list.
+    pub fn codes(&self, query: &str) -> Vec<String> {
+        let (mut codes, mut cursor) = (Vec::new(), String::new());
+        loop {
+            let page = self.get(&format!("urls?{query}{cursor}")).is(200).json();
+            codes.extend(
+                page["links"].as_array().unwrap().iter().map(|link| link["short_code"].as_str().unwrap().to_owned()),
+            );
+            let Some(next) = page["next_cursor"].as_str() else { return codes };
+            cursor = format!("&cursor={next}");
+        }
+    }
+
     /// Makes a link, and returns the path of its short URL.
     #[track_caller]
     pub fn create(&self, link: Value) -> String {

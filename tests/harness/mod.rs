@@ -1,6 +1,7 @@
 //! Starting Carom's parts, and talking to them.
 
 mod client;
+mod mock;
 mod postgres;
 mod process;
 mod stack;
@@ -11,6 +12,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 pub use client::{Answer, Api, Client};
+pub use mock::Mock;
 pub use postgres::Postgres;
 pub use process::{CAROM, LOADGEN, Process, Ran, command, descendants, is_alive, run};
 pub use rustix::process::Signal;

@@ -4,7 +4,9 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::Command;
 
-use super::{Answer, Api, CAROM, Client, Postgres, Process, Ran, TempDir, address, command, run, scratch};
+use super::{
+    Answer, Api, CAROM, Client, Postgres, Process, Ran, TempDir, Value, address, command, json, run, scratch, wait_for,
+};
 
 pub const PUBLIC_URL: &str = "https://go.example";
 
@@ -99,6 +101,16 @@ impl Edge {
     pub fn get(&self, target: &str) -> Answer {
         self.connect().get(target)
     }
+
+    pub fn get_on(&self, host: &str, target: &str) -> Answer {
+        self.connect().request("GET", target, &format!("Host: {host}\r\n"), "")
+    }
+
+    /// Returns once the edge has every change that was committed before the call.
+    pub fn catch_up(&self) -> &Self {
+        wait_for("the edge to catch up", || self.get("/-/never-a-link").status == 404);
+        self
+    }
 }
 
 /// Postgres, a writer and an edge, each a process that the test controls.
@@ -141,6 +153,19 @@ impl Stack {
 
     pub fn carom(&self, args: &[&str]) -> Ran {
         run(&mut self.command(CAROM, args))
+    }
+
+    /// Calls through the edge under a new key.
+    pub fn with_key(&self, key: Value) -> Api {
+        Api::new(self.edge.address, self.api.post("keys", key).is(201).json()["key"].as_str().unwrap())
+    }
+
+    pub fn user(&self, owner: &str) -> Api {
+        self.with_key(json!({"role": "user", "owner": owner}))
+    }
+
+    pub fn nobody(&self) -> Api {
+        Api { address: self.edge.address, fields: String::new() }
     }
 
     pub fn links_stored(&self) -> usize {

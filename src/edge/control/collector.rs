@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 
-use super::Trouble;
 use super::shipper::Shipper;
 use crate::clicks::{Appender, Rows};
 use crate::edge::Shared;
+use crate::trouble::Trouble;
 
 pub struct Collector {
     thread: JoinHandle<()>,
@@ -20,7 +20,7 @@ impl Collector {
         let thread = crate::edge::spawn("clicks".into(), {
             let (shared, stopping) = (shared.clone(), stopping.clone());
             move || {
-                let mut trouble = Trouble::new("spool clicks, so they are being dropped");
+                let mut trouble = Trouble::new("spool clicks");
                 loop {
                     let is_last = stopping.load(Ordering::Acquire);
                     while collect(&shared, &mut appender, &mut trouble) {

@@ -5,12 +5,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::Trouble;
 use super::replica::Replica;
 use super::writers::Writers;
 use crate::edge::Shared;
 use crate::protocol::FEED_PATH;
-use crate::protocol::feed::FeedRequest;
+use crate::trouble::Trouble;
 
 /// Bounds how long an edit takes to arrive.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -39,7 +38,7 @@ pub async fn run(writers: Writers, replica: Arc<Replica>, shared: Arc<Shared>) {
 
 async fn catch_up(writers: &Writers, replica: &Replica) -> anyhow::Result<()> {
     loop {
-        let request = serde_json::to_vec(&FeedRequest { cursor: replica.cursor() })?;
+        let request = serde_json::to_vec(&replica.request())?;
         if replica.apply(&writers.post(FEED_PATH, request.into(), PAGE_TIMEOUT).await?).await? {
             return Ok(());
         }

@@ -6,13 +6,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use ipnet::IpNet;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::writers::Writers;
 use crate::edge::shared::{Call, Reply, Shared};
 use crate::http::response::Prepared;
 use crate::http::{FIELDS_MAX, Head, Rejection};
-use crate::protocol::{CLIENT_HEADER, EDGE_KEY_HEADER, HOST_HEADER};
+use crate::protocol::{CLIENT_HEADER, EDGE_KEY_HEADER, HOST_HEADER, client_address};
 
 /// Calls in flight, each on a connection of its own. The rest wait in the queue.
 const CONCURRENT_CALLS_MAX: usize = 256;
@@ -61,7 +62,7 @@ struct Outgoing {
 }
 
 async fn forward(request: Bytes, peer: IpAddr, writers: &Writers, shared: &Shared) -> Result<Prepared, Rejection> {
-    let Outgoing { method, target, mut fields, body } = rewrite(&request, peer)?;
+    let Outgoing { method, target, mut fields, body } = rewrite(&request, peer, &shared.front.trusted_proxy)?;
     fields.insert(EDGE_KEY_HEADER, writers.key_header.clone());
     for (number, server) in writers.in_order() {
         match server.request(method.clone(), &target).headers(fields.clone()).body(body.clone()).send().await {
@@ -85,7 +86,7 @@ async fn forward(request: Bytes, peer: IpAddr, writers: &Writers, shared: &Share
     Err(UNREACHABLE)
 }
 
-fn rewrite(request: &Bytes, peer: IpAddr) -> Result<Outgoing, Rejection> {
+fn rewrite(request: &Bytes, peer: IpAddr, trusted: &[IpNet]) -> Result<Outgoing, Rejection> {
     const PARSED: &str = "the core has parsed this head";
     let head = Head::parse(request).ok().flatten().expect(PARSED);
     let mut raw_fields = [httparse::EMPTY_HEADER; FIELDS_MAX];
@@ -102,7 +103,9 @@ fn rewrite(request: &Bytes, peer: IpAddr) -> Result<Outgoing, Rejection> {
     if !head.query.is_empty() {
         target = format!("{target}?{}", String::from_utf8_lossy(head.query));
     }
-    let client = peer.to_canonical().to_string();
+    let hops =
+        raw.headers.iter().filter(|field| field.name.eq_ignore_ascii_case("x-forwarded-for")).map(|field| field.value);
+    let client = client_address(peer, hops, trusted).to_string();
     let passed = raw.headers.iter().filter_map(|field| {
         Some((PASSED_ON.into_iter().find(|name| name.eq_ignore_ascii_case(field.name))?, field.value))
     });

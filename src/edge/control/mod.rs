@@ -53,7 +53,8 @@ impl Control {
     ) -> anyhow::Result<Self> {
         let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         let writers = Writers::new(&config.writers, &config.key)?;
-        let replica = Arc::new(Replica::new(opened, cores, shared.clone())?);
+        let name = format!("{} {}", rustix::system::uname().nodename().to_string_lossy(), config.settings.listen[0]);
+        let replica = Arc::new(Replica::new(opened, cores, name, shared.clone())?);
         let shipper = Arc::new(Shipper::new(spool.clone(), writers.with_own_connections()?, shared.clone()));
         let collector = Collector::start(shared.clone(), appender, shipper.clone())?;
         let mut tasks = JoinSet::new();
@@ -100,27 +101,4 @@ impl Control {
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     tokio::task::spawn_blocking(work).await.expect("no thread panics")
-}
-
-/// Logs a recurring failure when it begins, changes and ends, and not each time.
-struct Trouble {
-    doing: &'static str,
-    last: Option<String>,
-}
-
-impl Trouble {
-    fn new(doing: &'static str) -> Self {
-        Self { doing, last: None }
-    }
-
-    fn note<T>(&mut self, result: anyhow::Result<T>) -> Option<T> {
-        let now = result.as_ref().err().map(|error| format!("{error:#}"));
-        match &now {
-            _ if now == self.last => {}
-            Some(cause) => tracing::warn!("cannot {}: {cause}", self.doing),
-            None => tracing::info!("able to {} again", self.doing),
-        }
-        self.last = now;
-        result.ok()
-    }
 }

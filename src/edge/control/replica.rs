@@ -8,15 +8,16 @@ use anyhow::{Context, ensure};
 use futures_util::future::join_all;
 use tokio::sync::watch;
 
+use super::blocking;
 use super::keepers::Keepers;
-use super::{Trouble, blocking};
 use crate::config::Cores;
 use crate::edge::Shared;
 use crate::edge::domains::Domains;
 use crate::link::Domain;
-use crate::protocol::feed::PageHeader;
+use crate::protocol::feed::{FeedRequest, PageHeader};
 use crate::table::record::Records;
 use crate::table::{Cursor, ManifestFile, Opened, SHARDS, ShardWriter, Size};
+use crate::trouble::Trouble;
 
 /// After a power cut the edge reads this much of the feed again, at most.
 const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
@@ -31,6 +32,8 @@ struct Progress {
 
 pub struct Replica {
     shared: Arc<Shared>,
+    id: String,
+    name: String,
     keepers: Keepers,
     manifest: Arc<Mutex<ManifestFile>>,
     marked_open: tokio::sync::OnceCell<()>,
@@ -41,12 +44,14 @@ pub struct Replica {
 }
 
 impl Replica {
-    pub fn new(opened: Opened, cores: &Cores, shared: Arc<Shared>) -> anyhow::Result<Self> {
+    pub fn new(opened: Opened, cores: &Cores, name: String, shared: Arc<Shared>) -> anyhow::Result<Self> {
         let Opened { writers, manifest, .. } = opened;
         let progress = watch::Sender::new(Progress { cursor: manifest.get().cursor, synced: manifest.get().synced });
         let keepers = Keepers::start(writers, cores)?;
         Ok(Self {
             shared,
+            id: manifest.get().edge_id(),
+            name,
             keepers,
             manifest: Arc::new(Mutex::new(manifest)),
             marked_open: Default::default(),
@@ -55,8 +60,9 @@ impl Replica {
         })
     }
 
-    pub fn cursor(&self) -> Cursor {
-        self.progress.borrow().cursor
+    pub fn request(&self) -> FeedRequest {
+        let Progress { cursor, synced } = *self.progress.borrow();
+        FeedRequest { id: self.id.clone(), name: self.name.clone(), cursor, is_synced: synced, is_refill: false }
     }
 
     pub fn size(&self) -> Size {

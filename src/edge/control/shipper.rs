@@ -8,11 +8,12 @@ use bytes::Bytes;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::blocking;
 use super::writers::Writers;
-use super::{Trouble, blocking};
 use crate::clicks::{Batch, Spool};
 use crate::edge::Shared;
 use crate::protocol::{CLICKS_PATH, Problem};
+use crate::trouble::Trouble;
 
 /// The least time between seals. Each costs Postgres a commit, and an id that it keeps for days.
 const SEAL_INTERVAL: Duration = Duration::from_millis(500);

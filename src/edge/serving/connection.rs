@@ -4,7 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 
 use super::buffers::{Buffers, OUTPUT_HIGH_WATER_BYTES};
-use super::responder::{Freshness, Outcome, Responder, is_for_writer};
+use super::responder::{Freshness, Outcome, Responder};
 use crate::edge::Shared;
 use crate::edge::stats::CoreStats;
 use crate::http::response::{CONTINUE, Persistence, Prepared};
@@ -182,7 +182,7 @@ impl Connection {
     }
 
     fn begin_body(&mut self, head: &Head, cx: &mut Context) {
-        (self.phase, self.phase_since_ms) = (Phase::Body { keep: is_for_writer(head) }, cx.now_ms);
+        (self.phase, self.phase_since_ms) = (Phase::Body { keep: cx.responder.is_for_writer(head) }, cx.now_ms);
         cx.buffers.equip(&mut self.held).extend_from_slice(head.raw);
         if head.expects_continue {
             cx.buffers.equip(&mut self.output).extend_from_slice(CONTINUE);
@@ -281,6 +281,12 @@ impl Connection {
         }
         (self.sending_bytes, self.sending_since_ms) = (self.output.len(), now_ms);
         Some(take(&mut self.output))
+    }
+
+    /// Whether the socket will be shut as soon as the send in flight ends.
+    #[inline]
+    pub fn is_closing(&self) -> bool {
+        matches!(self.phase, Phase::Closing { .. })
     }
 
     #[inline]

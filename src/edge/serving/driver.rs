@@ -13,7 +13,7 @@ pub trait Driver {
     fn attach(&mut self, socket: OwnedFd) -> io::Result<SocketId>;
     fn fd(&self, id: SocketId) -> BorrowedFd<'_>;
     fn receive(&mut self, id: SocketId, wanted: bool);
-    fn send(&mut self, id: SocketId, bytes: Vec<u8>);
+    fn send(&mut self, id: SocketId, bytes: Vec<u8>, is_last: bool);
     fn close(&mut self, id: SocketId);
     fn wait(&mut self, timeout: Duration) -> io::Result<()>;
     fn next_event(&mut self) -> Option<Event<'_>>;
@@ -47,8 +47,8 @@ impl Driver for Ring {
     }
 
     #[inline]
-    fn send(&mut self, id: SocketId, bytes: Vec<u8>) {
-        Ring::send(self, id, bytes);
+    fn send(&mut self, id: SocketId, bytes: Vec<u8>, is_last: bool) {
+        Ring::send(self, id, bytes, is_last);
     }
 
     fn close(&mut self, id: SocketId) {

@@ -28,6 +28,7 @@ struct Socket {
     hung_up: bool,
     queued: bool,
     sending: Option<(Vec<u8>, usize)>,
+    send_flags: SendFlags,
 }
 
 pub struct Epoll {
@@ -112,7 +113,7 @@ impl Socket {
     fn flush(&mut self, id: SocketId) -> Option<(Option<SocketId>, Vec<u8>, bool)> {
         let (bytes, done) = self.sending.as_mut()?;
         while *done < bytes.len() {
-            match rustix::net::send(&self.fd, &bytes[*done..], SendFlags::NOSIGNAL) {
+            match rustix::net::send(&self.fd, &bytes[*done..], self.send_flags) {
                 Ok(sent) => *done += sent,
                 Err(Errno::AGAIN) => return None,
                 Err(_) => break,
@@ -147,8 +148,15 @@ impl Driver for Epoll {
         if self.vacant.pop().is_none() {
             self.sockets.push(None);
         }
-        self.sockets[id] =
-            Some(Socket { fd, wants_input: true, readable: false, hung_up: false, queued: false, sending: None });
+        self.sockets[id] = Some(Socket {
+            fd,
+            wants_input: true,
+            readable: false,
+            hung_up: false,
+            queued: false,
+            sending: None,
+            send_flags: SendFlags::NOSIGNAL,
+        });
         Ok(id)
     }
 
@@ -162,8 +170,9 @@ impl Driver for Epoll {
         socket.queue(id, &mut self.to_read);
     }
 
-    fn send(&mut self, id: SocketId, bytes: Vec<u8>) {
+    fn send(&mut self, id: SocketId, bytes: Vec<u8>, is_last: bool) {
         let socket = self.socket(id);
+        socket.send_flags = if is_last { SendFlags::NOSIGNAL | SendFlags::MORE } else { SendFlags::NOSIGNAL };
         assert!(socket.sending.replace((bytes, 0)).is_none());
         let ended = socket.flush(id);
         self.sends_ended.extend(ended);

@@ -201,7 +201,7 @@ impl<D: Driver> EventLoop<D> {
             connection.reject(BUSY, &mut self.cx);
         }
         if let Some(bytes) = connection.take_output(self.cx.now_ms) {
-            self.driver.send(id, bytes);
+            self.driver.send(id, bytes, connection.is_closing());
         }
         self.buffered_bytes = self.buffered_bytes + connection.buffered_bytes() - slot.buffered_bytes;
         slot.buffered_bytes = connection.buffered_bytes();

@@ -4,7 +4,6 @@ use crate::http::response::Prepared;
 
 pub struct Pages {
     pub home: Prepared,
-    pub robots: Prepared,
     pub favicon: Prepared,
     pub not_found: Prepared,
     pub not_allowed: Prepared,
@@ -22,7 +21,7 @@ impl Default for Pages {
                 "Short links",
                 "This address serves short links. Check that you have the whole link.",
             ),
-            robots: Prepared::new(200, &[("Content-Type", "text/plain"), DAY], "User-agent: *\nAllow: /\n"),
+
             favicon: Prepared::new(204, &[DAY], ""),
             not_found: page(
                 404,

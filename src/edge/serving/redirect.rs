@@ -9,6 +9,8 @@ use crate::table::Record;
 /// followed the link before.
 const PERMANENT_MAX_AGE_SECONDS: i64 = 300;
 
+const NEVER_CACHED: &[u8] = b"\r\nCache-Control: no-store\r\nContent-Length: 0\r\n";
+
 /// Writes the redirect for `record`, which is valid at `now_ms`. `may_cache` is false for a fallback, which a new
 /// link could make wrong at any moment.
 #[inline]
@@ -30,7 +32,18 @@ pub fn write(out: &mut Vec<u8>, record: &Record, destination: &[u8], query: &[u8
         out.extend_from_slice(itoa::Buffer::new().format(seconds_left.min(PERMANENT_MAX_AGE_SECONDS)).as_bytes());
         out.extend_from_slice(b"\r\nContent-Length: 0\r\n");
     } else {
-        out.extend_from_slice(b"\r\nCache-Control: no-store\r\nContent-Length: 0\r\n");
+        out.extend_from_slice(NEVER_CACHED);
+    }
+}
+
+/// Writes the redirect for a code that is not ours, with the path and query that were asked for if they are kept.
+pub fn write_elsewhere(out: &mut Vec<u8>, target: &str, kept: Option<(&[u8], &[u8])>) {
+    // The path begins with a slash, so nothing in it can reach into the target's host.
+    let (target, (path, query)) =
+        kept.map_or((target, Default::default()), |kept| (target.trim_end_matches('/'), kept));
+    let joint: &[u8] = if query.is_empty() { b"" } else { b"?" };
+    for part in [b"HTTP/1.1 302 Found\r\nLocation: ", target.as_bytes(), path, joint, query, NEVER_CACHED] {
+        out.extend_from_slice(part);
     }
 }
 

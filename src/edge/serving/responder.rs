@@ -11,11 +11,11 @@ use super::hot::{HotCache, Visit};
 use super::pages::Pages;
 use super::redirect;
 use crate::edge::Shared;
-use crate::edge::domains::Domains;
+use crate::edge::domains::{Domains, Served};
 use crate::edge::stats::CoreStats;
 use crate::http::response::{DateField, Prepared, end_head};
 use crate::http::{Head, Method};
-use crate::link::{CODE_BYTES_MAX, DomainId, LinkKey};
+use crate::link::{CODE_BYTES_MAX, Code, Domain, DomainId, LinkKey};
 use crate::table::{Lookup, Reader};
 
 /// No longer path can become a code by composing it and trimming its end.
@@ -48,7 +48,7 @@ pub struct Responder {
     links: Links,
     /// That of the last request, and the best guess for the next.
     last_domain: DomainId,
-    scratch: Box<[[u8; PATH_BYTES_MAX]; 2]>,
+    scratch: Box<[[u8; PATH_BYTES_MAX]; 3]>,
 }
 
 /// The part of a responder that answers for one code.
@@ -60,10 +60,6 @@ struct Links {
     stats: Arc<CoreStats>,
     date: DateField,
     now_ms: i64,
-}
-
-pub fn is_for_writer(head: &Head) -> bool {
-    head.path.starts_with(b"/api/v1/")
 }
 
 fn write_page(page: &Prepared, head: &Head, date: &DateField, out: &mut Vec<u8>) -> Outcome {
@@ -106,7 +102,7 @@ impl Responder {
             shared,
             links,
             last_domain: DomainId::DEFAULT,
-            scratch: Box::new([[0; PATH_BYTES_MAX]; 2]),
+            scratch: Box::new([[0; PATH_BYTES_MAX]; 3]),
         }
     }
 
@@ -141,17 +137,22 @@ impl Responder {
         }
     }
 
+    pub fn is_for_writer(&self, head: &Head) -> bool {
+        head.path.starts_with(b"/api/v1/") && self.shared.front.management_host.allows(head.host)
+    }
+
     #[inline]
     pub fn respond(&mut self, head: &Head, freshness: Freshness, out: &mut Vec<u8>) -> Outcome {
-        let Self { shared, domains, links, last_domain, scratch } = self;
-        let [decoded, composed] = &mut **scratch;
-        if is_for_writer(head) {
+        if self.is_for_writer(head) {
             return Outcome::NeedsWriter;
         }
-        let path = &head.path[1..];
+        let Self { shared, domains, links, last_domain, scratch } = self;
+        let [decoded, scratch @ ..] = &mut **scratch;
+        let (served, path) = (domains.load().find(head.host), &head.path[1..]);
         let fixed = match path {
-            b"" => Some(&links.pages.home),
-            b"robots.txt" => Some(&links.pages.robots),
+            _ if served.domain.removed => return write_page(&links.pages.gone, head, &links.date, out),
+            b"" => Some(served.root.as_ref().unwrap_or(&links.pages.home)),
+            b"robots.txt" => Some(&served.robots),
             b"favicon.ico" => Some(&links.pages.favicon),
             _ => None,
         };
@@ -163,18 +164,13 @@ impl Responder {
                 out,
             );
         }
-        let domain = match domains.load().find(head.host) {
-            None => DomainId::DEFAULT,
-            Some(domain) if domain.removed => return write_page(&links.pages.gone, head, &links.date, out),
-            Some(domain) => domain.id,
-        };
-        *last_domain = domain;
+        *last_domain = served.domain.id;
         let code =
             if path.contains(&b'%') { collect(percent_encoding::percent_decode(path), decoded) } else { Some(path) };
         let Some(code) = code.filter(|code| code.len() <= PATH_BYTES_MAX) else {
-            return write_page(&links.pages.not_found, head, &links.date, out);
+            return links.answer_unknown(served, head, out);
         };
-        if links.answer(LinkKey { domain, code }, head, true, out) {
+        if links.answer(LinkKey { domain: served.domain.id, code }, head, true, out) {
             return Outcome::Answered;
         }
         match freshness {
@@ -182,22 +178,50 @@ impl Responder {
             Freshness::Unknown | Freshness::Unconfirmable => {
                 write_page(&links.pages.unconfirmed, head, &links.date, out)
             }
-            Freshness::Confirmed => {
-                let composed = std::str::from_utf8(code).ok().and_then(|code| collect_text(code.nfc(), composed));
-                let mut nearby =
-                    std::iter::successors(composed, |code| code.strip_suffix(TRAILERS)).take(1 + TRAILERS_MAX);
-                if nearby.any(|near| {
-                    near.as_bytes() != code && links.answer(LinkKey { domain, code: near.as_bytes() }, head, false, out)
-                }) {
-                    return Outcome::Answered;
-                }
-                write_page(&links.pages.not_found, head, &links.date, out)
-            }
+            Freshness::Confirmed if links.answer_nearby(&served.domain, code, scratch, head, out) => Outcome::Answered,
+            Freshness::Confirmed => links.answer_unknown(served, head, out),
         }
     }
 }
 
 impl Links {
+    /// Answers for the nearest code that the table has heard of, if any: the same one composed, in lower case where
+    /// the domain allows it, and then each with less of what trails it.
+    #[cold]
+    fn answer_nearby(
+        &mut self,
+        domain: &Domain,
+        code: &[u8],
+        [composed, lowered]: &mut [[u8; PATH_BYTES_MAX]; 2],
+        head: &Head,
+        out: &mut Vec<u8>,
+    ) -> bool {
+        let Some(composed) = str::from_utf8(code).ok().and_then(|code| collect_text(code.nfc(), composed)) else {
+            return false;
+        };
+        std::iter::successors(Some(composed), |code| code.strip_suffix(TRAILERS)).take(1 + TRAILERS_MAX).any(|near| {
+            let lower = collect_text(near.chars().flat_map(char::to_lowercase), lowered).filter(|_| domain.ignore_case);
+            let mut spellings =
+                [Some(near), lower].into_iter().flatten().map(str::as_bytes).filter(|&spelling| spelling != code);
+            spellings.any(|code| self.answer(LinkKey { domain: domain.id, code }, head, false, out))
+        })
+    }
+
+    #[cold]
+    fn answer_unknown(&self, served: &Served, head: &Head, out: &mut Vec<u8>) -> Outcome {
+        // The target may be a name of ours that nobody has registered, and then the visitor has come round already.
+        let is_loop = served.not_found_host.as_bytes().eq_ignore_ascii_case(head.host);
+        let is_ours = str::from_utf8(&head.path[1..]).is_ok_and(Code::is_reserved);
+        match &served.domain.not_found_url {
+            Some(target) if head.method != Method::Other && !is_loop && !is_ours => {
+                redirect::write_elsewhere(out, target, served.domain.keep_path.then_some((head.path, head.query)));
+                end_head(out, &self.date, head.persistence);
+                Outcome::Answered
+            }
+            _ => write_page(&self.pages.not_found, head, &self.date, out),
+        }
+    }
+
     /// Answers for `key`, unless the table has never heard of it.
     #[inline]
     fn answer(&mut self, key: LinkKey, head: &Head, is_exact: bool, out: &mut Vec<u8>) -> bool {

@@ -1,19 +1,35 @@
-//! Managing keys.
+//! The endpoints for keys.
 
 use axum::Json;
 use axum::http::StatusCode;
 
 use super::State;
-use super::caller::Admin;
-use super::extract::Body;
+use super::callers::Admin;
+use super::extract::{Body, Segment};
 use crate::protocol::Problem;
-use crate::protocol::api::{CreatedKey, NewKey};
+use crate::protocol::api::{Key, Keys, NewKey};
 use crate::writer::keys;
 
-pub async fn create(
-    writer: State,
-    _: Admin,
-    Body(new): Body<NewKey>,
-) -> Result<(StatusCode, Json<CreatedKey>), Problem> {
+/// Make a key
+#[utoipa::path(post, path = "/api/v1/keys", tag = "keys", operation_id = "create_key", request_body = NewKey,
+    responses((status = 201, description = "The key, with its secret this once.", body = Key)))]
+pub async fn create(writer: State, _: Admin, Body(new): Body<NewKey>) -> Result<(StatusCode, Json<Key>), Problem> {
     Ok((StatusCode::CREATED, Json(keys::create(&writer.store, new).await?)))
+}
+
+/// List the keys
+#[utoipa::path(get, path = "/api/v1/keys", tag = "keys", operation_id = "list_keys",
+    responses((status = 200, description = "Every key, without its secret.", body = Keys)))]
+pub async fn list(writer: State, _: Admin) -> Result<Json<Keys>, Problem> {
+    Ok(Json(Keys { keys: writer.store.keys(None).await? }))
+}
+
+/// Revoke a key; its owner's links stay
+#[utoipa::path(delete, path = "/api/v1/keys/{id}", tag = "keys", operation_id = "revoke_key", params(("id" = i64, Path)),
+    responses((status = 204, description = "It stops working on every writer within a second.")))]
+pub async fn revoke(writer: State, _: Admin, Segment(id): Segment) -> Result<StatusCode, Problem> {
+    keys::revoke(&writer.store, id.parse().map_err(|_| Problem::field("id", "give the number from the list of keys"))?)
+        .await?;
+    writer.keys.forget_all();
+    Ok(StatusCode::NO_CONTENT)
 }

@@ -1,85 +1,134 @@
-//! Creating and reading links.
+//! The endpoints for links.
 
 use axum::Json;
-use axum::http::StatusCode;
-use serde::Deserialize;
+use axum::http::{HeaderMap, StatusCode, Uri};
 use serde_json::value::RawValue;
 
 use super::State;
-use super::caller::Admin;
-use super::extract::{Body, Query, Segment, parse_object};
-use crate::link::Code;
+use super::callers::{Creator, Manager, Member};
+use super::extract::{Body, Query, RawBody, Segment, parse_object};
 use crate::protocol::Problem;
-use crate::protocol::api::{BULK_LINKS_MAX, Bulk, BulkResult, BulkResults, Link, NewLink, Stats};
+use crate::protocol::api::{
+    BULK_LINKS_MAX, Bulk, BulkResults, InDomain, Link, LinkChange, LinkPage, LinkQuery, NewLink, Stats,
+};
+use crate::writer::caller::Caller;
+use crate::writer::commit::Idempotency;
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct InDomain {
-    domain: Option<String>,
-}
+const IDEMPOTENCY_KEY_BYTES_MAX: usize = 255;
 
-impl InDomain {
-    /// The query's domain holds for a link that names none of its own.
-    fn apply(&self, new: NewLink) -> NewLink {
-        NewLink { domain: new.domain.or_else(|| self.domain.clone()), ..new }
+fn idempotency(caller: &Caller, fields: &HeaderMap, uri: &Uri, body: &[u8]) -> Result<Option<Idempotency>, Problem> {
+    let Some(key) = fields.get("idempotency-key") else { return Ok(None) };
+    if !(1..=IDEMPOTENCY_KEY_BYTES_MAX).contains(&key.len()) {
+        return Err(Problem::field("Idempotency-Key", "it must be 1 to 255 bytes, such as a UUID"));
     }
+    // A client may write the same JSON differently when it retries.
+    let body = parse_object::<serde_json::Value>(body)?.to_string();
+    Ok(Some(Idempotency::new(
+        caller,
+        key.as_bytes(),
+        &[uri.path().as_bytes(), uri.query().unwrap_or_default().as_bytes(), body.as_bytes()],
+    )))
 }
 
+/// The query's domain holds for a link that names none of its own.
+fn parse_link(json: &[u8], query: &InDomain) -> Result<NewLink, Problem> {
+    parse_object(json).map(|new: NewLink| NewLink { domain: new.domain.or_else(|| query.domain.clone()), ..new })
+}
+
+/// Create a link
+#[utoipa::path(post, path = "/api/v1/urls", tag = "links", operation_id = "create_link", request_body = NewLink, security(("key" = []), ()),
+    params(InDomain, ("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255)),
+    responses((status = 201, description = "The link, which works on every edge from now on.", body = Link)))]
 pub async fn create(
     writer: State,
-    Admin(caller): Admin,
+    Creator(caller): Creator,
     Query(query): Query<InDomain>,
-    Body(new): Body<NewLink>,
+    fields: HeaderMap,
+    uri: Uri,
+    RawBody(body): RawBody,
 ) -> Result<(StatusCode, Json<Link>), Problem> {
-    let draft = writer.rules.draft(query.apply(new), caller.owner)?;
-    let link = writer.committer.create(vec![draft]).await?.remove(0)?;
-    Ok((StatusCode::CREATED, Json(writer.rules.show(link))))
+    let new = parse_link(&body, &query)?;
+    Ok((StatusCode::CREATED, Json(writer.create_one(&caller, new, idempotency(&caller, &fields, &uri, &body)?).await?)))
 }
 
+/// Create up to 1,000 links
+#[utoipa::path(post, path = "/api/v1/bulk", tag = "links", operation_id = "create_links", request_body = inline(Bulk<NewLink>),
+    params(InDomain, ("Idempotency-Key" = Option<String>, Header, nullable = false, min_length = 1, max_length = 255)),
+    responses((status = 200, description = "A link or a problem for each, in order.", body = BulkResults)))]
 pub async fn bulk(
     writer: State,
-    Admin(caller): Admin,
+    Member(caller): Member,
     Query(query): Query<InDomain>,
-    Body(bulk): Body<Bulk<Box<RawValue>>>,
+    fields: HeaderMap,
+    uri: Uri,
+    RawBody(body): RawBody,
 ) -> Result<Json<BulkResults>, Problem> {
-    if bulk.links.len() > BULK_LINKS_MAX {
+    let Bulk::<Box<RawValue>> { links } = parse_object(&body)?;
+    if links.len() > BULK_LINKS_MAX {
         return Err(Problem::field(
             "links",
-            format!("there are {}, and a call takes at most {BULK_LINKS_MAX}", bulk.links.len()),
+            format!("there are {}, and a call takes at most {BULK_LINKS_MAX}", links.len()),
         ));
     }
-    let mut drafts = Vec::new();
-    let mut check = |json: &RawValue| {
-        writer
-            .rules
-            .draft(query.apply(parse_object(json.get().as_bytes())?), caller.owner)
-            .map(|draft| drafts.push(draft))
-    };
-    let checks: Vec<Result<(), Problem>> = bulk.links.iter().map(|json| check(json)).collect();
-    let mut stored = writer.committer.create(drafts).await?.into_iter();
-    let results =
-        checks.into_iter().map(|check| match check.and_then(|()| stored.next().expect("each draft has an outcome")) {
-            Ok(link) => BulkResult::Link(writer.rules.show(link).into()),
-            Err(problem) => BulkResult::Problem(problem),
-        });
-    Ok(Json(BulkResults { results: results.collect() }))
+    let links = links.iter().map(|json| parse_link(json.get().as_bytes(), &query)).collect();
+    Ok(Json(BulkResults { results: writer.create(&caller, links, idempotency(&caller, &fields, &uri, &body)?).await? }))
 }
 
+/// List or search the caller's links
+#[utoipa::path(get, path = "/api/v1/urls", tag = "links", operation_id = "list_links", params(LinkQuery),
+    responses((status = 200, description = "A page of links.", body = LinkPage)))]
+pub async fn list(
+    writer: State,
+    Member(caller): Member,
+    Query(query): Query<LinkQuery>,
+) -> Result<Json<LinkPage>, Problem> {
+    writer.list(&caller, query).await.map(Json)
+}
+
+/// Read a link
+#[utoipa::path(get, path = "/api/v1/urls/{code}", tag = "links", operation_id = "read_link", params(("code" = String, Path), InDomain),
+    responses((status = 200, description = "The link.", body = Link)))]
 pub async fn read(
     writer: State,
-    _: Admin,
+    Manager(caller): Manager,
     Query(query): Query<InDomain>,
     Segment(code): Segment,
 ) -> Result<Json<Link>, Problem> {
-    let domain = writer.rules.domain(query.domain.as_deref())?;
-    let unknown = || Problem::new(404, format!("there is no link with the code {code:.300?}"));
-    let link = writer.store.link(domain, &Code::parse(&code).map_err(|_| unknown())?).await?.ok_or_else(unknown)?;
-    Ok(Json(writer.rules.show(link)))
+    let (site, link) = writer.find(&caller, query.domain.as_deref(), &code).await?;
+    Ok(Json(site.show(link)))
 }
 
+/// Edit, disable or enable a link
+#[utoipa::path(patch, path = "/api/v1/urls/{code}", tag = "links", operation_id = "edit_link", params(("code" = String, Path), InDomain),
+    request_body = LinkChange, responses((status = 200, description = "The link as it is now.", body = Link)))]
+pub async fn edit(
+    writer: State,
+    Manager(caller): Manager,
+    Query(query): Query<InDomain>,
+    Segment(code): Segment,
+    Body(change): Body<LinkChange>,
+) -> Result<Json<Link>, Problem> {
+    writer.edit(&caller, query.domain.as_deref(), &code, change).await.map(Json)
+}
+
+/// Delete a link for good; its code is never given out again
+#[utoipa::path(delete, path = "/api/v1/urls/{code}", tag = "links", operation_id = "delete_link", params(("code" = String, Path), InDomain),
+    responses((status = 204, description = "It is deleted.")))]
+pub async fn delete(
+    writer: State,
+    Manager(caller): Manager,
+    Query(query): Query<InDomain>,
+    Segment(code): Segment,
+) -> Result<StatusCode, Problem> {
+    writer.delete(&caller, query.domain.as_deref(), &code).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Read a link's clicks
+#[utoipa::path(get, path = "/api/v1/urls/{code}/stats", tag = "links", operation_id = "read_stats", params(("code" = String, Path), InDomain),
+    responses((status = 200, description = "Its clicks.", body = Stats)))]
 pub async fn stats(
     writer: State,
-    caller: Admin,
+    caller: Manager,
     query: Query<InDomain>,
     code: Segment,
 ) -> Result<Json<Stats>, Problem> {

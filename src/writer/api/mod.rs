@@ -1,10 +1,13 @@
-//! The writer's HTTP endpoints.
+//! The writer's HTTP endpoints. The OpenAPI document is generated from these handlers.
 
-mod caller;
+mod blocklist;
+mod callers;
+mod domains;
 mod edges;
 mod extract;
 mod keys;
 mod links;
+mod openapi;
 
 use std::sync::Arc;
 
@@ -12,8 +15,11 @@ use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderValue, StatusCode};
+use axum::middleware::{from_fn_with_state, map_response};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
 
 use super::Writer;
 use crate::http::BODY_BYTES_MAX;
@@ -22,20 +28,29 @@ use crate::protocol::{CLICKS_PATH, FEED_PATH, Problem};
 type State = axum::extract::State<Arc<Writer>>;
 
 pub fn routes(writer: Arc<Writer>) -> Router {
-    Router::new()
-        .route("/api/v1/urls", post(links::create))
-        .route("/api/v1/urls/{code}", get(links::read))
-        .route("/api/v1/urls/{code}/stats", get(links::stats))
-        .route("/api/v1/bulk", post(links::bulk))
-        .route("/api/v1/keys", post(keys::create))
-        .route(FEED_PATH, post(edges::feed))
-        .route(CLICKS_PATH, post(edges::clicks))
-        .fallback(async || Problem::new(404, "there is no such endpoint; send a slash inside a code as %2F"))
+    let (api, document) = OpenApiRouter::with_openapi(openapi::outline())
+        .routes(routes!(links::create, links::list))
+        .routes(routes!(links::read, links::edit, links::delete))
+        .routes(routes!(links::stats))
+        .routes(routes!(links::bulk))
+        .routes(routes!(keys::create, keys::list))
+        .routes(routes!(keys::revoke))
+        .routes(routes!(domains::add, domains::list))
+        .routes(routes!(domains::read, domains::change, domains::remove))
+        .routes(routes!(blocklist::add, blocklist::list, blocklist::remove))
+        .routes(routes!(edges::list))
+        .routes(routes!(edges::dismiss))
+        .split_for_parts();
+    api.route("/api/v1/openapi.json", get(([(CONTENT_TYPE, "application/json")], openapi::finish(document))))
         .method_not_allowed_fallback(async || {
             Problem::new(405, "this endpoint does not take that method; see the Allow header")
         })
+        .layer(from_fn_with_state(writer.clone(), callers::on_management_host))
+        .route(FEED_PATH, post(edges::feed))
+        .route(CLICKS_PATH, post(edges::clicks))
+        .fallback(async || Problem::new(404, "there is no such endpoint; send a slash inside a code as %2F"))
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
-        .layer(axum::middleware::map_response(keep_private))
+        .layer(map_response(keep_private))
         .with_state(writer)
 }
 
@@ -51,7 +66,7 @@ impl IntoResponse for Problem {
         let mut response = (status, [(CONTENT_TYPE, "application/problem+json")], axum::Json(&self)).into_response();
         match self.status {
             401 => response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")),
-            503 => response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1")),
+            429 | 503 => response.headers_mut().insert(RETRY_AFTER, self.retry_after_seconds.unwrap_or(1).into()),
             _ => None,
         };
         response

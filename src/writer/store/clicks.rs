@@ -37,10 +37,4 @@ impl Store {
         }
         connection.commit("").await
     }
-
-    pub async fn forget_old_batches(&self) -> Result<(), StoreError> {
-        let sql = "DELETE FROM click_batches WHERE id = ANY (ARRAY(
-                       SELECT id FROM click_batches WHERE sealed_at < now() - make_interval(days => $1 + 1) LIMIT 20000))";
-        self.calls.query(sql, &[&BATCH_AGE_MAX_DAYS]).await.map(drop)
-    }
 }

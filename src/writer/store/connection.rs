@@ -131,6 +131,14 @@ impl Pool {
     pub async fn query(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<Row>, StoreError> {
         self.get().await?.query(sql, params).await
     }
+
+    /// Runs one statement, and returns once it is durable.
+    pub async fn commit(&self, sql: &str, params: &[&dyn Param]) -> Result<Vec<Row>, StoreError> {
+        let mut connection = self.get().await?;
+        connection.begin("").await?;
+        let rows = connection.query(sql, params).await?;
+        connection.commit("").await.map(|()| rows)
+    }
 }
 
 pub struct Connection {

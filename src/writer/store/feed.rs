@@ -7,9 +7,10 @@ use jiff::Timestamp;
 use tokio_postgres::Row;
 
 use super::connection::Connection;
+use super::domains::domain_of;
 use super::links::status_of;
 use super::{Store, StoreError};
-use crate::link::{Domain, DomainId, LinkKey};
+use crate::link::{DomainId, LinkKey};
 use crate::protocol::feed::PageHeader;
 use crate::table::{Cursor, Head, Record};
 
@@ -17,6 +18,16 @@ const FEED_LOCK: i64 = i64::from_be_bytes(*b"caromrev");
 const PAGE_LINKS_MAX: i64 = 20_000;
 /// A page ends with the link whose destination passes this.
 const PAGE_BYTES_TARGET: i64 = 4 << 20;
+
+/// Why a cursor cannot be followed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mismatch {
+    /// Its commit is older than any that is still logged.
+    Forgotten,
+    /// Its commit is not in this database's history.
+    Ahead,
+    Foreign,
+}
 
 /// A transaction that holds the feed's lock. Prepare whatever is slow before beginning it.
 pub struct Change {
@@ -42,20 +53,19 @@ impl Store {
         head(&mut self.feed.get().await?).await
     }
 
-    /// The page after `cursor`, or `None` if the cursor comes from another history than this database's.
-    pub async fn feed_page(&self, cursor: Cursor) -> Result<Option<Vec<u8>>, StoreError> {
+    pub async fn feed_page(&self, cursor: Cursor) -> Result<Result<Vec<u8>, Mismatch>, StoreError> {
         let mut connection = self.feed.get().await?;
         let start = head(&mut connection).await?;
         match cursor.witness {
             Some(seen) if seen == start && cursor.rev == start.rev => {
-                return Ok(Some(PageHeader { cursor, complete: true, domains: Vec::new() }.encode(&[])));
+                return Ok(Ok(PageHeader { cursor, complete: true, domains: Vec::new() }.encode(&[])));
             }
+            Some(seen) if seen.installation != start.installation => return Ok(Err(Mismatch::Foreign)),
             Some(seen) if seen != start => {
-                let rows = connection
-                    .query("SELECT FROM feed_heads WHERE rev = $1 AND nonce = $2", &[&(seen.rev as i64), &seen.nonce])
-                    .await?;
-                if rows.is_empty() || seen.installation != start.installation {
-                    return Ok(None);
+                let sql = "SELECT EXISTS (SELECT FROM feed_heads WHERE rev = $1 AND nonce = $2), $1 < min(rev) FROM feed_heads";
+                let row = connection.query(sql, &[&(seen.rev as i64), &seen.nonce]).await?.remove(0);
+                if !row.get::<_, bool>(0) {
+                    return Ok(Err(if row.get(1) { Mismatch::Forgotten } else { Mismatch::Ahead }));
                 }
             }
             _ => {}
@@ -64,17 +74,16 @@ impl Store {
         // leaving it out would make a 404 of it. The cursor does stop there, so such links are read again.
         let sql = "SELECT * FROM (
                        SELECT *, sum(bytes) OVER (ORDER BY rev ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
-                           SELECT rev, domain_id, code, long_url, redirect_status, forward_query, starts_at, expires_at,
+                           SELECT rev, domain_id, code, CASE WHEN NOT (disabled OR blocked OR deleted) THEN long_url END,
+                                  redirect_status, forward_query, starts_at, expires_at,
                                   coalesce(octet_length(long_url), 0) AS bytes
                            FROM links WHERE rev > $1 ORDER BY rev LIMIT $2) AS next
                    ) AS sized WHERE total_bytes - bytes < $3 ORDER BY rev";
         let after = cursor.rev as i64;
         let links = connection.query(sql, &[&after, &PAGE_LINKS_MAX, &PAGE_BYTES_TARGET]).await?;
-        let domains = connection
-            .query("SELECT rev, id, host, removed FROM domains WHERE rev > $1 ORDER BY rev", &[&after])
-            .await?;
+        let domains = connection.query("SELECT * FROM domains WHERE rev > $1 ORDER BY rev", &[&after]).await?;
 
-        let last_rev = |rows: &[Row]| rows.last().map_or(0, |row| row.get::<_, i64>(0) as u64);
+        let last_rev = |rows: &[Row]| rows.last().map_or(0, |row| row.get::<_, i64>("rev") as u64);
         let complete = (links.len() as i64) < PAGE_LINKS_MAX
             && links.last().is_none_or(|row| row.get::<_, i64>("total_bytes") < PAGE_BYTES_TARGET);
         let witness =
@@ -84,7 +93,7 @@ impl Store {
             Cursor { rev: if complete { start.rev } else { last_rev(&links).min(start.rev) }, witness: Some(witness) };
         let mut records = Vec::new();
         links.iter().for_each(|row| record_of(row).encode(&mut records));
-        Ok(Some(PageHeader { cursor, complete, domains: domains.iter().map(domain_of).collect() }.encode(&records)))
+        Ok(Ok(PageHeader { cursor, complete, domains: domains.iter().map(domain_of).collect() }.encode(&records)))
     }
 }
 
@@ -113,8 +122,4 @@ fn record_of(row: &Row) -> Record<'_> {
         starts_at_ms: unix_ms(6),
         expires_at_ms: unix_ms(7),
     }
-}
-
-fn domain_of(row: &Row) -> Domain {
-    Domain { id: DomainId(row.get::<_, i32>("id") as u32), host: row.get("host"), removed: row.get("removed") }
 }

@@ -1,40 +1,115 @@
 //! Keys and their owners.
 
-use clap::ValueEnum;
+use tokio_postgres::Row;
 
+use super::links::{column, optional_time, time_of};
 use super::{Store, StoreError};
-use crate::protocol::api::Role;
+use crate::link::DomainId;
+use crate::protocol::api::{Key, Role};
 
 /// Links belong to an owner and not to a key, so that a key can be replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct OwnerId(pub(super) i64);
+pub struct OwnerId(pub i64);
+
+impl OwnerId {
+    pub const ANONYMOUS: Self = Self(0);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct KeyId(pub i64);
+
+/// What a key may do.
+#[derive(Clone, Debug)]
+pub struct Grant {
+    pub role: Role,
+    pub owner: OwnerId,
+    pub rate: Option<u32>,
+    pub quota: Option<u32>,
+    pub domains: Option<Vec<DomainId>>,
+}
 
 #[derive(Clone, Debug)]
 pub struct KeyHolder {
-    pub role: Role,
-    pub owner: OwnerId,
+    pub id: KeyId,
+    pub grant: Grant,
+}
+
+fn number(row: &Row, column: &str) -> Option<u32> {
+    row.get::<_, Option<i64>>(column).map(|number| number as u32)
+}
+
+fn role(row: &Row) -> Role {
+    row.get::<_, &str>("role").parse().expect("a stored role is known")
 }
 
 impl Store {
+    /// The owner with this name, made if there is none.
+    pub async fn ensure_owner(&self, name: &str) -> Result<OwnerId, StoreError> {
+        let sql = "INSERT INTO owners (name) SELECT $1 WHERE NOT EXISTS (SELECT FROM owners WHERE name = $1) ON CONFLICT DO NOTHING";
+        self.calls.query(sql, &[&name]).await?;
+        Ok(self.owner(name).await?.expect("owners are never deleted"))
+    }
+
+    pub async fn owner(&self, name: &str) -> Result<Option<OwnerId>, StoreError> {
+        Ok(self
+            .calls
+            .query("SELECT id FROM owners WHERE name = $1", &[&name])
+            .await?
+            .first()
+            .map(|row| OwnerId(row.get(0))))
+    }
+
     /// The new key's id, or `None` if it was already there.
-    pub async fn add_key(&self, sha256: &[u8], role: Role, owner: &str) -> Result<Option<i64>, StoreError> {
-        let mut connection = self.calls.get().await?;
-        connection.begin("").await?;
-        connection.query("INSERT INTO owners (name) SELECT $1 WHERE NOT EXISTS (SELECT FROM owners WHERE name = $1) ON CONFLICT DO NOTHING", &[&owner]).await?;
-        let sql = "INSERT INTO keys (sha256, role, owner_id) SELECT $1, $2, id FROM owners
-                   WHERE name = $3 AND NOT EXISTS (SELECT FROM keys WHERE sha256 = $1) RETURNING id";
-        let rows = connection.query(sql, &[&sha256, &role.as_str(), &owner]).await?;
-        connection.commit("").await?;
-        Ok(rows.first().map(|row| row.get(0)))
+    pub async fn add_key(&self, sha256: &[u8], grant: &Grant) -> Result<Option<KeyId>, StoreError> {
+        let sql = "INSERT INTO keys (sha256, role, owner_id, rate, quota, domain_ids) SELECT $1, $2, $3, $4, $5, nullif($6, '{}')
+                   WHERE NOT EXISTS (SELECT FROM keys WHERE sha256 = $1) RETURNING id";
+        let (role, [rate, quota]) =
+            (grant.role.to_string(), [grant.rate, grant.quota].map(|number| number.map(i64::from)));
+        let domains = column(grant.domains.as_deref().unwrap_or_default(), |domain| domain.0 as i32);
+        let rows = self.calls.commit(sql, &[&sha256, &role.as_str(), &grant.owner.0, &rate, &quota, &domains]).await?;
+        Ok(rows.first().map(|row| KeyId(row.get(0))))
     }
 
     pub async fn key_holder(&self, sha256: &[u8]) -> Result<Option<KeyHolder>, StoreError> {
-        let rows = self
-            .calls
-            .query("SELECT role, owner_id FROM keys WHERE sha256 = $1 AND revoked_at IS NULL", &[&sha256])
-            .await?;
-        Ok(rows.first().and_then(|row| {
-            Some(KeyHolder { role: Role::from_str(row.get(0), false).ok()?, owner: OwnerId(row.get(1)) })
+        let rows = self.calls.query("SELECT * FROM keys WHERE sha256 = $1 AND revoked_at IS NULL", &[&sha256]).await?;
+        Ok(rows.first().map(|row| {
+            let domains =
+                row.get::<_, Option<Vec<i32>>>("domain_ids").map(|ids| column(&ids, |&id| DomainId(id as u32)));
+            let grant = Grant {
+                role: role(row),
+                owner: OwnerId(row.get("owner_id")),
+                rate: number(row, "rate"),
+                quota: number(row, "quota"),
+                domains,
+            };
+            KeyHolder { id: KeyId(row.get("id")), grant }
         }))
+    }
+
+    /// Every key, or just one.
+    pub async fn keys(&self, only: Option<KeyId>) -> Result<Vec<Key>, StoreError> {
+        let sql = "SELECT keys.*, name, (SELECT array_agg(host ORDER BY id) FROM domains WHERE id = ANY (domain_ids)) AS hosts
+                   FROM keys JOIN owners ON owners.id = owner_id WHERE $1 IS NULL OR keys.id = $1 ORDER BY keys.id";
+        Ok(column(&self.calls.query(sql, &[&only.map(|key| key.0)]).await?, |row| Key {
+            id: row.get("id"),
+            role: role(row),
+            owner: row.get("name"),
+            rate: number(row, "rate"),
+            quota: number(row, "quota"),
+            quota_used: number(row, "quota_used").unwrap_or_default(),
+            domains: row.get("hosts"),
+            created_at: time_of(row.get("created_at")),
+            revoked_at: optional_time(row, "revoked_at"),
+            key: None,
+        }))
+    }
+
+    /// False if there is no such key.
+    pub async fn revoke_key(&self, key: KeyId) -> Result<bool, StoreError> {
+        Ok(!self
+            .calls
+            .commit("UPDATE keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1 RETURNING true", &[&key.0])
+            .await?
+            .is_empty())
     }
 }

@@ -1,134 +1,196 @@
-//! Links, and the blocks from which their codes come.
+//! A link's row: reading one, and writing many.
 
 use std::collections::HashSet;
 
 use jiff::Timestamp;
 use tokio_postgres::Row;
 
+use super::connection::Connection;
 use super::feed::Change;
 use super::{OwnerId, Store, StoreError};
 use crate::link::time::Time;
-use crate::link::{Code, Destination, DomainId, RedirectStatus};
+use crate::link::{Code, DomainId, RedirectStatus};
+use crate::protocol::api::LinkState;
 
-/// A link that has passed the rules and is not stored yet.
-#[derive(Clone, Debug)]
-pub struct Draft {
-    pub domain: DomainId,
-    pub alias: Option<Code>,
+/// Each link, with the clicks that Carom has counted.
+pub(super) const WITH_CLICKS: &str =
+    "SELECT links.*, coalesce(clicks, 0) AS clicks FROM links LEFT JOIN click_totals USING (code, domain_id)";
+
+pub type LinkId = (DomainId, Code);
+
+/// All that is stored of a link but its name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Content {
     pub owner: OwnerId,
-    pub destination: Destination,
-    pub status: RedirectStatus,
-    pub forward_query: bool,
-    pub starts_at: Option<Time>,
-    pub expires_at: Option<Time>,
-}
-
-#[derive(Clone, Debug)]
-pub struct StoredLink {
-    pub code: Code,
     pub is_alias: bool,
-    pub long_url: String,
+    /// `None` in a tombstone.
+    pub long_url: Option<String>,
     pub status: RedirectStatus,
     pub forward_query: bool,
     pub created_at: Time,
     pub starts_at: Option<Time>,
     pub expires_at: Option<Time>,
+    pub title: Option<String>,
+    pub tags: Vec<String>,
+    pub disabled: bool,
+    pub locked: bool,
+    pub blocked: bool,
+    pub deleted: bool,
+    pub imported_clicks: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct StoredLink {
+    pub domain: DomainId,
+    pub code: Code,
+    pub content: Content,
+    /// Those that Carom has counted itself.
     pub clicks: u64,
 }
 
-impl StoredLink {
-    pub fn new(code: Code, draft: &Draft, created_at: Time) -> Self {
-        let &Draft { status, forward_query, starts_at, expires_at, .. } = draft;
-        Self {
-            code,
-            is_alias: draft.alias.is_some(),
-            long_url: draft.destination.as_str().into(),
-            status,
-            forward_query,
-            created_at,
-            starts_at,
-            expires_at,
-            clicks: 0,
+impl Content {
+    pub fn state(&self, now: Time) -> LinkState {
+        match self {
+            Self { blocked: true, .. } => LinkState::Blocked,
+            Self { disabled: true, .. } => LinkState::Disabled,
+            Self { expires_at: Some(expiry), .. } if *expiry <= now => LinkState::Expired,
+            Self { starts_at: Some(start), .. } if *start > now => LinkState::Scheduled,
+            _ => LinkState::Active,
         }
     }
+}
 
-    fn read(row: &Row) -> Self {
-        Self {
-            code: Code::parse(row.get("code")).expect("a stored code is valid"),
+impl StoredLink {
+    pub fn new(domain: DomainId, code: Code, content: Content) -> Self {
+        Self { domain, code, content, clicks: 0 }
+    }
+
+    pub fn id(&self) -> LinkId {
+        (self.domain, self.code.clone())
+    }
+
+    pub(super) fn read(row: &Row) -> Self {
+        let content = Content {
+            owner: OwnerId(row.get("owner_id")),
             is_alias: row.get("is_alias"),
             long_url: row.get("long_url"),
             status: status_of(row.get("redirect_status")),
             forward_query: row.get("forward_query"),
             created_at: time_of(row.get("created_at")),
-            starts_at: row.get::<_, Option<_>>("starts_at").map(time_of),
-            expires_at: row.get::<_, Option<_>>("expires_at").map(time_of),
-            clicks: row.get::<_, i64>("clicks") as u64,
-        }
+            starts_at: optional_time(row, "starts_at"),
+            expires_at: optional_time(row, "expires_at"),
+            title: row.get("title"),
+            tags: row.get::<_, Option<_>>("tags").unwrap_or_default(),
+            disabled: row.get("disabled"),
+            locked: row.get("locked"),
+            blocked: row.get("blocked"),
+            deleted: row.get("deleted"),
+            imported_clicks: row.get::<_, i64>("imported_clicks") as u64,
+        };
+        let (domain, code) = id_of(row);
+        Self { domain, code, content, clicks: row.get::<_, i64>("clicks") as u64 }
     }
+}
+
+pub(super) fn id_of(row: &Row) -> LinkId {
+    (DomainId(row.get::<_, i32>("domain_id") as u32), Code::parse(row.get("code")).expect("a stored code is valid"))
 }
 
 pub(super) fn status_of(number: i16) -> RedirectStatus {
     i64::from(number).try_into().expect("the column has a check")
 }
 
-fn time_of(stored: Timestamp) -> Time {
+pub(super) fn time_of(stored: Timestamp) -> Time {
     Time::new(stored).expect("a stored time is in range")
 }
 
+pub(super) fn optional_time(row: &Row, column: &str) -> Option<Time> {
+    row.get::<_, Option<_>>(column).map(time_of)
+}
+
+/// One field of many values, as an array parameter.
+pub(super) fn column<'a, S, T>(values: &'a [S], field: impl Fn(&'a S) -> T) -> Vec<T> {
+    values.iter().map(field).collect()
+}
+
+/// Those of the links that exist, tombstones included, in no order.
+async fn find(connection: &mut Connection, ids: &[LinkId]) -> Result<Vec<StoredLink>, StoreError> {
+    let sql = format!("{WITH_CLICKS} WHERE (code, domain_id) IN (SELECT * FROM unnest($1, $2))");
+    let rows = connection.query(&sql, &[&column(ids, |id| id.1.as_str()), &column(ids, |id| id.0.0 as i32)]).await?;
+    Ok(column(&rows, StoredLink::read))
+}
+
 impl Store {
-    pub async fn link(&self, domain: DomainId, code: &Code) -> Result<Option<StoredLink>, StoreError> {
-        let sql =
-            "SELECT links.*, coalesce(clicks, 0) AS clicks FROM links LEFT JOIN click_totals USING (code, domain_id)
-                   WHERE code = $1 AND domain_id = $2 AND long_url IS NOT NULL";
-        Ok(self.calls.query(sql, &[&code.as_str(), &(domain.0 as i32)]).await?.first().map(StoredLink::read))
-    }
-
-    pub async fn code_key(&self) -> Result<Vec<u8>, StoreError> {
-        Ok(self.calls.query("SELECT code_key FROM installation", &[]).await?[0].get(0))
-    }
-
-    /// False if some writer has had the block before.
-    pub async fn lease_block(&self, block: i64) -> Result<bool, StoreError> {
-        Ok(!self
-            .changes
-            .query("INSERT INTO code_blocks (block) VALUES ($1) ON CONFLICT DO NOTHING RETURNING true", &[&block])
-            .await?
-            .is_empty())
+    pub async fn links(&self, ids: &[LinkId]) -> Result<Vec<StoredLink>, StoreError> {
+        find(&mut self.calls.get().await?, ids).await
     }
 }
 
+const WRITTEN: &str = "owner_id, is_alias, long_url, redirect_status, forward_query, created_at, starts_at, expires_at,
+                       title, disabled, locked, blocked, deleted, imported_clicks";
+/// A tag has no control character, so a line break can part them.
+const TAGS: &str = r"string_to_array(nullif(joined_tags, ''), E'\n')";
+
 impl Change {
-    /// Inserts the links whose codes are free, and returns the keys of those.
-    pub async fn insert_links<'a>(
-        &mut self,
-        links: impl Iterator<Item = (&'a Code, &'a Draft)>,
-        created_at: Time,
-    ) -> Result<HashSet<(DomainId, String)>, StoreError> {
-        let (codes, drafts): (Vec<&str>, Vec<&Draft>) = links.map(|(code, draft)| (code.as_str(), draft)).unzip();
-        fn column<'a, T>(drafts: &[&'a Draft], value: impl Fn(&'a Draft) -> T) -> Vec<T> {
-            drafts.iter().copied().map(value).collect()
+    pub async fn links(&mut self, ids: &[LinkId]) -> Result<Vec<StoredLink>, StoreError> {
+        find(&mut self.connection, ids).await
+    }
+
+    /// Inserts the links whose codes are free, in their order, and returns the ids of those.
+    pub async fn insert_links(&mut self, links: &[StoredLink]) -> Result<HashSet<LinkId>, StoreError> {
+        let sql = format!(
+            "INSERT INTO links (rev, seq, code, domain_id, {WRITTEN}, tags)
+             SELECT new_rev, new_rev, code, domain_id, {WRITTEN}, {TAGS} FROM given
+             ON CONFLICT DO NOTHING RETURNING domain_id, code"
+        );
+        Ok(self.write(&sql, links).await?.iter().map(id_of).collect())
+    }
+
+    pub async fn update_links(&mut self, links: &[StoredLink]) -> Result<(), StoreError> {
+        let given: Vec<String> = WRITTEN.split(',').map(|name| format!("given.{}", name.trim())).collect();
+        let sql = format!(
+            "UPDATE links SET (rev, {WRITTEN}, tags) = (new_rev, {}, {TAGS}) FROM given
+             WHERE (links.code, links.domain_id) = (given.code, given.domain_id)",
+            given.join(", ")
+        );
+        self.write(&sql, links).await.map(drop)
+    }
+
+    /// Runs a statement that reads the links, each with a new revision, from `given`.
+    async fn write(&mut self, sql: &str, links: &[StoredLink]) -> Result<Vec<Row>, StoreError> {
+        if links.is_empty() {
+            return Ok(Vec::new());
         }
-        let sql = "INSERT INTO links (rev, created_at, code, domain_id, owner_id, is_alias, long_url, redirect_status, forward_query, starts_at, expires_at)
-                   SELECT nextval('revs'), $1, * FROM unnest($2, $3, $4, $5, $6, $7, $8, $9, $10)
-                   ON CONFLICT DO NOTHING RETURNING domain_id, code";
-        let rows = self
-            .connection
+        let sql = format!(
+            "WITH given AS MATERIALIZED (
+                 SELECT nextval('revs') AS new_rev, * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
+                 AS given (code, domain_id, {WRITTEN}, joined_tags)) {sql}"
+        );
+        let (contents, tags) =
+            (column(links, |link| &link.content), column(links, |link| link.content.tags.join("\n")));
+        self.connection
             .query(
-                sql,
+                &sql,
                 &[
-                    &created_at.timestamp(),
-                    &codes,
-                    &column(&drafts, |draft| draft.domain.0 as i32),
-                    &column(&drafts, |draft| draft.owner.0),
-                    &column(&drafts, |draft| draft.alias.is_some()),
-                    &column(&drafts, |draft| draft.destination.as_str()),
-                    &column(&drafts, |draft| draft.status.number() as i16),
-                    &column(&drafts, |draft| draft.forward_query),
-                    &column(&drafts, |draft| draft.starts_at.map(Time::timestamp)),
-                    &column(&drafts, |draft| draft.expires_at.map(Time::timestamp)),
+                    &column(links, |link| link.code.as_str()),
+                    &column(links, |link| link.domain.0 as i32),
+                    &column(&contents, |link| link.owner.0),
+                    &column(&contents, |link| link.is_alias),
+                    &column(&contents, |link| link.long_url.as_deref()),
+                    &column(&contents, |link| link.status.number() as i16),
+                    &column(&contents, |link| link.forward_query),
+                    &column(&contents, |link| link.created_at.timestamp()),
+                    &column(&contents, |link| link.starts_at.map(Time::timestamp)),
+                    &column(&contents, |link| link.expires_at.map(Time::timestamp)),
+                    &column(&contents, |link| link.title.as_deref()),
+                    &column(&contents, |link| link.disabled),
+                    &column(&contents, |link| link.locked),
+                    &column(&contents, |link| link.blocked),
+                    &column(&contents, |link| link.deleted),
+                    &column(&contents, |link| link.imported_clicks as i64),
+                    &column(&tags, String::as_str),
                 ],
             )
-            .await?;
-        Ok(rows.iter().map(|row| (DomainId(row.get::<_, i32>(0) as u32), row.get(1))).collect())
+            .await
     }
 }

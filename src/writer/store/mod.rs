@@ -3,23 +3,36 @@
 //! Nothing here keeps state in a session, not even a named prepared statement, so it works through PgBouncer in
 //! transaction mode.
 
+mod blocklist;
 mod clicks;
 mod connection;
+mod creating;
+mod domains;
+mod edges;
 mod feed;
+mod installation;
 mod keys;
 mod links;
+mod listing;
 mod migrate;
 mod tls;
+mod upkeep;
 
 use anyhow::Context;
 use tokio_postgres::error::SqlState;
 
 use crate::config::Secret;
 use crate::protocol::Problem;
+pub use blocklist::SweepPlace;
 pub use clicks::BATCH_AGE_MAX_DAYS;
 use connection::{Connector, Pool};
-pub use keys::{KeyHolder, OwnerId};
-pub use links::{Draft, StoredLink};
+pub use creating::{Answer, CodeWish, Draft};
+pub use domains::StoredDomain;
+pub use feed::{Change, Mismatch};
+pub use installation::Versions;
+pub use keys::{Grant, KeyHolder, KeyId, OwnerId};
+pub use links::{Content, LinkId, StoredLink};
+pub use listing::{BLOCK_SEQS, BlockWords, Filter};
 
 #[derive(Clone)]
 pub struct Store {
@@ -28,6 +41,7 @@ pub struct Store {
     changes: Pool,
     feed: Pool,
     clicks: Pool,
+    jobs: Pool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -91,7 +105,7 @@ impl Store {
     pub async fn open(url: &Secret) -> anyhow::Result<Self> {
         let connector = Connector::new(url)?;
         let pool = |size| Pool::new(connector.clone(), size);
-        let store = Self { calls: pool(8), changes: pool(4), feed: pool(4), clicks: pool(2) };
+        let store = Self { calls: pool(8), changes: pool(4), feed: pool(4), clicks: pool(2), jobs: pool(2) };
         migrate::run(&store.calls)
             .await
             .with_context(|| format!("cannot use the database at {}", connector.place()))?;

@@ -1,0 +1,71 @@
+//! Reading the arguments that several commands share.
+
+use clap::Args;
+use reqwest::{Method, RequestBuilder};
+
+use crate::link::time::Time;
+use crate::link::{Code, RedirectStatus};
+use crate::protocol::api::{InDomain, Link};
+use crate::protocol::{ApiClient, Problem};
+
+pub fn parse_when(text: &str) -> Result<Time, String> {
+    let in_utc = if let Ok(span) = text.parse::<jiff::Span>() {
+        jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC).checked_add(span)
+    } else if let Ok(date) = jiff::civil::Date::strptime("%Y-%m-%d", text) {
+        date.to_zoned_datetime(jiff::tz::TimeZone::UTC)
+    } else {
+        return text.parse().map_err(|cause| format!("{cause}, a date, or a span such as 30d"));
+    };
+    Time::new(in_utc.map_err(|error| error.to_string())?.timestamp())
+}
+
+pub fn parse_status(text: &str) -> Result<RedirectStatus, String> {
+    text.parse::<i64>().map_err(|_| "use 301, 302, 307 or 308".to_owned())?.try_into()
+}
+
+/// A code, and the host of the short URL that it was given in.
+fn parse_code(text: &str) -> Result<(Code, Option<String>), String> {
+    let (code, host) = match url::Url::parse(text) {
+        Ok(url) if url.has_host() => (
+            percent_encoding::percent_decode_str(url.path().trim_start_matches('/')).decode_utf8_lossy().into_owned(),
+            url.host_str().map(Into::into),
+        ),
+        _ => (text.into(), None),
+    };
+    Ok((Code::parse(&code).map_err(|cause| cause.to_string())?, host))
+}
+
+#[derive(Args)]
+pub struct WhichLink {
+    /// A code, or a whole short URL
+    #[arg(value_parser = parse_code)]
+    code: (Code, Option<String>),
+
+    /// The link's domain [default: the short URL's, or the default domain]
+    #[arg(long, value_name = "HOST")]
+    domain: Option<String>,
+}
+
+impl WhichLink {
+    /// A call about the link. `suffix` follows its code in the path.
+    pub async fn request(&self, api: &ApiClient, method: Method, suffix: &str) -> anyhow::Result<RequestBuilder> {
+        let (code, host) = &self.code;
+        let request = |method, suffix, domain| {
+            api.request(method, &format!("urls/{}{suffix}", code.as_segment())).query(&InDomain { domain })
+        };
+        let mut domain = self.domain.clone().or(host.clone());
+        // As for a visitor, a host that is not registered means the default domain.
+        if self.domain.is_none() && host.is_some() {
+            let answer = api.call::<Link>(request(Method::GET, "", host.clone())).await;
+            if answer.is_err_and(|error| error.downcast_ref::<Problem>().is_some_and(|problem| problem.status == 400)) {
+                anyhow::ensure!(
+                    method == Method::GET,
+                    "{} is not a registered domain; give the code alone to change the default domain's link",
+                    host.as_deref().unwrap_or_default()
+                );
+                domain = None;
+            }
+        }
+        Ok(request(method, suffix, domain))
+    }
+}

@@ -1,0 +1,77 @@
+//! `carom blocklist`.
+
+use clap::{Args, Subcommand};
+use reqwest::Method;
+
+use super::connect::Connect;
+use super::output::{self, or_dash};
+use crate::protocol::api::{self, Block, NewBlock, ThreatFeed, WhichBlock};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  carom blocklist add phish.example --reason 'reported by a bank'
+  carom blocklist add https://files.example/invoice.exe")]
+pub struct Blocklist {
+    #[command(subcommand)]
+    action: Option<Action>,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the entries made by hand, and the threat feeds
+    List,
+    /// Refuse new links that lead there, and make existing ones answer 410
+    Add {
+        /// A host, which covers its subdomains, or an exact URL
+        entry: String,
+
+        /// A note for other admins
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Take an entry off, so that the links which only it blocked work again
+    Remove { entry: String },
+}
+
+impl Blocklist {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let api = self.connect.client()?;
+        match self.action.unwrap_or(Action::List) {
+            Action::Remove { entry } => {
+                api.send(api.request(Method::DELETE, "blocklist").query(&WhichBlock { entry })).await.map(drop)
+            }
+            Action::Add { entry, reason } => {
+                let block: Block = api.fetch(Method::POST, "blocklist", &NewBlock { entry, reason }).await?;
+                if self.connect.json { output::json(&block) } else { output::line(block.entry) }
+            }
+            Action::List => {
+                let list: api::Blocklist = api.get("blocklist").await?;
+                if self.connect.json {
+                    return output::json(&list);
+                }
+                output::table(
+                    ["ENTRY", "ADDED", "REASON"],
+                    list.entries
+                        .into_iter()
+                        .map(|block| [block.entry, output::time(block.created_at), or_dash(block.reason)]),
+                )?;
+                if list.feeds.is_empty() {
+                    return Ok(());
+                }
+                let row = |feed: ThreatFeed| {
+                    [
+                        feed.name,
+                        feed.entries.to_string(),
+                        or_dash(feed.loaded_at.map(output::time)),
+                        or_dash(feed.error),
+                    ]
+                };
+                output::line("")?;
+                output::table(["FEED", "ENTRIES", "LOADED", "ERROR"], list.feeds.into_iter().map(row))
+            }
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! `carom domains`.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::{Args, Subcommand};
+use reqwest::Method;
+
+use super::connect::Connect;
+use super::output::{self, or_dash};
+use crate::link::Host;
+use crate::protocol::api::{self, DomainChange, DomainSettings};
+
+#[derive(Args)]
+#[command(after_help = "Examples:
+  carom domains add go.example.com --root-url https://example.com
+  carom domains edit default --not-found-url https://old.example.com --keep-path")]
+pub struct Domains {
+    #[command(subcommand)]
+    action: Option<Action>,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the domains
+    List,
+    /// Give a host links of its own
+    Add(Settings),
+    /// Change a domain, or the one named `default`; what you leave out stays as it is
+    Edit(Settings),
+    /// Make all of a domain answer 410; adding it again brings its links back
+    Remove { host: Host },
+}
+
+#[derive(Args)]
+struct Settings {
+    host: Host,
+
+    /// Where / goes; '' for nowhere
+    #[arg(long, value_name = "URL")]
+    root_url: Option<String>,
+
+    /// Where unknown codes go; '' for a 404
+    #[arg(long, value_name = "URL")]
+    not_found_url: Option<String>,
+
+    /// Add the path and query that were asked for to that URL
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    keep_path: Option<bool>,
+
+    /// Retry an exact miss in lower case
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    ignore_case: Option<bool>,
+
+    /// A file to serve as /robots.txt; an empty one restores the default
+    #[arg(long, value_name = "FILE")]
+    robots_txt: Option<PathBuf>,
+}
+
+impl Settings {
+    fn change(&self) -> anyhow::Result<DomainChange> {
+        let read =
+            |file: &PathBuf| std::fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()));
+        let or_clear = |text: Option<String>| text.map(|text| Some(text).filter(|text| !text.is_empty()));
+        Ok(DomainChange {
+            root_url: or_clear(self.root_url.clone()),
+            not_found_url: or_clear(self.not_found_url.clone()),
+            keep_path: self.keep_path,
+            ignore_case: self.ignore_case,
+            robots_txt: or_clear(self.robots_txt.as_ref().map(read).transpose()?),
+        })
+    }
+}
+
+impl Domains {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let api = self.connect.client()?;
+        let changed: DomainSettings = match self.action.unwrap_or(Action::List) {
+            Action::List => {
+                let all: api::Domains = api.get("domains").await?;
+                return if self.connect.json { output::json(&all) } else { table(all.domains) };
+            }
+            Action::Remove { host } => return api.delete(&format!("domains/{host}")).await,
+            Action::Edit(settings) => {
+                api.fetch(Method::PATCH, &format!("domains/{}", settings.host), &settings.change()?).await?
+            }
+            Action::Add(settings) => {
+                let new = settings
+                    .change()?
+                    .apply(DomainSettings { host: settings.host.to_string(), ..DomainSettings::default() });
+                api.fetch(Method::POST, "domains", &new).await?
+            }
+        };
+        if self.connect.json { output::json(&changed) } else { table(vec![changed]) }
+    }
+}
+
+fn table(domains: Vec<DomainSettings>) -> anyhow::Result<()> {
+    let row = |domain: DomainSettings| {
+        let unknown = domain.not_found_url.map(|url| if domain.keep_path { url + " + path" } else { url });
+        let (case, robots) = (
+            if domain.ignore_case { "ignored" } else { "exact" },
+            if domain.robots_txt.is_some() { "own" } else { "default" },
+        );
+        [domain.host, or_dash(domain.root_url), or_dash(unknown), case.into(), robots.into()]
+    };
+    output::table(["HOST", "ROOT", "UNKNOWN CODES", "CASE", "ROBOTS.TXT"], domains.into_iter().map(row))
+}

@@ -1,0 +1,59 @@
+//! `carom edges`.
+
+use clap::{Args, Subcommand};
+use reqwest::Method;
+
+use super::connect::Connect;
+use super::output;
+use crate::protocol::api::{self, Edge, EdgeState};
+
+const AHEAD: &str = "An edge that is ahead holds links that the database lacks, so creates are paused. To recover them, run on its machine:
+  carom table export --data-dir DIR | carom import -
+To give them up instead: carom edges dismiss ID";
+const FOREIGN: &str = "An edge that is foreign has a table from another database, and serves that. If this is the right database: carom edges dismiss ID";
+
+#[derive(Args)]
+pub struct Edges {
+    #[command(subcommand)]
+    action: Option<Action>,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List the edges
+    List,
+    /// Let an edge that is ahead or foreign give up its table; links that only it has are lost
+    Dismiss { id: String },
+}
+
+impl Edges {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let api = self.connect.client()?;
+        if let Some(Action::Dismiss { id }) = self.action {
+            return api.send(api.request(Method::POST, &format!("edges/{id}/dismiss"))).await.map(drop);
+        }
+        let all: api::Edges = api.get("edges").await?;
+        if self.connect.json {
+            return output::json(&all);
+        }
+        let row = |edge: &Edge| {
+            [
+                edge.id.clone(),
+                edge.name.clone(),
+                edge.state.to_string(),
+                format!("{:.1} s", edge.lag_seconds),
+                output::time(edge.seen_at),
+            ]
+        };
+        output::table(["ID", "EDGE", "STATE", "LAG", "LAST SEEN"], all.edges.iter().map(row))?;
+        for (state, advice) in [(EdgeState::Ahead, AHEAD), (EdgeState::Foreign, FOREIGN)] {
+            if all.edges.iter().any(|edge| edge.state == state) {
+                eprintln!("\n{advice}");
+            }
+        }
+        Ok(())
+    }
+}

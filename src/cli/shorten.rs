@@ -1,0 +1,115 @@
+//! `carom shorten` and `carom stats`.
+
+use clap::Args;
+use reqwest::Method;
+
+use super::arguments::{WhichLink, parse_status, parse_when};
+use super::connect::Connect;
+use super::output;
+use crate::link::RedirectStatus;
+use crate::link::time::Time;
+use crate::protocol::api::{self, Link, NewLink};
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  carom shorten https://example.com/autumn-sale --alias sale --expires 30d")]
+pub struct Shorten {
+    /// Where the short link leads
+    #[arg(value_name = "URL")]
+    long_url: String,
+
+    /// The code to use, in place of a generated one
+    #[arg(long, value_name = "CODE")]
+    alias: Option<String>,
+
+    /// The domain to make it on
+    #[arg(long, value_name = "HOST")]
+    domain: Option<String>,
+
+    /// When it stops working: a span such as 12h or 30d, a date (its start, in UTC), RFC 3339 or Unix seconds
+    #[arg(long, value_name = "WHEN", value_parser = parse_when)]
+    expires: Option<Time>,
+
+    /// When it starts working, in the same forms
+    #[arg(long, value_name = "WHEN", value_parser = parse_when)]
+    starts: Option<Time>,
+
+    /// 301, 302, 307 or 308 [default: 302]
+    #[arg(long, value_name = "STATUS", value_parser = parse_status)]
+    status: Option<RedirectStatus>,
+
+    /// Append a visitor's query to the destination
+    #[arg(long)]
+    forward_query: bool,
+
+    /// A name for your own use
+    #[arg(long)]
+    title: Option<String>,
+
+    /// A tag; repeatable
+    #[arg(long = "tag", value_name = "TAG")]
+    tags: Option<Vec<String>>,
+
+    /// Print your existing link to this destination, if there is one
+    #[arg(long)]
+    reuse: bool,
+
+    /// The length of the generated code, from 7 to 16; longer is harder to guess
+    #[arg(long, value_name = "N")]
+    code_length: Option<i64>,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  carom stats https://go.example.com/sale")]
+pub struct Stats {
+    #[command(flatten)]
+    link: WhichLink,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+impl Shorten {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let new = NewLink {
+            long_url: self.long_url,
+            custom_alias: self.alias,
+            domain: self.domain,
+            expires_at: self.expires,
+            starts_at: self.starts,
+            redirect_status: self.status,
+            forward_query: Some(self.forward_query),
+            title: self.title,
+            tags: self.tags,
+            reuse: Some(self.reuse),
+            code_length: self.code_length,
+        };
+        let api = self.connect.client()?;
+        let link: Link = api.fetch(Method::POST, "urls", &new).await?;
+        if self.connect.json {
+            return output::json(&link);
+        }
+        if let Some(token) = link.manage_token {
+            eprintln!("To manage this link later, use CAROM_KEY={token}");
+        }
+        output::line(link.short_url)
+    }
+}
+
+impl Stats {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let api = self.connect.client()?;
+        let stats: api::Stats = api.call(self.link.request(&api, Method::GET, "/stats").await?).await?;
+        if self.connect.json {
+            return output::json(&stats);
+        }
+        output::facts(&[
+            ("link", stats.short_url),
+            ("leads to", stats.long_url),
+            ("created", output::time(stats.created_at)),
+            ("clicks", stats.clicks.to_string()),
+        ])
+    }
+}

@@ -1,0 +1,151 @@
+//! The kinds of value that settings have.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::ValueEnum;
+use ipnet::IpNet;
+use url::Url;
+
+use crate::link::{Host, HostError, bare_host};
+
+/// Seconds, or a span such as `90s`, `12h` or `30d`.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    let span = || {
+        text.parse::<jiff::Span>().ok()?.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
+    };
+    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    seconds
+        .or_else(span)
+        .filter(|time| time.as_secs() < 1 << 33)
+        .ok_or("give seconds, or a time such as 10s, 2h or 30d")
+}
+
+pub fn parse_network(text: &str) -> Result<IpNet, &'static str> {
+    text.parse()
+        .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        .map_err(|_| "give an address or a network, such as 192.0.2.0/24")
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ManagementHost {
+    #[default]
+    Any,
+    Only(Host),
+    None,
+}
+
+impl FromStr for ManagementHost {
+    type Err = HostError;
+
+    fn from_str(text: &str) -> Result<Self, HostError> {
+        match text {
+            "any" => Ok(Self::Any),
+            "none" => Ok(Self::None),
+            _ => text.parse().map(Self::Only),
+        }
+    }
+}
+
+impl ManagementHost {
+    pub fn allows(&self, host_field: &[u8]) -> bool {
+        match self {
+            Self::Any => true,
+            Self::Only(host) => bare_host(host_field).eq_ignore_ascii_case(host.as_str().as_bytes()),
+            Self::None => false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Io {
+    Auto,
+    Uring,
+    Epoll,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct AdminListen(pub Option<SocketAddr>);
+
+impl FromStr for AdminListen {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "none" => Ok(Self(None)),
+            _ => text
+                .parse()
+                .map(|address| Self(Some(address)))
+                .map_err(|_| "give an address such as 127.0.0.1:9480, or `none`"),
+        }
+    }
+}
+
+/// Where a writer listens.
+#[derive(Clone, Debug)]
+pub enum Listen {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl FromStr for Listen {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.strip_prefix("unix:") {
+            Some(path) => Ok(Self::Unix(path.into())),
+            None => text.parse().map(Self::Tcp).map_err(|_| "give an address such as 127.0.0.1:8081, or unix:PATH"),
+        }
+    }
+}
+
+/// Where a client finds a server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Endpoint {
+    Http(Url),
+    Unix(PathBuf),
+}
+
+impl FromStr for Endpoint {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.strip_prefix("unix:") {
+            Some(path) => Ok(Self::Unix(path.into())),
+            None => Ok(Self::Http(text.parse::<crate::link::PublicUrl>()?.url().clone())),
+        }
+    }
+}
+
+impl std::fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Http(url) => f.write_str(url.as_str().trim_end_matches('/')),
+            Self::Unix(path) => write!(f, "unix:{}", path.display()),
+        }
+    }
+}
+
+/// A key, or a URL with a password in it. It cannot be printed by accident.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<&str> for Secret {
+    fn from(text: &str) -> Self {
+        Self(text.trim().into())
+    }
+}
+
+impl std::fmt::Debug for Secret {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("<secret>")
+    }
+}

@@ -1,0 +1,32 @@
+//! A link's title and tags. Neither has control characters, so both are safe on a terminal.
+
+pub const TITLE_BYTES_MAX: usize = 1000;
+pub const TAG_BYTES_MAX: usize = 100;
+pub const TAGS_MAX: usize = 50;
+
+/// One line of text without outer white space; `None` if that leaves nothing.
+pub fn line(text: &str, bytes_max: usize) -> Result<Option<String>, String> {
+    match text.trim() {
+        "" => Ok(None),
+        text if text.len() > bytes_max => Err(format!("it is longer than {bytes_max} bytes")),
+        text if text.contains(char::is_control) => Err("it contains control characters".into()),
+        text => Ok(Some(text.into())),
+    }
+}
+
+/// The tags in their order, each once.
+pub fn tags(given: &[String]) -> Result<Vec<String>, String> {
+    if given.len() > TAGS_MAX {
+        return Err(format!("a link has at most {TAGS_MAX}"));
+    }
+    let mut tags = Vec::new();
+    for tag in given {
+        let tag = line(tag, TAG_BYTES_MAX)
+            .and_then(|tag| tag.ok_or("it is empty".into()))
+            .map_err(|cause| format!("{tag:.40?}: {cause}"))?;
+        if !tags.contains(&tag) {
+            tags.push(tag);
+        }
+    }
+    Ok(tags)
+}

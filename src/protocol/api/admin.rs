@@ -1,0 +1,197 @@
+//! What admins manage: keys, domains, the blocklist and edges.
+
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use utoipa::{IntoParams, ToSchema};
+
+use super::present;
+use crate::link::time::Time;
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    clap::ValueEnum,
+    strum::Display,
+    strum::EnumString,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Role {
+    /// May do anything that the API offers
+    Admin,
+    /// May make and manage its owner's links
+    User,
+    /// May follow the feed and report clicks
+    Edge,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with a role")]
+pub struct NewKey {
+    pub role: Role,
+    /// Whose links the key makes and sees. Without it, a user key gets a new owner of its own.
+    pub owner: Option<String>,
+    /// Links a minute, in place of the writer's default.
+    #[schema(minimum = 1, maximum = 2147483647)]
+    pub rate: Option<u32>,
+    /// The links that the key may ever make.
+    #[schema(maximum = 4294967295_u32)]
+    pub quota: Option<u32>,
+    /// The only domains on which it may make links.
+    pub domains: Option<Vec<String>>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Key {
+    pub id: i64,
+    pub role: Role,
+    pub owner: String,
+    pub rate: Option<u32>,
+    pub quota: Option<u32>,
+    pub quota_used: u32,
+    pub domains: Option<Vec<String>>,
+    pub created_at: Time,
+    pub revoked_at: Option<Time>,
+    /// Only in the answer that creates it: just its hash is stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Keys {
+    pub keys: Vec<Key>,
+}
+
+/// A domain and its settings.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with a host")]
+pub struct DomainSettings {
+    /// A host name, or `default`.
+    #[schema(example = "go.example.com")]
+    pub host: String,
+    /// Where `/` goes.
+    pub root_url: Option<String>,
+    /// Where unknown codes go.
+    pub not_found_url: Option<String>,
+    /// Add the path and query of the request to `not_found_url`.
+    #[serde(default)]
+    pub keep_path: bool,
+    /// Retry an exact miss in lower case.
+    #[serde(default)]
+    pub ignore_case: bool,
+    pub robots_txt: Option<String>,
+}
+
+/// Changes to a domain. A field that is left out stays as it is, and `null` clears one.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct DomainChange {
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub root_url: Option<Option<String>>,
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub not_found_url: Option<Option<String>>,
+    pub keep_path: Option<bool>,
+    pub ignore_case: Option<bool>,
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub robots_txt: Option<Option<String>>,
+}
+
+impl DomainChange {
+    pub fn apply(self, old: DomainSettings) -> DomainSettings {
+        let not_found_url = self.not_found_url.unwrap_or(old.not_found_url);
+        DomainSettings {
+            host: old.host,
+            root_url: self.root_url.unwrap_or(old.root_url),
+            keep_path: self.keep_path.unwrap_or(old.keep_path && not_found_url.is_some()),
+            not_found_url,
+            ignore_case: self.ignore_case.unwrap_or(old.ignore_case),
+            robots_txt: self.robots_txt.unwrap_or(old.robots_txt),
+        }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Domains {
+    /// The base of short URLs on the default domain.
+    pub public_url: String,
+    pub domains: Vec<DomainSettings>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with an entry")]
+pub struct NewBlock {
+    /// A host, which covers its subdomains, or an exact URL.
+    #[schema(example = "phish.example")]
+    pub entry: String,
+    pub reason: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct WhichBlock {
+    /// A host or a URL, in any spelling.
+    pub entry: String,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Block {
+    pub entry: String,
+    pub reason: Option<String>,
+    pub created_at: Time,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ThreatFeed {
+    pub name: String,
+    pub entries: u64,
+    pub loaded_at: Option<Time>,
+    /// Why the last attempt failed, if it did.
+    pub error: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Blocklist {
+    pub entries: Vec<Block>,
+    pub feeds: Vec<ThreatFeed>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, strum::Display, strum::EnumString)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum EdgeState {
+    /// It has yet to read all of the feed.
+    Syncing,
+    Following,
+    /// It has not been heard from for 10 seconds.
+    Away,
+    /// It has seen commits that the database lacks. Creates are paused.
+    Ahead,
+    /// Its table is from another installation.
+    Foreign,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Edge {
+    pub id: String,
+    pub name: String,
+    pub state: EdgeState,
+    /// The age of the oldest commit that it has not applied.
+    pub lag_seconds: f64,
+    pub seen_at: Time,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Edges {
+    pub edges: Vec<Edge>,
+}

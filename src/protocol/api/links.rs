@@ -1,0 +1,163 @@
+//! Links, and lists of them.
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use utoipa::{IntoParams, ToSchema};
+
+use super::present;
+use crate::link::RedirectStatus;
+use crate::link::time::Time;
+use crate::protocol::Problem;
+
+pub const BULK_LINKS_MAX: usize = 1000;
+pub const PAGE_LINKS_MAX: u16 = 1000;
+
+/// A link to create. An unknown field is an error, so that a misspelt expiry cannot make a permanent link.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with a long_url")]
+pub struct NewLink {
+    #[serde(alias = "longUrl")]
+    #[schema(example = "https://example.com/autumn-sale")]
+    pub long_url: String,
+    /// The code to use, in place of a generated one.
+    pub custom_alias: Option<String>,
+    pub domain: Option<String>,
+    pub expires_at: Option<Time>,
+    pub starts_at: Option<Time>,
+    pub redirect_status: Option<RedirectStatus>,
+    pub forward_query: Option<bool>,
+    pub title: Option<String>,
+    pub tags: Option<Vec<String>>,
+    /// Return the caller's link to this exact destination, if one is live and redirects in the same way.
+    pub reuse: Option<bool>,
+    /// The characters after the seventh are random, for a link that must be hard to guess.
+    #[schema(minimum = 7, maximum = 16)]
+    pub code_length: Option<i64>,
+}
+
+/// Changes to a link. A field that is left out stays as it is, and `null` clears a time or the title.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct LinkChange {
+    #[serde(alias = "longUrl", deserialize_with = "present")]
+    #[schema(nullable = false)]
+    pub long_url: Option<String>,
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<Time>)]
+    pub expires_at: Option<Option<Time>>,
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<Time>)]
+    pub starts_at: Option<Option<Time>>,
+    pub redirect_status: Option<RedirectStatus>,
+    pub forward_query: Option<bool>,
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub title: Option<Option<String>>,
+    pub tags: Option<Vec<String>>,
+    pub disabled: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, ValueEnum, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum LinkState {
+    Active,
+    Scheduled,
+    Expired,
+    Disabled,
+    Blocked,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Link {
+    pub short_code: String,
+    pub short_url: String,
+    pub long_url: String,
+    /// The code again, if the caller chose it.
+    pub custom_alias: Option<String>,
+    /// `null` on the default domain.
+    pub domain: Option<String>,
+    pub created_at: Time,
+    pub expires_at: Option<Time>,
+    pub starts_at: Option<Time>,
+    pub redirect_status: RedirectStatus,
+    pub forward_query: bool,
+    pub title: Option<String>,
+    pub tags: Vec<String>,
+    pub disabled: bool,
+    pub state: LinkState,
+    pub click_count: u64,
+    /// The bearer key for this one link. Only the answer to an anonymous create has it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub manage_token: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "an object with a list of links")]
+pub struct Bulk<L> {
+    /// Up to 1,000 objects as for a single create. One that is wrong gets a problem in its place in the results.
+    #[schema(value_type = Vec<serde_json::Value>, max_items = 1000)]
+    pub links: Vec<L>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct BulkResults {
+    pub results: Vec<BulkResult>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(untagged)]
+pub enum BulkResult {
+    Link(Box<Link>),
+    Problem(Problem),
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct InDomain {
+    /// A registered host, or `default`.
+    pub domain: Option<String>,
+}
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct LinkQuery {
+    /// The `next_cursor` of the page before.
+    pub cursor: Option<String>,
+    #[param(minimum = 1, maximum = 1000, default = 50)]
+    pub limit: Option<u16>,
+    pub tag: Option<String>,
+    /// A registered host, or `default`.
+    pub domain: Option<String>,
+    #[param(inline)]
+    pub state: Option<LinkState>,
+    /// Words that must all be in the code, destination, title or tags.
+    #[serde(alias = "q")]
+    pub search: Option<String>,
+    /// Admins only: that owner's links in place of one's own, or everyone's with `*`.
+    pub owner: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct LinkPage {
+    /// The most recently added first.
+    pub links: Vec<Link>,
+    /// `null` on the last page. A page before that may be short.
+    pub next_cursor: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Stats {
+    pub short_code: String,
+    pub short_url: String,
+    pub long_url: String,
+    pub created_at: Time,
+    pub clicks: u64,
+}

@@ -1,0 +1,15 @@
+//! The JSON bodies of `/api/v1`. Their documentation comments go into the OpenAPI document.
+
+mod admin;
+mod links;
+mod schemas;
+
+pub use admin::*;
+pub use links::*;
+
+use serde::{Deserialize, Deserializer};
+
+/// For a field of a change, where `null` clears the value and leaving the field out keeps it.
+fn present<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}

@@ -1,0 +1,58 @@
+//! The endpoints for domains.
+
+use axum::Json;
+use axum::http::StatusCode;
+
+use super::State;
+use super::callers::Admin;
+use super::extract::{Body, Segment};
+use crate::protocol::Problem;
+use crate::protocol::api::{DomainChange, DomainSettings, Domains};
+use crate::writer::domains::existing;
+use crate::writer::site::settings_of;
+
+/// Register a domain
+#[utoipa::path(post, path = "/api/v1/domains", tag = "domains", operation_id = "add_domain", request_body = DomainSettings,
+    responses((status = 201, description = "The domain.", body = DomainSettings)))]
+pub async fn add(
+    writer: State,
+    Admin(caller): Admin,
+    Body(new): Body<DomainSettings>,
+) -> Result<(StatusCode, Json<DomainSettings>), Problem> {
+    Ok((StatusCode::CREATED, Json(writer.add_domain(&caller, new).await?)))
+}
+
+/// List the domains
+#[utoipa::path(get, path = "/api/v1/domains", tag = "domains", operation_id = "list_domains",
+    responses((status = 200, description = "The default domain, and then the registered ones.", body = Domains)))]
+pub async fn list(writer: State, _: Admin) -> Result<Json<Domains>, Problem> {
+    let site = writer.site.refresh().await?;
+    let domains = site.domains().into_iter().filter(|domain| !domain.removed).map(settings_of).collect();
+    Ok(Json(Domains { public_url: site.public_url.to_string(), domains }))
+}
+
+/// Read a domain
+#[utoipa::path(get, path = "/api/v1/domains/{host}", tag = "domains", operation_id = "read_domain", params(("host" = String, Path, example = "default")),
+    responses((status = 200, description = "The domain.", body = DomainSettings)))]
+pub async fn read(writer: State, _: Admin, Segment(host): Segment) -> Result<Json<DomainSettings>, Problem> {
+    existing(&*writer.site.refresh().await?, &host).map(Json)
+}
+
+/// Change a domain's settings
+#[utoipa::path(patch, path = "/api/v1/domains/{host}", tag = "domains", operation_id = "change_domain", params(("host" = String, Path, example = "default")),
+    request_body = DomainChange, responses((status = 200, description = "The domain as it is now.", body = DomainSettings)))]
+pub async fn change(
+    writer: State,
+    Admin(caller): Admin,
+    Segment(host): Segment,
+    Body(change): Body<DomainChange>,
+) -> Result<Json<DomainSettings>, Problem> {
+    writer.change_domain(&caller, &host, change).await.map(Json)
+}
+
+/// Remove a domain; its links answer 410 until it is added again
+#[utoipa::path(delete, path = "/api/v1/domains/{host}", tag = "domains", operation_id = "remove_domain", params(("host" = String, Path)),
+    responses((status = 204, description = "It is removed.")))]
+pub async fn remove(writer: State, Admin(caller): Admin, Segment(host): Segment) -> Result<StatusCode, Problem> {
+    writer.remove_domain(&caller, &host).await.map(|()| StatusCode::NO_CONTENT)
+}

@@ -1,0 +1,40 @@
+//! The parts of the OpenAPI document that no one handler owns.
+
+use utoipa::OpenApi;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{Content, Ref, ResponseBuilder};
+
+use crate::protocol::Problem;
+
+#[derive(OpenApi)]
+#[openapi(info(title = "Carom"), components(schemas(Problem)), security(("key" = [])))]
+struct Outline;
+
+pub fn outline() -> utoipa::openapi::OpenApi {
+    let mut outline = Outline::openapi();
+    outline
+        .components
+        .get_or_insert_default()
+        .add_security_scheme("key", SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer)));
+    outline
+}
+
+/// Adds the errors that any call may get.
+pub fn finish(mut document: utoipa::openapi::OpenApi) -> String {
+    let errors = [
+        ("4XX", "The call was refused; `detail` says what to change."),
+        ("503", "The database or a writer is unavailable; see Retry-After."),
+    ];
+    for path in document.paths.paths.values_mut() {
+        for operation in [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten() {
+            for (status, meaning) in errors {
+                let problem = Content::new(Some(Ref::from_schema_name("Problem")));
+                operation.responses.responses.insert(
+                    status.into(),
+                    ResponseBuilder::new().description(meaning).content("application/problem+json", problem).into(),
+                );
+            }
+        }
+    }
+    document.to_pretty_json().expect("the document is plain data")
+}

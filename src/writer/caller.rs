@@ -1,0 +1,65 @@
+//! Who is calling, from where, and which links they may touch.
+
+use std::net::IpAddr;
+
+use super::site::Site;
+use super::store::{KeyHolder, OwnerId, StoredLink};
+use super::tokens::ManageToken;
+use crate::link::{DomainId, PublicUrl};
+use crate::protocol::Problem;
+use crate::protocol::api::Role;
+
+#[derive(Clone, Debug)]
+pub struct Origin {
+    pub address: IpAddr,
+    /// The host that the client asked for.
+    pub reached_at: Option<PublicUrl>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Identity {
+    Key(KeyHolder),
+    /// The bearer of one link's token, which has yet to be checked against that link.
+    Token(ManageToken),
+    Anonymous,
+}
+
+#[derive(Clone, Debug)]
+pub struct Caller {
+    pub identity: Identity,
+    pub origin: Origin,
+}
+
+impl Caller {
+    pub fn key(&self) -> Option<&KeyHolder> {
+        if let Identity::Key(holder) = &self.identity { Some(holder) } else { None }
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.key().is_some_and(|key| key.grant.role == Role::Admin)
+    }
+
+    pub fn owner(&self) -> OwnerId {
+        self.key().map_or(OwnerId::ANONYMOUS, |key| key.grant.owner)
+    }
+
+    pub fn may_manage(&self, link: &StoredLink) -> bool {
+        !link.content.deleted
+            && match &self.identity {
+                Identity::Key(key) => self.is_admin() || key.grant.owner == link.content.owner,
+                Identity::Token(token) => token.opens(link),
+                Identity::Anonymous => false,
+            }
+    }
+
+    /// Whether the caller may make links on the domain.
+    pub fn check_domain(&self, domain: DomainId, site: &Site) -> Result<(), Problem> {
+        match self.key().map_or(Some(&[DomainId::DEFAULT][..]), |key| key.grant.domains.as_deref()) {
+            Some(allowed) if !allowed.contains(&domain) => {
+                let hosts: Vec<&str> = allowed.iter().map(|&id| site.host(id).unwrap_or("default")).collect();
+                Err(Problem::new(403, format!("domain: you may make links only on: {}", hosts.join(", "))))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! The writer's background work. Every job is safe to run on several writers at once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::abuse::{sweep, threat_feeds};
+use super::{Writer, search};
+use crate::config::WriterSettings;
+use crate::trouble::Trouble;
+
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
+
+pub fn start(writer: &Arc<Writer>) {
+    let WriterSettings { expired_grace, blocklist_refresh, .. } = writer.settings;
+
+    repeat(writer, "read the domains and the blocklist", SECOND / 2, async |writer| {
+        Ok(writer.site.refresh().await.map(|_| false)?)
+    });
+    repeat(writer, "index links for search", SECOND, async |writer| Ok(search::index_changes(&writer.store).await?));
+    repeat(writer, "sweep links against the blocklist", SECOND / 2, async |writer| Ok(sweep::step(&writer).await?));
+    repeat(writer, "check popular links with Safe Browsing", SECOND, async |writer| writer.recheck_popular().await);
+    repeat(writer, "reclaim links", 2 * SECOND, move |writer| async move {
+        Ok(writer.store.reclaim_links(expired_grace).await?)
+    });
+    repeat(writer, "delete old rows", MINUTE, async |writer| Ok(writer.store.forget_old_rows().await?));
+    for number in 0..writer.settings.blocklist_feed.len() {
+        let refresh = move |writer: Arc<Writer>| async move {
+            Ok(threat_feeds::refresh(&writer.settings.blocklist_feed[number], &writer.store).await.map(|()| false)?)
+        };
+        repeat(writer, "store a threat feed", blocklist_refresh.max(SECOND), refresh);
+    }
+    repeat(writer, "note its threat feeds", MINUTE, async |writer| {
+        let names: Vec<String> = writer.settings.blocklist_feed.iter().map(threat_feeds::name).collect();
+        Ok(writer.store.keep_feeds(names.iter().map(String::as_str).collect()).await.map(|()| false)?)
+    });
+}
+
+/// Runs `step` every `interval`. While it says that there is more to do it runs half of the time, which leaves
+/// Postgres to the calls that someone is waiting for.
+fn repeat<Step>(
+    writer: &Arc<Writer>,
+    doing: &'static str,
+    interval: Duration,
+    step: impl Fn(Arc<Writer>) -> Step + Send + 'static,
+) where
+    Step: Future<Output = anyhow::Result<bool>> + Send,
+{
+    let writer = writer.clone();
+    tokio::spawn(async move {
+        let mut trouble = Trouble::new(doing);
+        loop {
+            let started = tokio::time::Instant::now();
+            let pause = match trouble.note(step(writer.clone()).await) {
+                Some(true) => started.elapsed(),
+                Some(false) => interval,
+                None => interval.min(5 * SECOND),
+            };
+            tokio::time::sleep(pause).await;
+        }
+    });
+}

@@ -1,0 +1,47 @@
+//! What edges have reported of themselves.
+
+use super::links::{column, time_of};
+use super::{Store, StoreError};
+use crate::protocol::api::{Edge, EdgeState};
+use crate::protocol::feed::FeedRequest;
+
+/// An edge that is serving from the feed. It reports every two seconds.
+pub(super) const IS_LIVE: &str = "state = 'following' AND seen_at > now() - interval '10 seconds'";
+
+impl Store {
+    /// Records an edge's place, and says whether an admin has let it give up the commit that it last saw.
+    pub async fn report_edge(&self, edge: &FeedRequest, state: EdgeState) -> Result<bool, StoreError> {
+        // It must not wait for a standby, or a missing one would hold up the feed twice over.
+        let sql = "INSERT INTO edges (id, name, state, rev, nonce, seen_at)
+                   SELECT $1, $2, $3, $4, $5, now() FROM set_config('synchronous_commit', 'off', true)
+                   ON CONFLICT (id) DO UPDATE SET (name, state, rev, nonce, seen_at) = ($2, $3, $4, $5, now())
+                   RETURNING coalesce(nonce = dismissed_nonce, false)";
+        let (state, nonce) = (state.to_string(), edge.cursor.witness.map(|head| head.nonce));
+        Ok(self
+            .feed
+            .query(sql, &[&edge.id.as_str(), &edge.name.as_str(), &state.as_str(), &(edge.cursor.rev as i64), &nonce])
+            .await?[0]
+            .get(0))
+    }
+
+    pub async fn edges(&self) -> Result<Vec<Edge>, StoreError> {
+        let sql = "SELECT id, name, seen_at,
+                       CASE WHEN state IN ('following', 'syncing') AND seen_at <= now() - interval '10 seconds' THEN 'away' ELSE state END,
+                       coalesce((SELECT extract(epoch FROM now() - committed_at) FROM feed_heads WHERE rev > edges.rev ORDER BY rev LIMIT 1), 0)::float8
+                   FROM edges ORDER BY name, id";
+        Ok(column(&self.calls.query(sql, &[]).await?, |row| Edge {
+            id: row.get(0),
+            name: row.get(1),
+            seen_at: time_of(row.get(2)),
+            state: row.get::<_, &str>(3).parse().expect("a stored state is known"),
+            lag_seconds: (row.get::<_, f64>(4).max(0.0) * 1000.0).round() / 1000.0,
+        }))
+    }
+
+    /// Lets an edge that is ahead or foreign give up its table. False if there is no such edge.
+    pub async fn dismiss_edge(&self, id: &str) -> Result<bool, StoreError> {
+        let sql =
+            "UPDATE edges SET dismissed_nonce = nonce WHERE id = $1 AND state IN ('ahead', 'foreign') RETURNING true";
+        Ok(!self.calls.commit(sql, &[&id]).await?.is_empty())
+    }
+}

@@ -1,0 +1,35 @@
+//! Facts about the installation as a whole.
+
+use super::{Store, StoreError};
+
+/// Made once, with the schema.
+#[derive(Clone)]
+pub struct Secrets {
+    pub installation: i64,
+    pub code_key: Vec<u8>,
+    pub token_key: Vec<u8>,
+}
+
+/// Enough to tell whether what a writer keeps in memory is out of date.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Versions {
+    pub domains: i64,
+    pub blocklist: i64,
+    /// An edge holds commits that the database lacks, so a code that looks free may be printed somewhere.
+    pub creates_paused: bool,
+}
+
+impl Store {
+    pub async fn secrets(&self) -> Result<Secrets, StoreError> {
+        let row = self.calls.query("SELECT id, code_key, token_key FROM installation", &[]).await?.remove(0);
+        Ok(Secrets { installation: row.get(0), code_key: row.get(1), token_key: row.get(2) })
+    }
+
+    pub async fn versions(&self) -> Result<Versions, StoreError> {
+        // Sums, because the last to commit need not have the highest number.
+        let sql = "SELECT (SELECT sum(rev + is_ready::int)::bigint FROM domains), (SELECT sum(version)::bigint FROM blocklist_sources),
+                          EXISTS (SELECT FROM edges WHERE state = 'ahead' AND nonce IS DISTINCT FROM dismissed_nonce)";
+        let row = self.calls.query(sql, &[]).await?.remove(0);
+        Ok(Versions { domains: row.get(0), blocklist: row.get(1), creates_paused: row.get(2) })
+    }
+}

@@ -1,0 +1,72 @@
+//! Letting go of what is no longer needed, a small batch at a time.
+
+use std::time::Duration;
+
+use super::creating::ANSWER_AGE_MAX_HOURS;
+use super::{BATCH_AGE_MAX_DAYS, Store, StoreError};
+
+const RECLAIMED_LINKS_MAX: i64 = 200;
+const FORGOTTEN_ROWS_MAX: usize = 5000;
+/// An edge that has been away for longer than this syncs afresh.
+const HEAD_AGE_MAX_DAYS: i32 = 30;
+
+impl Store {
+    /// Reduces deleted links, and those that expired longer ago than `grace`, to tombstones. Says whether it found any.
+    pub async fn reclaim_links(&self, grace: Duration) -> Result<bool, StoreError> {
+        let sql = "(SELECT rev FROM links WHERE deleted AND long_url IS NOT NULL ORDER BY rev LIMIT $1) UNION ALL
+                   (SELECT rev FROM links WHERE expires_at < now() - make_interval(secs => $2) AND NOT deleted ORDER BY expires_at LIMIT $1)";
+        let revs: Vec<i64> = self
+            .jobs
+            .query(sql, &[&RECLAIMED_LINKS_MAX, &(grace.as_secs() as i64)])
+            .await?
+            .iter()
+            .map(|row| row.get(0))
+            .collect();
+        if revs.is_empty() {
+            return Ok(false);
+        }
+        // The counts go first and outside the lock, which must never wait for a batch of clicks. A crash in between
+        // leaves the links to be found again.
+        self.jobs.query("DELETE FROM click_totals WHERE (code, domain_id) IN (SELECT code, domain_id FROM links WHERE rev = ANY ($1))", &[&revs]).await?;
+        // By revision, so that a link whose expiry has just been put off is left alone.
+        let sql = "UPDATE links SET rev = nextval('revs'), deleted = true, long_url = NULL, title = NULL, tags = NULL,
+                       starts_at = NULL, expires_at = NULL, imported_clicks = 0 WHERE rev = ANY ($1)";
+        let mut change = self.begin_change().await?;
+        change.connection.query(sql, &[&revs]).await?;
+        change.commit().await.map(|()| true)
+    }
+
+    /// Deletes rows that have outlived their use, and says whether more may be left.
+    pub async fn forget_old_rows(&self) -> Result<bool, StoreError> {
+        let oldest_heads = format!(
+            "(SELECT * FROM feed_heads WHERE rev < (SELECT max(rev) FROM feed_heads) ORDER BY rev LIMIT {FORGOTTEN_ROWS_MAX}) AS oldest"
+        );
+        let rules = [
+            (
+                "click_batches",
+                "id",
+                format!("click_batches WHERE sealed_at < now() - interval '{} days'", BATCH_AGE_MAX_DAYS + 1),
+            ),
+            ("answers", "id", format!("answers WHERE created_at < now() - interval '{ANSWER_AGE_MAX_HOURS} hours'")),
+            (
+                "edges",
+                "id",
+                "edges WHERE seen_at < now() - interval '1 day' AND (state <> 'ahead' OR nonce = dismissed_nonce)"
+                    .into(),
+            ),
+            (
+                "feed_heads",
+                "rev",
+                format!("{oldest_heads} WHERE committed_at < now() - interval '{HEAD_AGE_MAX_DAYS} days'"),
+            ),
+        ];
+        let mut is_more = false;
+        for (table, key, old) in rules {
+            let sql = format!(
+                "DELETE FROM {table} WHERE {key} = ANY (ARRAY(SELECT {key} FROM {old} LIMIT {FORGOTTEN_ROWS_MAX})) RETURNING true"
+            );
+            is_more |= self.jobs.query(&sql, &[]).await?.len() == FORGOTTEN_ROWS_MAX;
+        }
+        Ok(is_more)
+    }
+}

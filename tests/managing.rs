@@ -1,0 +1,134 @@
+//! Editing, disabling and deleting links.
+
+use crate::harness::*;
+
+const PAGE: &str = "https://shop.example/a";
+
+#[test]
+fn a_change_reaches_every_edge_and_its_hot_cache_unprompted() {
+    let stack = Stack::start();
+    let (second, path) = (stack.another_edge(), stack.api.shorten(PAGE));
+    let mut clients = [stack.edge.connect(), second.connect()];
+    let (mut clicks, link) = (0, format!("urls{path}"));
+    let mut expect = |status, location: Option<&str>| {
+        for client in &mut clients {
+            let mut agreed = 0;
+            wait_for("the change", || {
+                let answer = client.get(&path);
+                clicks += u64::from(answer.status < 400);
+                agreed += usize::from((answer.status, answer.field("location")) == (status, location));
+                agreed == 5
+            });
+        }
+        clicks
+    };
+    expect(302, Some(PAGE));
+    stack.api.patch(&link, json!({"long_url": "https://shop.example/b c", "redirect_status": 307})).is(200);
+    expect(307, Some("https://shop.example/b%20c"));
+    assert_eq!(stack.api.patch(&link, json!({"disabled": true})).json()["state"], "disabled");
+    expect(410, None);
+    stack.api.patch(&link, json!({"disabled": false, "starts_at": 4_000_000_000_u64})).is(200);
+    expect(404, None);
+    stack.api.patch(&link, json!({"starts_at": null})).is(200);
+    stack.api.expect_clicks(&path, expect(307, Some("https://shop.example/b%20c")));
+    assert_eq!(stack.api.delete(&link).is(204).field("content-length"), None);
+    expect(410, None);
+}
+
+#[test]
+fn an_edit_changes_only_what_it_names_and_obeys_the_rules() {
+    let stack = Stack::start();
+    let new = json!({"long_url": PAGE, "custom_alias": "a", "title": " Autumn <b> ", "tags": ["x", "é, \"y\"", "x"], "expires_at": 4_000_000_000_u64});
+    let mut link = stack.api.post("urls", new).is(201).json();
+    assert_eq!((&link["title"], &link["tags"]), (&json!("Autumn <b>"), &json!(["x", "é, \"y\""])));
+    link["forward_query"] = json!(true);
+    assert_eq!(stack.api.patch("urls/a", json!({"forward_query": true})).json(), link);
+    for (change, cause) in [
+        (json!({"long_url": "javascript:1"}), "never"),
+        (json!({"long_url": null}), "long_url"),
+        (json!({"long_url": "https://go.example/a"}), "loop"),
+        (json!({"starts_at": 4_000_000_001_u64}), "before expires_at"),
+        (json!({"custom_alias": "b"}), "unknown field"),
+        (json!({"title": "a\u{1b}[2J"}), "control"),
+        (json!({"title": "a".repeat(1001)}), "1000"),
+        (json!({"tags": [""]}), "empty"),
+        (json!({"tags": (0..51).map(|n| n.to_string()).collect::<Vec<_>>()}), "50"),
+    ] {
+        stack.api.patch("urls/a", change).problem(400, cause);
+    }
+    assert_eq!(stack.api.get("urls/a").json(), link);
+    let cleared = stack.api.patch("urls/a", json!({"title": null, "tags": [], "expires_at": null})).json();
+    assert_eq!((&cleared["title"], &cleared["tags"], &cleared["expires_at"]), (&json!(null), &json!([]), &json!(null)));
+}
+
+#[test]
+fn deleted_and_long_expired_links_become_tombstones_that_keep_their_codes() {
+    let stack = Stack::with(&["--expired-grace", "1h"], &[]);
+    for alias in ["deleted", "long-expired", "just-expired"] {
+        let path = stack.api.create(json!({"long_url": PAGE, "custom_alias": alias, "title": "secret"}));
+        stack.edge.get(&path).is(302);
+    }
+    wait_for("the clicks", || stack.clicks_stored() == 3);
+    stack.api.delete("urls/deleted").is(204);
+    stack.api.patch("urls/long-expired", json!({"expires_at": unix_seconds() - 7200})).is(200);
+    stack.api.patch("urls/just-expired", json!({"expires_at": unix_seconds() - 60})).is(200);
+    wait_for("the tombstones", || {
+        stack.postgres.sql("SELECT string_agg(code, ' ') FROM links WHERE long_url IS NOT NULL OR title IS NOT NULL")
+            == "just-expired"
+    });
+    assert_eq!(stack.clicks_stored(), 1);
+    let fresh = stack.another_edge();
+    for alias in ["deleted", "long-expired", "just-expired"] {
+        fresh.get(&format!("/{alias}")).is(410);
+        stack.api.post("urls", json!({"long_url": PAGE, "custom_alias": alias})).problem(409, "taken");
+    }
+    for method in ["GET", "PATCH", "DELETE"] {
+        stack.api.call(method, "urls/deleted", "{}").is(404);
+    }
+    stack.api.patch("urls/just-expired", json!({"expires_at": null})).is(200);
+    fresh.catch_up().get("/just-expired").leads_to(PAGE);
+}
+
+#[test]
+fn a_longer_code_can_be_asked_for() {
+    let stack = Stack::start();
+    for length in [7, 8, 16] {
+        let path = stack.api.create(json!({"long_url": PAGE, "code_length": length}));
+        assert!(path.len() == 1 + length && path[1..].bytes().all(|byte| byte.is_ascii_alphanumeric()));
+        stack.edge.get(&path).leads_to(PAGE);
+    }
+    for length in [-1, 6, 17] {
+        stack.api.post("urls", json!({"long_url": PAGE, "code_length": length})).problem(400, "7 to 16");
+    }
+}
+
+#[test]
+fn links_can_be_managed_from_the_command_line() {
+    let stack = Stack::start();
+    let short_url =
+        stack.carom(&["shorten", PAGE, "--alias", "sale", "--title", "Autumn", "--tag", "a", "--tag", "b"]).success();
+    stack.carom(&["shorten", "https://other.example/"]).success();
+    let table = stack.carom(&["links", "list", "--tag", "b"]).success();
+    let rows: Vec<Vec<&str>> = table.lines().map(|line| line.split_whitespace().collect()).collect();
+    assert_eq!(
+        (rows.len(), &rows[1][..3], &rows[1][4..]),
+        (2, &[&short_url, "0", "active"][..], &[PAGE, "Autumn"][..])
+    );
+    assert!(stack.carom(&["links", "list", "--limit", "1"]).stderr.contains("--cursor"));
+    let edited: Value = stack
+        .carom(&["links", "edit", &short_url, "--to", "https://b.example/", "--title", "", "--forward-query", "--json"])
+        .success()
+        .parse()
+        .unwrap();
+    assert_eq!(
+        (&edited["long_url"], &edited["title"], &edited["forward_query"]),
+        (&json!("https://b.example/"), &json!(null), &json!(true))
+    );
+    stack.carom(&["links", "edit", "sale"]).fails(2, "what to change");
+    for (action, status) in [("disable", 410), ("enable", 302), ("show", 302), ("delete", 410)] {
+        stack.carom(&["links", "delete", "https://typo.example/sale"]).fails(1, "not a registered domain");
+        stack.carom(&["links", action, "sale"]).success();
+        stack.edge.catch_up().get("/sale").is(status);
+    }
+    assert!(stack.carom(&["completions", "bash"]).success().contains("--forward-query"));
+}
