@@ -15,6 +15,8 @@ pub mod clicks;
 
 pub mod protocol;
 
+pub mod transfer;
+
 pub mod edge;
 pub mod writer;
 

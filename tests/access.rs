@@ -34,6 +34,8 @@ fn every_endpoint_admits_only_its_roles() {
         ("post", "blocklist", json!({"entry": "bad.example"}), admin_only(201)),
         ("get", "blocklist", json!({}), admin_only(200)),
         ("delete", "blocklist?entry=bad.example", json!({}), admin_only(204)),
+        ("post", "import", json!({}), admin_only(200)),
+        ("get", "export", json!({}), admin_only(200)),
         ("get", "edges", json!({}), admin_only(200)),
         ("post", "edges/{id}/dismiss", json!({}), admin_only(404)),
     ];

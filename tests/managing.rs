@@ -72,6 +72,7 @@ fn deleted_and_long_expired_links_become_tombstones_that_keep_their_codes() {
     stack.api.delete("urls/deleted").is(204);
     stack.api.patch("urls/long-expired", json!({"expires_at": unix_seconds() - 7200})).is(200);
     stack.api.patch("urls/just-expired", json!({"expires_at": unix_seconds() - 60})).is(200);
+    stack.postgres.sql("UPDATE links SET changed_at = now() - interval '2 hours'");
     wait_for("the tombstones", || {
         stack.postgres.sql("SELECT string_agg(code, ' ') FROM links WHERE long_url IS NOT NULL OR title IS NOT NULL")
             == "just-expired"

@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::Instant;
 
 use crate::harness::{
-    CAROM, Edge, Postgres, Process, Signal, Stack, TempDir, address, command, run, scratch, wait_for,
+    CAROM, Edge, Postgres, Process, Signal, Stack, TempDir, address, command, run, scratch, system_program, wait_for,
 };
 use crate::{Machine, floor};
 
@@ -127,10 +127,6 @@ pub struct Peer {
     _dir: TempDir,
 }
 
-fn program(name: &str) -> PathBuf {
-    Some(PathBuf::from("/usr/sbin").join(name)).filter(|path| path.exists()).unwrap_or(name.into())
-}
-
 impl Peer {
     fn start(target: Target, mut pinned: Command, version: String, dir: TempDir) -> Self {
         let process = Process::start(&mut pinned, dir.path().join("log"));
@@ -156,9 +152,9 @@ impl Peer {
         .unwrap();
         fs::write(dir.path().join("nginx.conf"), include_str!("nginx.conf").replace("ADDRESS", &address.to_string()))
             .unwrap();
-        let mut pinned = machine.on_server_core(program("nginx"));
+        let mut pinned = machine.on_server_core(system_program("nginx"));
         pinned.args(["-c", "nginx.conf", "-e", "stderr", "-p"]).arg(dir.path());
-        let version = run(&mut command(program("nginx"), &["-v"]))
+        let version = run(&mut command(system_program("nginx"), &["-v"]))
             .stderr
             .split(['/', ' ', '\n'])
             .nth(3)
@@ -173,10 +169,14 @@ impl Peer {
             .unwrap();
         fs::write(dir.path().join("haproxy.cfg"), include_str!("haproxy.cfg").replace("ADDRESS", &address.to_string()))
             .unwrap();
-        let mut pinned = machine.on_server_core(program("haproxy"));
+        let mut pinned = machine.on_server_core(system_program("haproxy"));
         pinned.args(["-db", "-f", "haproxy.cfg"]).current_dir(dir.path());
-        let version =
-            run(&mut command(program("haproxy"), &["-v"])).stdout.split([' ', '-']).nth(2).unwrap_or_default().into();
+        let version = run(&mut command(system_program("haproxy"), &["-v"]))
+            .stdout
+            .split([' ', '-'])
+            .nth(2)
+            .unwrap_or_default()
+            .into();
         Self::start(Target::new("HAProxy", address, carom.target.links.clone()), pinned, version, dir)
     }
 }

@@ -4,7 +4,7 @@ use clap::Args;
 use reqwest::{Method, RequestBuilder};
 
 use crate::link::time::Time;
-use crate::link::{Code, RedirectStatus};
+use crate::link::{Code, RedirectStatus, split_short_url};
 use crate::protocol::api::{InDomain, Link};
 use crate::protocol::{ApiClient, Problem};
 
@@ -25,14 +25,8 @@ pub fn parse_status(text: &str) -> Result<RedirectStatus, String> {
 
 /// A code, and the host of the short URL that it was given in.
 fn parse_code(text: &str) -> Result<(Code, Option<String>), String> {
-    let (code, host) = match url::Url::parse(text) {
-        Ok(url) if url.has_host() => (
-            percent_encoding::percent_decode_str(url.path().trim_start_matches('/')).decode_utf8_lossy().into_owned(),
-            url.host_str().map(Into::into),
-        ),
-        _ => (text.into(), None),
-    };
-    Ok((Code::parse(&code).map_err(|cause| cause.to_string())?, host))
+    let (host, code) = split_short_url(text);
+    Ok((Code::parse(&code).map_err(|cause| cause.to_string())?, host.map(|host| host.to_string())))
 }
 
 #[derive(Args)]

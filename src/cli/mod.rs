@@ -6,11 +6,14 @@ mod connect;
 mod doctor;
 mod domains;
 mod edges;
+mod export;
+mod import;
 mod keys;
 mod links;
 mod output;
 mod servers;
 mod shorten;
+mod table;
 
 use std::io::IsTerminal;
 use std::path::PathBuf;
@@ -79,6 +82,12 @@ enum Command {
     Blocklist(blocklist::Blocklist),
     /// List the edges, each with its lag
     Edges(edges::Edges),
+    /// Bring links in from another shortener, a server's map or a spreadsheet
+    Import(import::Import),
+    /// Print every link
+    Export(export::Export),
+    /// Check or rescue an edge's table
+    Table(table::Table),
     /// Print a script that completes carom's arguments
     #[command(after_help = "Example:\n  carom completions bash > ~/.local/share/bash-completion/completions/carom")]
     Completions { shell: clap_complete::Shell },
@@ -154,6 +163,9 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
             clap_complete::generate(shell, &mut command(), "carom", &mut script);
             output::line(String::from_utf8_lossy(&script))
         }
+        Command::Import(import) => runtime()?.block_on(import.run()),
+        Command::Export(export) => runtime()?.block_on(export.run()),
+        Command::Table(table) => table.run(),
         Command::Keys(keys) => runtime()?.block_on(keys.run()),
     }
 }

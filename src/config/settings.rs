@@ -71,6 +71,10 @@ pub struct WriterSettings {
     #[arg(long)]
     pub anonymous: bool,
 
+    /// Answer the YOURLS API at /yourls-api.php, with a Carom key as the signature
+    #[arg(long)]
+    pub yourls_api: bool,
+
     /// Links a minute for each anonymous address; an IPv6 /64 counts as one
     #[arg(long, value_name = "N", default_value = "10")]
     pub anonymous_rate: NonZeroU32,

@@ -81,6 +81,16 @@ pub fn bare_host(header: &[u8]) -> &[u8] {
     host.strip_suffix(b".").unwrap_or(host)
 }
 
+/// The host, if there is one, and the code of a short URL, a path or a bare code.
+pub fn split_short_url(text: &str) -> (Option<Host>, String) {
+    let with_host = text
+        .split_once("://")
+        .map(|(_, rest)| rest.split_once('/').unwrap_or((rest, "")))
+        .and_then(|(host, path)| Some((host.parse().ok()?, path)));
+    let (host, path) = with_host.map_or((None, text), |(host, path)| (Some(host), path));
+    (host, percent_encoding::percent_decode_str(path.trim_matches('/')).decode_utf8_lossy().into_owned())
+}
+
 /// The scheme, host and port with which short URLs begin.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PublicUrl(Url);

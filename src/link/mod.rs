@@ -11,7 +11,7 @@ pub mod time;
 pub use canonical::Canonical;
 pub use code::{CODE_BYTES_MAX, Code, CodeError};
 pub use destination::{DESTINATION_BYTES_MAX, Destination, DestinationError, Schemes};
-pub use domain::{Domain, DomainId, HOST_BYTES_MAX, Host, HostError, PublicUrl, bare_host};
+pub use domain::{Domain, DomainId, HOST_BYTES_MAX, Host, HostError, PublicUrl, bare_host, split_short_url};
 pub use status::RedirectStatus;
 
 /// What names a link. The code is bytes because a visitor may ask for anything.

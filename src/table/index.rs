@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -150,6 +151,14 @@ impl Index {
     pub fn store(&self, position: usize, slot: Slot) {
         // The record must be whole before a reader can find it.
         self.slots()[position].store(slot.0, Ordering::Release);
+    }
+
+    pub fn has_damaged_slot(&self, places: Range<usize>) -> bool {
+        self.slots()
+            .iter()
+            .take(places.end)
+            .skip(places.start)
+            .any(|slot| Slot(slot.load(Ordering::Relaxed)).is_damaged())
     }
 
     pub fn links(&self) -> usize {

@@ -40,6 +40,13 @@ fn header(seed: u64, number: usize, generation: u64) -> Vec<u8> {
     [*MAGIC, seed.to_le_bytes(), (number as u64).to_le_bytes(), generation.to_le_bytes()].concat()
 }
 
+/// The generation of a log that begins with `bytes`, if it is that shard of that table.
+pub fn generation_of(bytes: &[u8], seed: u64, number: usize) -> Option<u64> {
+    let found = bytes.first_chunk::<HEADER_BYTES>()?;
+    let generation = u64::from_le_bytes(*found.last_chunk()?);
+    (*found == *header(seed, number, generation)).then_some(generation)
+}
+
 fn map(file: &File, len: usize) -> io::Result<Arc<Prefix>> {
     let prefix = Prefix::map(file, (2 * len).next_power_of_two().max(MAPPING_BYTES_MIN))?;
     prefix.extend_to(len);
@@ -61,11 +68,7 @@ impl Log {
             file => file?,
         };
         let prefix = map(&file, file.metadata()?.len() as usize)?;
-        let Some(found) = prefix.get().first_chunk::<HEADER_BYTES>() else {
-            return Ok(None);
-        };
-        let generation = u64::from_le_bytes(*found.last_chunk().expect("the header ends with the generation"));
-        Ok((*found == *header(seed, number, generation)).then_some(Self { file, generation, prefix }))
+        Ok(generation_of(prefix.get(), seed, number).map(|generation| Self { file, generation, prefix }))
     }
 
     /// Where the run of whole records that begins at `start` ends, and how many it holds.

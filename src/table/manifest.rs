@@ -1,5 +1,6 @@
 //! The table's one small file: how far it has followed the feed, and how much of each shard is durable.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -37,6 +38,17 @@ pub struct Checkpoint {
     pub bytes: usize,
 }
 
+impl Checkpoint {
+    /// How much of that generation of the log must be whole, or `None` if it is not this shard's log. Compacting
+    /// counts the generation up and makes the new log durable before the manifest hears of it.
+    pub(super) fn durable_bytes_of(self, generation: u64) -> Option<usize> {
+        match generation.wrapping_sub(self.generation) {
+            0 => Some(self.bytes),
+            later => (later < 1 << 16 || self == Self::default()).then_some(0),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     pub seed: u64,
@@ -45,6 +57,8 @@ pub struct Manifest {
     pub synced: bool,
     pub domains: Vec<Domain>,
     pub shards: Vec<Checkpoint>,
+    /// The shards that have lost records, and cannot say that a link does not exist.
+    pub refilling: BTreeSet<usize>,
     /// The boot during which the indexes were last open for writing; `None` once they are closed and durable.
     pub open_in_boot: Option<String>,
 }
@@ -92,6 +106,7 @@ impl ManifestFile {
             synced: false,
             domains: Vec::new(),
             shards: vec![Checkpoint::default(); SHARDS],
+            refilling: BTreeSet::new(),
             open_in_boot: Some(boot.clone()),
         };
         save(&path, &saved)?;
@@ -130,7 +145,7 @@ fn first_line(version: u32, json: &str) -> String {
 }
 
 /// `None` if the bytes are damaged.
-fn decode(bytes: &[u8]) -> anyhow::Result<Option<Manifest>> {
+pub(super) fn decode(bytes: &[u8]) -> anyhow::Result<Option<Manifest>> {
     let whole = std::str::from_utf8(bytes).ok().and_then(|text| {
         let (line, json) = text.split_once('\n')?;
         let version: u32 = line.split(' ').nth(2)?.parse().ok()?;

@@ -2,6 +2,7 @@
 //! without a lock. docs/table-format.md gives the bytes.
 
 mod index;
+mod inspect;
 mod log;
 mod manifest;
 mod mapping;
@@ -20,6 +21,7 @@ use arc_swap::ArcSwap;
 use crossbeam_utils::CachePadded;
 
 use crate::link::LinkKey;
+pub use inspect::Inspection;
 pub use manifest::{Checkpoint, Cursor, Head, Manifest, ManifestFile};
 pub use mapping::prefetch;
 pub use reader::{Lookup, Reader};

@@ -24,7 +24,7 @@ pub struct ShardWriter {
     durable_bytes: usize,
 }
 
-fn paths(dir: &Path, number: usize) -> (PathBuf, PathBuf) {
+pub(super) fn paths(dir: &Path, number: usize) -> (PathBuf, PathBuf) {
     (dir.join(format!("{number:02}.records")), dir.join(format!("{number:02}.index")))
 }
 

@@ -227,7 +227,7 @@ impl Worker {
                 tried.push((draft, item, key));
             }
         }
-        let inserted = change.insert_links(&links).await?;
+        let inserted = change.insert_links(&links.iter().collect::<Vec<_>>()).await?;
         for (link, (draft, item, key)) in links.into_iter().zip(tried) {
             match &draft.code {
                 _ if inserted.contains(&link.id()) => {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::Writer;
 use super::caller::Caller;
-use super::site::{Site, settings_of};
+use super::site::Site;
 use crate::link::{DomainId, Host};
 use crate::protocol::Problem;
 use crate::protocol::api::{DomainChange, DomainSettings};
@@ -19,7 +19,7 @@ pub fn unknown(name: &str) -> Problem {
 }
 
 pub fn existing(site: &Site, name: &str) -> Result<DomainSettings, Problem> {
-    site.domain(Some(name)).map(|found| settings_of(&found.domain)).map_err(|_| unknown(name))
+    site.domain(Some(name)).map(|found| (&found.domain).into()).map_err(|_| unknown(name))
 }
 
 impl Writer {
@@ -36,13 +36,18 @@ impl Writer {
             _ => Ok(DomainSettings { host: host.to_string(), ..new }),
         };
         let added = self.put_domain(caller, add, false).await?;
-        let until_ready = async {
-            while self.site.refresh().await.is_ok_and(|site| site.open_domain(Some(&added.host)).is_err()) {
+        self.until_ready(&added.host).await;
+        Ok(added)
+    }
+
+    pub(super) async fn until_ready(&self, host: &str) {
+        let waiting = async {
+            while self.site.refresh().await.is_ok_and(|site| site.domain(Some(host)).is_ok_and(|found| !found.is_ready))
+            {
                 tokio::time::sleep(Duration::from_millis(25)).await;
             }
         };
-        let _ = tokio::time::timeout(READY_PATIENCE, until_ready).await;
-        Ok(added)
+        let _ = tokio::time::timeout(READY_PATIENCE, waiting).await;
     }
 
     pub(super) async fn change_domain(
@@ -64,7 +69,7 @@ impl Writer {
     }
 
     /// Decides and checks under the feed's lock, so that two changes cannot each make half of a loop.
-    async fn put_domain(
+    pub(super) async fn put_domain(
         &self,
         caller: &Caller,
         decide: impl FnOnce(&Site) -> Result<DomainSettings, Problem>,

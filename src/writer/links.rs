@@ -49,12 +49,7 @@ impl Writer {
         let is_retry = if let Some(key) = &idempotency { self.store.has_answer(&key.id).await? } else { false };
         let mut items: Vec<_> = links.into_iter().map(|new| self.rules(&site, caller).draft(new?)).collect();
         if !is_retry {
-            if site.versions.creates_paused {
-                return Err(Problem::new(
-                    503,
-                    "creating links is paused, because an edge holds links that the database lacks; an admin should run `carom edges`",
-                ));
-            }
+            site.check_not_paused()?;
             self.limits.charge_links(caller, items.len())?;
             let urls: Vec<&str> =
                 items.iter().flatten().filter_map(|draft| draft.content.long_url.as_deref()).collect();
@@ -152,7 +147,7 @@ impl Writer {
             .filter(|link| caller.may_manage(link))
             .ok_or_else(|| unknown(seen.code.as_str()))?;
         edit(&mut link.content)?;
-        change.update_links(std::slice::from_ref(&link)).await?;
+        change.update_links(&[&link]).await?;
         change.commit().await?;
         Ok(link)
     }

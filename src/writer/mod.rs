@@ -18,6 +18,7 @@ mod search;
 mod site;
 pub mod store;
 mod tokens;
+mod transfer;
 
 use std::sync::Arc;
 
@@ -52,6 +53,8 @@ pub struct Config {
 /// What the handlers and the jobs share.
 struct Writer {
     store: Store,
+    /// Names this installation in its exports.
+    origin: String,
     site: Arc<SiteCache>,
     keys: Keys,
     signer: Signer,
@@ -75,6 +78,7 @@ pub async fn run(
     let (secrets, site) = (store.secrets().await?, Arc::new(SiteCache::load(store.clone(), public_url).await?));
     let registry = Registry::with_prefix("carom_writer");
     let writer = Arc::new(Writer {
+        origin: format!("carom-{:016x}", secrets.installation),
         keys: Keys::new(store.clone()),
         signer: Signer::new(&secrets.token_key),
         limits: Limits::new(&settings),

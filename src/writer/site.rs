@@ -12,7 +12,7 @@ use super::store::{Store, StoreError, StoredDomain, StoredLink, Versions};
 use crate::link::time::Time;
 use crate::link::{Code, Domain, DomainId, Host, PublicUrl};
 use crate::protocol::Problem;
-use crate::protocol::api::{DomainSettings, Link};
+use crate::protocol::api::Link;
 
 #[derive(Clone)]
 pub struct Site {
@@ -81,6 +81,22 @@ impl Site {
             domains: Arc::new(domains.into_iter().map(|stored| (stored.domain.id, stored)).collect()),
             ..self
         }
+    }
+
+    /// As it would be with a domain that has no links yet.
+    pub fn supposing(self, host: &Host) -> Self {
+        let mut domains: Vec<StoredDomain> = self.domains.values().cloned().collect();
+        let id = DomainId(i32::MAX as u32 - domains.len() as u32);
+        domains.extend(self.find(host).is_none().then(|| StoredDomain {
+            domain: Domain { id, host: host.to_string(), ..Domain::default() },
+            is_ready: true,
+        }));
+        self.with_domains(domains)
+    }
+
+    pub fn check_not_paused(&self) -> Result<(), Problem> {
+        let why = "creating links is paused, because an edge holds links that the database lacks; an admin should run `carom edges`";
+        if self.versions.creates_paused { Err(Problem::new(503, why)) } else { Ok(()) }
     }
 
     /// The domain with this host, even if it has been removed.
@@ -197,9 +213,4 @@ impl Site {
             manage_token: None,
         }
     }
-}
-
-pub fn settings_of(domain: &Domain) -> DomainSettings {
-    let Domain { host, root_url, not_found_url, keep_path, ignore_case, robots_txt, .. } = domain.clone();
-    DomainSettings { host, root_url, not_found_url, keep_path, ignore_case, robots_txt }
 }

@@ -2,6 +2,7 @@
 
 mod client;
 mod mock;
+mod peers;
 mod postgres;
 mod process;
 mod stack;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 
 pub use client::{Answer, Api, Client};
 pub use mock::Mock;
+pub use peers::{Peer, system_program};
 pub use postgres::Postgres;
 pub use process::{CAROM, LOADGEN, Process, Ran, command, descendants, is_alive, run};
 pub use rustix::process::Signal;

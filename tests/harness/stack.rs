@@ -147,12 +147,21 @@ impl Stack {
     /// One of our programs, set up to call the edge as an admin.
     pub fn command(&self, program: &str, args: &[&str]) -> Command {
         let mut command = command(program, args);
-        command.env("CAROM_URL", format!("http://{}", self.edge.address)).env("CAROM_KEY", &self.admin_key);
+        command
+            .current_dir(self.edge.dir.path())
+            .env("CAROM_URL", format!("http://{}", self.edge.address))
+            .env("CAROM_KEY", &self.admin_key);
         command
     }
 
     pub fn carom(&self, args: &[&str]) -> Ran {
         run(&mut self.command(CAROM, args))
+    }
+
+    /// Imports a file with this name and content.
+    pub fn import(&self, name: &str, content: impl AsRef<[u8]>, args: &[&str]) -> Ran {
+        std::fs::write(self.edge.dir.path().join(name), content).unwrap();
+        self.carom(&[&["import", name], args].concat())
     }
 
     /// Calls through the edge under a new key.

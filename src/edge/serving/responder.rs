@@ -138,7 +138,8 @@ impl Responder {
     }
 
     pub fn is_for_writer(&self, head: &Head) -> bool {
-        head.path.starts_with(b"/api/v1/") && self.shared.front.management_host.allows(head.host)
+        (head.path.starts_with(b"/api/v1/") || head.path == b"/yourls-api.php")
+            && self.shared.front.management_host.allows(head.host)
     }
 
     #[inline]

@@ -5,6 +5,7 @@ use serde_with::skip_serializing_none;
 use utoipa::{IntoParams, ToSchema};
 
 use super::present;
+use crate::link::Domain;
 use crate::link::time::Time;
 
 #[derive(
@@ -41,7 +42,7 @@ pub struct NewKey {
     #[schema(minimum = 1, maximum = 2147483647)]
     pub rate: Option<u32>,
     /// The links that the key may ever make.
-    #[schema(maximum = 4294967295_u32)]
+    #[schema(format = Int64, maximum = 4294967295_u32)]
     pub quota: Option<u32>,
     /// The only domains on which it may make links.
     pub domains: Option<Vec<String>>,
@@ -53,7 +54,9 @@ pub struct Key {
     pub role: Role,
     pub owner: String,
     pub rate: Option<u32>,
+    #[schema(format = Int64)]
     pub quota: Option<u32>,
+    #[schema(format = Int64)]
     pub quota_used: u32,
     pub domains: Option<Vec<String>>,
     pub created_at: Time,
@@ -86,6 +89,13 @@ pub struct DomainSettings {
     #[serde(default)]
     pub ignore_case: bool,
     pub robots_txt: Option<String>,
+}
+
+impl From<&Domain> for DomainSettings {
+    fn from(domain: &Domain) -> Self {
+        let Domain { host, root_url, not_found_url, keep_path, ignore_case, robots_txt, .. } = domain.clone();
+        Self { host, root_url, not_found_url, keep_path, ignore_case, robots_txt }
+    }
 }
 
 /// Changes to a domain. A field that is left out stays as it is, and `null` clears one.

@@ -3,9 +3,11 @@
 mod admin;
 mod links;
 mod schemas;
+mod transfer;
 
 pub use admin::*;
 pub use links::*;
+pub use transfer::*;
 
 use serde::{Deserialize, Deserializer};
 

@@ -71,15 +71,9 @@ impl Writer {
         Ok(self.keys.holder_of(key).await?)
     }
 
-    async fn identify(&self, parts: &Parts) -> Result<Caller, Problem> {
+    pub(super) async fn identify(&self, parts: &Parts, key: Option<&str>) -> Result<Caller, Problem> {
         let origin = parts.extensions.get().cloned().unwrap_or(Origin { address: peer(parts), reached_at: None });
-        if !parts.headers.contains_key(AUTHORIZATION) {
-            return Ok(Caller { identity: Identity::Anonymous, origin });
-        }
-        let bearer = field(parts, AUTHORIZATION.as_str())
-            .and_then(|field| field.split_once(' '))
-            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let key = bearer.ok_or_else(needs_key)?.1.trim();
+        let Some(key) = key else { return Ok(Caller { identity: Identity::Anonymous, origin }) };
         let identity = match self.signer.verify(key) {
             Some(token) => Some(Identity::Token(token)),
             None => self.look_up(key, origin.address).await?.map(Identity::Key),
@@ -90,6 +84,15 @@ impl Writer {
         };
         Ok(Caller { identity, origin })
     }
+}
+
+fn bearer(parts: &Parts) -> Result<Option<&str>, Problem> {
+    let Some(given) = parts.headers.get(AUTHORIZATION) else { return Ok(None) };
+    let words = given.to_str().ok().and_then(|given| given.split_once(' '));
+    words
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+        .map(|(_, key)| Some(key.trim()))
+        .ok_or_else(needs_key)
 }
 
 fn needs_key() -> Problem {
@@ -117,7 +120,7 @@ macro_rules! extractors {
             type Rejection = Problem;
 
             async fn from_request_parts(parts: &mut Parts, writer: &Arc<Writer>) -> Result<Self, Problem> {
-                let caller = writer.identify(parts).await?;
+                let caller = writer.identify(parts, bearer(parts)?).await?;
                 let admits: fn(&Identity, Option<Role>, &Writer) -> bool = $admits;
                 match admits(&caller.identity, caller.key().map(|key| key.grant.role), writer) {
                     true => Ok(Self(caller)),

@@ -9,7 +9,6 @@ use super::extract::{Body, Segment};
 use crate::protocol::Problem;
 use crate::protocol::api::{DomainChange, DomainSettings, Domains};
 use crate::writer::domains::existing;
-use crate::writer::site::settings_of;
 
 /// Register a domain
 #[utoipa::path(post, path = "/api/v1/domains", tag = "domains", operation_id = "add_domain", request_body = DomainSettings,
@@ -27,7 +26,7 @@ pub async fn add(
     responses((status = 200, description = "The default domain, and then the registered ones.", body = Domains)))]
 pub async fn list(writer: State, _: Admin) -> Result<Json<Domains>, Problem> {
     let site = writer.site.refresh().await?;
-    let domains = site.domains().into_iter().filter(|domain| !domain.removed).map(settings_of).collect();
+    let domains = site.domains().into_iter().filter(|domain| !domain.removed).map(Into::into).collect();
     Ok(Json(Domains { public_url: site.public_url.to_string(), domains }))
 }
 

@@ -8,6 +8,8 @@ mod extract;
 mod keys;
 mod links;
 mod openapi;
+mod transfer;
+mod yourls;
 
 use std::sync::Arc;
 
@@ -40,8 +42,11 @@ pub fn routes(writer: Arc<Writer>) -> Router {
         .routes(routes!(blocklist::add, blocklist::list, blocklist::remove))
         .routes(routes!(edges::list))
         .routes(routes!(edges::dismiss))
+        .routes(routes!(transfer::import))
+        .routes(routes!(transfer::export))
         .split_for_parts();
     api.route("/api/v1/openapi.json", get(([(CONTENT_TYPE, "application/json")], openapi::finish(document))))
+        .route("/yourls-api.php", get(yourls::answer).post(yourls::answer))
         .method_not_allowed_fallback(async || {
             Problem::new(405, "this endpoint does not take that method; see the Allow header")
         })

@@ -5,9 +5,10 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{Content, Ref, ResponseBuilder};
 
 use crate::protocol::Problem;
+use crate::protocol::api::Line;
 
 #[derive(OpenApi)]
-#[openapi(info(title = "Carom"), components(schemas(Problem)), security(("key" = [])))]
+#[openapi(info(title = "Carom"), components(schemas(Problem, Line)), security(("key" = [])))]
 struct Outline;
 
 pub fn outline() -> utoipa::openapi::OpenApi {

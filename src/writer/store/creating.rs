@@ -116,6 +116,10 @@ impl Store {
         Ok(!self.calls.query(sql, &[&block]).await?.is_empty())
     }
 
+    pub async fn reusable(&self, drafts: &[&Draft]) -> Result<Vec<Option<StoredLink>>, StoreError> {
+        reusable(&mut self.calls.get().await?, drafts).await
+    }
+
     pub async fn has_answer(&self, id: &[u8]) -> Result<bool, StoreError> {
         Ok(!answers(&mut self.calls.get().await?, vec![id]).await?.is_empty())
     }

@@ -124,6 +124,25 @@ impl Store {
     pub async fn links(&self, ids: &[LinkId]) -> Result<Vec<StoredLink>, StoreError> {
         find(&mut self.calls.get().await?, ids).await
     }
+
+    /// The links that were added after `seq`, tombstones included, each with its own `seq` and its owner's name.
+    pub async fn links_after(&self, seq: i64, limit: i64) -> Result<Vec<(i64, String, StoredLink)>, StoreError> {
+        let sql = format!(
+            "SELECT *, (SELECT name FROM owners WHERE id = owner_id) FROM ({WITH_CLICKS} WHERE seq > $1 ORDER BY seq LIMIT $2) AS page ORDER BY seq"
+        );
+        Ok(column(&self.calls.query(&sql, &[&seq, &limit]).await?, |row| {
+            (row.get("seq"), row.get("name"), StoredLink::read(row))
+        }))
+    }
+
+    /// How many links an owner has, and their clicks.
+    pub async fn totals(&self, owner: OwnerId) -> Result<(i64, i64), StoreError> {
+        let sql = format!(
+            "SELECT count(*), coalesce(sum(clicks + imported_clicks), 0)::bigint FROM ({WITH_CLICKS} WHERE owner_id = $1 AND NOT deleted) AS own"
+        );
+        let row = self.calls.commit(&sql, &[&owner.0]).await?.remove(0);
+        Ok((row.get(0), row.get(1)))
+    }
 }
 
 const WRITTEN: &str = "owner_id, is_alias, long_url, redirect_status, forward_query, created_at, starts_at, expires_at,
@@ -137,7 +156,7 @@ impl Change {
     }
 
     /// Inserts the links whose codes are free, in their order, and returns the ids of those.
-    pub async fn insert_links(&mut self, links: &[StoredLink]) -> Result<HashSet<LinkId>, StoreError> {
+    pub async fn insert_links(&mut self, links: &[&StoredLink]) -> Result<HashSet<LinkId>, StoreError> {
         let sql = format!(
             "INSERT INTO links (rev, seq, code, domain_id, {WRITTEN}, tags)
              SELECT new_rev, new_rev, code, domain_id, {WRITTEN}, {TAGS} FROM given
@@ -146,10 +165,10 @@ impl Change {
         Ok(self.write(&sql, links).await?.iter().map(id_of).collect())
     }
 
-    pub async fn update_links(&mut self, links: &[StoredLink]) -> Result<(), StoreError> {
+    pub async fn update_links(&mut self, links: &[&StoredLink]) -> Result<(), StoreError> {
         let given: Vec<String> = WRITTEN.split(',').map(|name| format!("given.{}", name.trim())).collect();
         let sql = format!(
-            "UPDATE links SET (rev, {WRITTEN}, tags) = (new_rev, {}, {TAGS}) FROM given
+            "UPDATE links SET (rev, changed_at, {WRITTEN}, tags) = (new_rev, now(), {}, {TAGS}) FROM given
              WHERE (links.code, links.domain_id) = (given.code, given.domain_id)",
             given.join(", ")
         );
@@ -157,7 +176,7 @@ impl Change {
     }
 
     /// Runs a statement that reads the links, each with a new revision, from `given`.
-    async fn write(&mut self, sql: &str, links: &[StoredLink]) -> Result<Vec<Row>, StoreError> {
+    async fn write(&mut self, sql: &str, links: &[&StoredLink]) -> Result<Vec<Row>, StoreError> {
         if links.is_empty() {
             return Ok(Vec::new());
         }

@@ -14,7 +14,8 @@ impl Store {
     /// Reduces deleted links, and those that expired longer ago than `grace`, to tombstones. Says whether it found any.
     pub async fn reclaim_links(&self, grace: Duration) -> Result<bool, StoreError> {
         let sql = "(SELECT rev FROM links WHERE deleted AND long_url IS NOT NULL ORDER BY rev LIMIT $1) UNION ALL
-                   (SELECT rev FROM links WHERE expires_at < now() - make_interval(secs => $2) AND NOT deleted ORDER BY expires_at LIMIT $1)";
+                   (SELECT rev FROM links WHERE greatest(expires_at, changed_at) < now() - make_interval(secs => $2)
+                       AND expires_at IS NOT NULL AND NOT deleted ORDER BY greatest(expires_at, changed_at) LIMIT $1)";
         let revs: Vec<i64> = self
             .jobs
             .query(sql, &[&RECLAIMED_LINKS_MAX, &(grace.as_secs() as i64)])

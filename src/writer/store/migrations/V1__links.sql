@@ -69,6 +69,7 @@ CREATE TABLE links (
     owner_id bigint NOT NULL,
     imported_clicks bigint NOT NULL DEFAULT 0,
     created_at timestamptz NOT NULL,
+    changed_at timestamptz NOT NULL DEFAULT now(),
     starts_at timestamptz,
     expires_at timestamptz,
     domain_id integer NOT NULL DEFAULT 0,
@@ -91,7 +92,8 @@ CREATE INDEX links_by_rev ON links (rev);
 CREATE INDEX links_by_seq ON links (seq);
 CREATE INDEX links_by_owner ON links (owner_id, seq) WHERE NOT deleted;
 CREATE INDEX links_by_destination ON links (hashtextextended(long_url, owner_id)) WHERE NOT deleted;
-CREATE INDEX links_by_expiry ON links (expires_at) WHERE expires_at IS NOT NULL AND NOT deleted;
+-- A link that arrives expired, or is made so by an edit, has its grace from then.
+CREATE INDEX links_by_expiry ON links (greatest(expires_at, changed_at)) WHERE expires_at IS NOT NULL AND NOT deleted;
 CREATE INDEX links_to_reclaim ON links (rev) WHERE deleted AND long_url IS NOT NULL;
 
 -- The search index, filled in the background. A row has the words of some links whose seq lies in one block; an

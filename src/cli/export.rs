@@ -1,0 +1,122 @@
+//! `carom export`.
+
+use std::io::{BufRead, BufReader, BufWriter, Seek, Write, stdout};
+
+use clap::{Args, ValueEnum};
+use indicatif::HumanCount;
+use reqwest::Method;
+
+use super::Usage;
+use super::connect::Connect;
+use crate::link::Host;
+use crate::protocol::ApiClient;
+use crate::protocol::api::{DomainSettings, ExportQuery, Line, NEXT_CURSOR_HEADER};
+use crate::transfer::DiskMap;
+use crate::transfer::export::{self, Losses, NGINX_END, NGINX_START, NginxKeys};
+
+#[derive(Args)]
+#[command(
+    after_help = "Examples:\n  carom export > links.jsonl\n  carom export --format nginx --domain go.example.com > links.conf"
+)]
+pub struct Export {
+    /// Only JSON Lines has everything; CSV lacks the domains' settings, and a map has only active links
+    #[arg(long, value_enum, default_value_t = Format::Jsonl)]
+    format: Format,
+
+    /// The domain that a map is for [default: the default domain]
+    #[arg(long, value_name = "HOST")]
+    domain: Option<Host>,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    #[value(alias = "json")]
+    Jsonl,
+    Csv,
+    Nginx,
+    Haproxy,
+}
+
+async fn each_chunk(api: &ApiClient, mut take: impl FnMut(&[u8]) -> anyhow::Result<()>) -> anyhow::Result<()> {
+    let mut cursor = None;
+    loop {
+        let response = api.send(api.request(Method::GET, "export").query(&ExportQuery { cursor })).await?;
+        cursor =
+            response.headers().get(NEXT_CURSOR_HEADER).map(|next| anyhow::Ok(next.to_str()?.parse()?)).transpose()?;
+        take(&response.bytes().await?)?;
+        if cursor.is_none() {
+            return Ok(());
+        }
+    }
+}
+
+fn lines(chunk: &[u8]) -> serde_json::Result<impl Iterator<Item = Line> + use<>> {
+    serde_json::Deserializer::from_slice(chunk).into_iter().collect::<Result<Vec<Line>, _>>().map(Vec::into_iter)
+}
+
+impl Export {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (api, mut out, mut losses) = (self.connect.client()?, BufWriter::new(stdout()), Losses::new());
+        let domain = match (&self.domain, self.format) {
+            (None, _) => None,
+            (Some(_), Format::Jsonl | Format::Csv) => {
+                return Err(Usage("--domain is for the nginx and haproxy formats".into()).into());
+            }
+            (Some(host), _) => {
+                Some(api.get::<DomainSettings>(&format!("domains/{host}")).await?.host).filter(|host| host != "default")
+            }
+        };
+        let mut entries = |chunk: &[u8]| {
+            lines(chunk).map(|lines| {
+                lines.filter_map(|line| export::map_entry(line, domain.as_deref(), &mut losses)).collect::<Vec<_>>()
+            })
+        };
+        match self.format {
+            Format::Jsonl => each_chunk(&api, |chunk| Ok(out.write_all(chunk)?)).await?,
+            Format::Csv => {
+                export::csv_header(&mut out)?;
+                each_chunk(&api, |chunk| Ok(export::csv_rows(lines(chunk)?, &mut out).map_err(std::io::Error::from)?))
+                    .await?;
+            }
+            Format::Haproxy => {
+                each_chunk(&api, |chunk| {
+                    Ok(entries(chunk)?
+                        .iter()
+                        .try_for_each(|(code, url)| out.write_all(export::haproxy_line(code, url).as_bytes()))?)
+                })
+                .await?
+            }
+            Format::Nginx => {
+                let (mut held, mut count) = (BufWriter::new(tempfile::tempfile()?), 0);
+                each_chunk(&api, |chunk| {
+                    Ok(entries(chunk)?
+                        .iter()
+                        .inspect(|_| count += 1)
+                        .try_for_each(|(code, url)| writeln!(held, "{code} {url}"))?)
+                })
+                .await?;
+                nginx(&held.into_inner()?, count, &mut out)?;
+            }
+        }
+        losses.iter().for_each(|(what, &links)| eprintln!("{} links were {what}", HumanCount(links)));
+        Ok(out.flush()?)
+    }
+}
+
+/// `held` has a code and a destination on each line.
+fn nginx(mut held: &std::fs::File, count: u64, out: &mut impl Write) -> std::io::Result<()> {
+    let mut keys = NginxKeys(DiskMap::new(count)?);
+    out.write_all(NGINX_START.as_bytes())?;
+    for is_writing in [false, true] {
+        held.rewind()?;
+        for line in BufReader::new(held).lines() {
+            let line = line?;
+            let (code, destination) = line.split_once(' ').expect("it was written with a space");
+            if is_writing { out.write_all(keys.line(code, destination)?.as_bytes())? } else { keys.note(code)? }
+        }
+    }
+    out.write_all(NGINX_END.as_bytes())
+}

@@ -1,0 +1,203 @@
+//! Accounting for every row of an import.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use indicatif::{HumanCount, ProgressBar};
+use serde::Serialize;
+
+use super::{Import, Survey};
+use crate::cli::output;
+use crate::protocol::api::{Fate, Imported, Line};
+use crate::transfer::{DiskMap, Format, Row, as_spreadsheet_text};
+
+const EXAMPLES_MAX: usize = 5;
+
+#[derive(Default, Serialize)]
+struct Summary {
+    format: String,
+    dry_run: bool,
+    created: u64,
+    updated: u64,
+    unchanged: u64,
+    conflicts: u64,
+    refused: u64,
+    domains_created: Vec<String>,
+    /// What Carom cannot carry, and in how many rows.
+    not_carried: BTreeMap<&'static str, u64>,
+    notes: Vec<String>,
+    /// The first few rows that were not imported.
+    examples: Vec<String>,
+    rejects_file: Option<PathBuf>,
+}
+
+pub struct Report {
+    summary: Summary,
+    overwrite: bool,
+    /// In a dry run, the links that earlier calls would have made, which the server has forgotten.
+    supposed: Option<DiskMap>,
+    rejects_path: Option<PathBuf>,
+    rejects: Option<csv::Writer<File>>,
+    /// Whether stdout is taken by the short links of a bare list.
+    prints_links: bool,
+}
+
+impl Report {
+    pub fn new(options: &Import, format: Format, survey: &Survey) -> anyhow::Result<Self> {
+        let name = options.file.file_name().filter(|&name| name != "-").unwrap_or("import".as_ref());
+        Ok(Self {
+            summary: Summary { format: format.to_string(), dry_run: options.dry_run, ..Summary::default() },
+            overwrite: options.overwrite,
+            supposed: options.dry_run.then(|| DiskMap::new(survey.links)).transpose()?,
+            rejects_path: options
+                .rejects
+                .clone()
+                .or_else(|| (!options.dry_run).then(|| PathBuf::from(name).with_added_extension("rejects.csv"))),
+            rejects: None,
+            prints_links: false,
+        })
+    }
+
+    pub fn note_domains(&mut self, lines: &[Line], results: Vec<Imported>) -> anyhow::Result<()> {
+        for (domain, result) in lines.iter().filter_map(|line| line.register.as_ref()).zip(results) {
+            match result.outcome {
+                Fate::Created => self.summary.domains_created.push(domain.host.clone()),
+                Fate::Refused => bail!(
+                    "no links were imported, because the domain {} cannot be set up: {}",
+                    domain.host,
+                    result.detail.unwrap_or_default()
+                ),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn note_rows(
+        &mut self,
+        rows: Vec<Row>,
+        mut results: impl Iterator<Item = Imported>,
+        progress: &ProgressBar,
+    ) -> anyhow::Result<()> {
+        let mut made = String::new();
+        for row in rows {
+            row.losses.iter().for_each(|&loss| *self.summary.not_carried.entry(loss).or_default() += 1);
+            if let Err(reason) = &row.links {
+                self.summary.refused += 1;
+                self.reject(&row, reason)?;
+            }
+            for link in row.links.iter().flatten() {
+                let result = self.suppose(link, results.next().context("the server gave too few results")?)?;
+                *match result.outcome {
+                    Fate::Created => &mut self.summary.created,
+                    Fate::Updated => &mut self.summary.updated,
+                    Fate::Unchanged => &mut self.summary.unchanged,
+                    Fate::Conflict => &mut self.summary.conflicts,
+                    Fate::Refused => &mut self.summary.refused,
+                } += 1;
+                result.detail.iter().try_for_each(|reason| self.reject(&row, reason))?;
+                made.extend(
+                    result
+                        .short_url
+                        .map(|short_url| format!("{short_url}\t{}\n", link.long_url.as_deref().unwrap_or_default())),
+                );
+            }
+        }
+        self.prints_links |= !made.is_empty();
+        made.strip_suffix('\n').map_or(Ok(()), |lines| progress.suspend(|| output::line(lines)))
+    }
+
+    /// Corrects a dry run's result for a code that an earlier row of the same file would have taken.
+    fn suppose(&mut self, link: &Line, result: Imported) -> anyhow::Result<Imported> {
+        let Some(supposed) = self.supposed.as_mut().filter(|_| result.outcome == Fate::Created) else {
+            return Ok(result);
+        };
+        let key = format!("{:?} {:?}", link.domain, link.short_code.as_ref().or(link.long_url.as_ref()));
+        let destination = xxhash_rust::xxh3::xxh3_64(link.long_url.as_deref().unwrap_or_default().as_bytes());
+        Ok(
+            match supposed
+                .update(key.as_bytes(), |earlier| earlier.filter(|_| !self.overwrite).unwrap_or(destination))?
+            {
+                None => result,
+                Some(earlier) if earlier == destination => Fate::Unchanged.into(),
+                Some(_) if self.overwrite => Fate::Updated.into(),
+                Some(_) => Imported {
+                    detail: Some("an earlier row gives the code another destination; --overwrite replaces it".into()),
+                    ..Fate::Conflict.into()
+                },
+            },
+        )
+    }
+
+    fn reject(&mut self, row: &Row, reason: &str) -> anyhow::Result<()> {
+        if self.summary.examples.len() < EXAMPLES_MAX {
+            self.summary.examples.push(format!("line {}: {}", row.line, reason.replace(char::is_control, " ")));
+        }
+        let Some(path) = &self.rejects_path else { return Ok(()) };
+        let file = match &mut self.rejects {
+            Some(file) => file,
+            none => {
+                let file = none.insert(csv::Writer::from_path(path).with_context(|| {
+                    format!("cannot write {}; choose another place with --rejects", path.display())
+                })?);
+                file.write_record(["line", "reason", "row"])?;
+                file
+            }
+        };
+        Ok(file.write_record([
+            &row.line.to_string(),
+            &*as_spreadsheet_text(reason),
+            &*as_spreadsheet_text(&row.text),
+        ])?)
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.summary.conflicts + self.summary.refused == 0
+    }
+
+    pub fn finish(mut self, notes: Vec<String>, as_json: bool) -> anyhow::Result<()> {
+        self.rejects.as_mut().map(csv::Writer::flush).transpose()?;
+        let is_whole = self.is_whole();
+        let summary =
+            Summary { notes, rejects_file: self.rejects_path.filter(|_| self.rejects.is_some()), ..self.summary };
+        let text = if as_json { serde_json::to_string_pretty(&summary)? } else { summary.describe() };
+        if self.prints_links {
+            eprintln!("{text}");
+        } else {
+            output::line(text)?;
+        }
+        let place = summary.rejects_file.map_or("--rejects FILE lists them all".into(), |path| {
+            format!("{} has each with its line and the reason", path.display())
+        });
+        ensure!(
+            is_whole,
+            "{} {} not imported; {place}",
+            HumanCount(summary.conflicts + summary.refused),
+            if summary.dry_run { "would be" } else { "were" }
+        );
+        Ok(())
+    }
+}
+
+impl Summary {
+    fn describe(&self) -> String {
+        let [created, updated, unchanged, conflicts, refused] =
+            [self.created, self.updated, self.unchanged, self.conflicts, self.refused].map(HumanCount);
+        let run = if self.dry_run { "Dry run, nothing changed. " } else { "" };
+        let mut lines = vec![format!(
+            "{run}Read as {}: {created} created, {updated} updated, {unchanged} unchanged, {conflicts} in conflict, {refused} refused.",
+            self.format
+        )];
+        lines.extend(
+            (!self.domains_created.is_empty()).then(|| format!("New domains: {}", self.domains_created.join(", "))),
+        );
+        lines.extend(
+            self.not_carried.iter().map(|(what, &rows)| format!("Not carried over: {} with {what}", HumanCount(rows))),
+        );
+        lines.extend(self.notes.iter().cloned());
+        lines.extend(self.examples.iter().map(|example| format!("  {example}")));
+        lines.join("\n")
+    }
+}

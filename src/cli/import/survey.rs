@@ -1,0 +1,79 @@
+//! The first pass over a file: its size, its hosts, and the order of its dates.
+
+use std::collections::BTreeSet;
+
+use anyhow::{anyhow, bail, ensure};
+
+use super::Import;
+use crate::link::Host;
+use crate::protocol::api::{DomainSettings, Domains, Line};
+use crate::transfer::{self, Format, Reading, Source};
+
+const HOSTS_MAX: usize = 2000;
+
+#[derive(Default)]
+pub struct Survey {
+    pub rows: u64,
+    pub links: u64,
+    /// The edge whose table the file is.
+    pub edge: Option<String>,
+    hosts: BTreeSet<String>,
+    /// The domains that Carom's own export brings with it.
+    domains: Vec<Line>,
+}
+
+impl Survey {
+    pub fn take(source: &Source, format: Format, reading: &mut Reading, options: &Import) -> anyhow::Result<Self> {
+        let mut survey = Self::default();
+        transfer::read(source, format, reading, &mut |row| {
+            survey.rows += 1;
+            for line in row.links.into_iter().flatten() {
+                match line {
+                    Line { edge: Some(edge), .. } => survey.edge = Some(edge),
+                    Line { register: Some(_), .. } => {
+                        survey.domains.extend(Some(line).filter(|_| options.domain.is_none()))
+                    }
+                    Line { domain, .. } => {
+                        survey.links += 1;
+                        survey.hosts.extend(options.domain.as_ref().map(Host::to_string).or(domain));
+                    }
+                }
+            }
+            ensure!(
+                survey.hosts.len() <= HOSTS_MAX,
+                "{} names over {HOSTS_MAX} short domains; check that its columns are not the wrong way round",
+                source.name
+            );
+            Ok(())
+        })?;
+        reading.dates.settle().map_err(|cause| anyhow!("{}: {cause}", source.name))?;
+        ensure!(survey.rows > 0, "{} has nothing to import", source.name);
+        Ok(survey)
+    }
+
+    /// The lines that give the server every domain that the links need.
+    pub fn registrations(&self, server: &Domains, options: &Import) -> anyhow::Result<Vec<Line>> {
+        let own_host = server.public_url.parse().ok().and_then(|url| Host::of(&url)).map(|host| host.to_string());
+        let known = server
+            .domains
+            .iter()
+            .chain(self.domains.iter().filter_map(|line| line.register.as_ref()))
+            .map(|domain| &domain.host)
+            .chain(&own_host);
+        let known: BTreeSet<&String> = known.collect();
+        let missing: Vec<&String> = self.hosts.iter().filter(|host| !known.contains(host)).collect();
+        if !missing.is_empty() && !options.create_domains {
+            bail!(
+                "nothing was imported, because the links are on hosts that are not registered: {missing:.500?}\n\
+                 Domains that have been merged cannot be parted again, so choose:\n  \
+                 --create-domains       register those hosts, each with its own links\n  \
+                 --domain HOST|default  put all the links on one domain"
+            );
+        }
+        let register = |host: &String| Line {
+            register: Some(DomainSettings { host: host.clone(), ..DomainSettings::default() }),
+            ..Line::default()
+        };
+        Ok(self.domains.iter().cloned().chain(missing.into_iter().map(register)).collect())
+    }
+}

@@ -1,0 +1,82 @@
+//! Reading a table from outside the edge, which may be running. Nothing here changes a file.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+use super::index::Index;
+use super::log::{self, HEADER_BYTES};
+use super::record::ALIGNMENT;
+use super::shard::paths;
+use super::{KeyHash, Manifest, Record, manifest};
+
+pub struct Inspection {
+    dir: PathBuf,
+    pub manifest: Manifest,
+}
+
+impl Inspection {
+    pub fn open(dir: &Path) -> anyhow::Result<Self> {
+        let path = dir.join("manifest");
+        let bytes = std::fs::read(&path)
+            .with_context(|| format!("cannot read {}; give the edge's --data-dir", path.display()))?;
+        Ok(Self {
+            dir: dir.into(),
+            manifest: manifest::decode(&bytes)?.with_context(|| format!("{} is damaged", path.display()))?,
+        })
+    }
+
+    /// Shows `visit` the latest whole record of each link in a shard, and says what is wrong with the shard, if
+    /// anything. After a damaged record, that may be an older version than the one that was lost.
+    pub fn shard(&self, number: usize, visit: impl FnMut(Record)) -> anyhow::Result<Option<String>> {
+        let (log_path, index_path) = paths(&self.dir, number);
+        let bytes = match std::fs::read(&log_path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                return Ok(Some("its records are missing".into()));
+            }
+            bytes => bytes.with_context(|| format!("cannot read {}", log_path.display()))?,
+        };
+        let (checkpoint, generation) =
+            (self.manifest.shards[number], log::generation_of(&bytes, self.manifest.seed, number));
+        let durable_bytes = generation.and_then(|generation| checkpoint.durable_bytes_of(generation));
+        let mut fault = durable_bytes
+            .filter(|&durable| durable <= bytes.len())
+            .map_or(Some("its records are not the ones that the manifest describes".into()), |_| None);
+        let (mut latest, mut offset) = (HashMap::new(), HEADER_BYTES);
+        while offset < bytes.len() {
+            let Some((record, len)) = Record::decode(&bytes[offset..]) else {
+                fault = fault
+                    .or((Some(offset) < durable_bytes)
+                        .then(|| format!("the record at byte {offset} fails its checksum")));
+                offset += ALIGNMENT;
+                continue;
+            };
+            let held: &mut (usize, Record) =
+                latest.entry((record.key.domain, record.key.code)).or_insert((offset, record));
+            *held = if record.rev > held.1.rev { (offset, record) } else { *held };
+            offset += len;
+        }
+        let mut latest: Vec<(usize, Record)> = latest.into_values().collect();
+        latest.sort_by_key(|&(offset, _)| offset);
+        latest.iter().map(|&(_, record)| record).for_each(visit);
+        if self.manifest.refilling.contains(&number) {
+            return Ok(Some("it is being refilled".into()));
+        }
+        let Some(index) = Index::open(&index_path, generation.unwrap_or_default())? else {
+            return Ok(fault.or(Some("its index is missing or does not fit its records".into())));
+        };
+        let finds = |&(offset, record): &(usize, Record)| {
+            let hash = KeyHash::new(record.key, self.manifest.seed);
+            // A running edge may have pointed the slot at a later record since the file was read.
+            offset >= index.covered_bytes()
+                || index
+                    .probe(hash)
+                    .take_while(|(_, slot)| !slot.is_empty())
+                    .any(|(_, slot)| slot.may_hold(hash) && slot.offset() >= offset)
+        };
+        Ok(fault
+            .or((!latest.iter().all(finds) || index.has_damaged_slot(0..usize::MAX))
+                .then(|| "its index is damaged".into())))
+    }
+}

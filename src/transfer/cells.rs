@@ -1,0 +1,91 @@
+//! The ways in which people and programs spell one value.
+
+use std::borrow::Cow;
+
+use crate::link::{Host, split_short_url};
+use crate::protocol::api::Line;
+
+const FORMULA_STARTS: [char; 6] = ['=', '+', '-', '@', '\t', '\r'];
+
+pub fn is_url(text: &str) -> bool {
+    text.split_once(':').is_some_and(|(scheme, rest)| {
+        let scheme = scheme.to_ascii_lowercase();
+        rest.starts_with("//") && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            || ["mailto", "tel", "sms"].contains(&scheme.as_str())
+    })
+}
+
+/// Puts an apostrophe before what a spreadsheet would take for a formula, and before an apostrophe.
+pub fn as_spreadsheet_text(text: &str) -> Cow<'_, str> {
+    if text.starts_with(FORMULA_STARTS) || text.starts_with('\'') { format!("'{text}").into() } else { text.into() }
+}
+
+/// Undoes `as_spreadsheet_text`, which Dub does too.
+pub fn from_spreadsheet_text(text: &str) -> &str {
+    text.strip_prefix('\'').filter(|rest| rest.starts_with(FORMULA_STARTS) || rest.starts_with('\'')).unwrap_or(text)
+}
+
+/// A whole number, with or without separators of thousands and a fraction of zero.
+pub fn count(text: &str) -> Result<u64, String> {
+    let whole = [".00", ",00", ".0", ",0"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
+    let groups: Vec<&str> = whole.split([',', '.', '\'', '’', ' ', '_', '\u{a0}', '\u{202f}']).collect();
+    // Groups of two are how lakhs and crores are written.
+    let is_grouped = groups.len() == 1
+        || groups[groups.len() - 1].len() == 3 && groups[1..].iter().all(|group| matches!(group.len(), 2 | 3));
+    groups
+        .concat()
+        .parse()
+        .ok()
+        .filter(|_| is_grouped && !groups[0].is_empty())
+        .ok_or_else(|| format!("{text:.40?} is not a whole number"))
+}
+
+pub fn flag(text: &str) -> Result<bool, String> {
+    match text.to_lowercase().as_str() {
+        "true" | "t" | "yes" | "y" | "1" | "on" | "x" | "wahr" | "vrai" => Ok(true),
+        "false" | "f" | "no" | "n" | "0" | "off" | "" | "falsch" | "faux" => Ok(false),
+        _ => Err(format!("{text:.40?} is neither true nor false")),
+    }
+}
+
+/// A JSON list, or words between bars, or else between commas or semicolons.
+pub fn list(text: &str, only_bars: bool) -> Vec<String> {
+    let separators: &[char] = if only_bars || text.contains('|') { &['|'] } else { &[',', ';'] };
+    let items: Vec<String> =
+        serde_json::from_str(text).unwrap_or_else(|_| text.split(separators).map(String::from).collect());
+    items.iter().map(|item| item.trim()).filter(|item| !item.is_empty()).map(String::from).collect()
+}
+
+/// A link's code and domain from a short URL or a path. With `may_omit_scheme`, `go.example/a` has a host too.
+pub fn short_link(text: &str, may_omit_scheme: bool) -> Result<Line, String> {
+    let has_bare_host = may_omit_scheme
+        && !is_url(text)
+        && text.split('/').next().is_some_and(|first| first.contains('.') && first.parse::<Host>().is_ok());
+    if text.contains('?') {
+        return Err(format!("{text:.80?} has a query, and Carom matches only the path"));
+    }
+    match split_short_url(&if has_bare_host { format!("https://{text}") } else { text.into() }) {
+        (_, code) if code.is_empty() => {
+            Err(format!("{text:.80?} is a front page; set that with `carom domains edit HOST --root-url URL`"))
+        }
+        (host, code) => {
+            Ok(Line { short_code: Some(code), domain: host.map(|host| host.to_string()), ..Line::default() })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn counts_are_read_in_any_grouping_and_never_rounded() {
+        for text in ["1250", "1,250", "1.250", "1 250", "1'250", "1\u{202f}250", "1250.0", "1,250.00", "1.250,00"] {
+            assert_eq!(count(text), Ok(1250), "{text}");
+        }
+        assert_eq!(count("12,50,000"), Ok(1_250_000));
+        for text in ["12.5", "1,25", "-3", "1.2K", "1.25E+03", ",250"] {
+            assert!(count(text).is_err(), "{text}");
+        }
+    }
+}
