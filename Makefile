@@ -5,7 +5,7 @@ ROOT_TESTS := $(if $(filter 0,$(shell id -u)),--include-ignored)
 # The tests spend much of their time waiting for other processes.
 TEST_THREADS ?= 4
 
-.PHONY: run test bench
+.PHONY: run test bench soak fuzz
 
 run:
 	@tools/need build-essential postgresql
@@ -16,6 +16,18 @@ test:
 	@tools/need build-essential postgresql nginx haproxy
 	CAROM_TEST_IO=auto cargo test --locked -- $(ROOT_TESTS) --test-threads $(TEST_THREADS)
 	CAROM_TEST_IO=epoll cargo test --locked --test blackbox -- $(ROOT_TESTS) --test-threads $(TEST_THREADS)
+
+# The fault loops, longer and with new seeds. A failure prints the CAROM_SEED that repeats it.
+soak:
+	@tools/need build-essential postgresql
+	CAROM_SOAK=$${CAROM_SOAK:-25} CAROM_SEED=$${CAROM_SEED:-$$(date +%s)} \
+		cargo test --locked --release --test blackbox -- $(ROOT_TESTS) crashes:: damage:: upgrades::
+
+fuzz:
+	@command -v cargo-fuzz >/dev/null || cargo install --locked cargo-fuzz
+	for target in $$(cargo fuzz list); do \
+		cargo fuzz run --sanitizer none $$target -- -dict=fuzz/words.dict -max_total_time=$${SECONDS_EACH:-300} || exit 1; \
+	done
 
 bench:
 	@tools/need build-essential postgresql nginx haproxy

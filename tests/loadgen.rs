@@ -26,8 +26,7 @@ fn a_mixed_run_reports_what_the_server_saw() {
     let count = |name: &str| report[name].as_u64().unwrap();
     assert!(count("misses") > 0 && count("creates") > 0 && count("connections_opened") > 8, "{report}");
     assert_eq!(stack.links_stored() as u64, 100 + count("creates"));
-    wait_for("clicks", || stack.clicks_stored() >= count("redirects"));
-    assert_eq!(stack.clicks_stored(), count("redirects"));
+    stack.expect_clicks(count("redirects"));
 }
 
 #[test]

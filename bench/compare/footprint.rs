@@ -24,17 +24,8 @@ pub fn index_slots(edge: &Edge) -> Vec<u64> {
     indexes.iter().map(|file| file.metadata().unwrap().len() / 8).collect()
 }
 
-/// Resident memory that is not a mapped file.
 pub fn heap_bytes(edge: &Edge) -> f64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", edge.process.pid())).unwrap();
-    let line = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
-    line.trim_end_matches("kB").trim().parse::<f64>().unwrap() * 1024.0
-}
-
-fn processor_seconds(edge: &Edge) -> f64 {
-    let threads = fs::read_dir(format!("/proc/{}/task", edge.process.pid())).unwrap();
-    let stats = threads.filter_map(|thread| fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
-    stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
+    edge.process.heap_bytes() as f64
 }
 
 fn first_path(carom: &Carom) -> String {
@@ -45,20 +36,14 @@ fn first_path(carom: &Carom) -> String {
 /// The memory for each of 10,000 connections that have had one answer, and the share of a core while they sit idle.
 pub fn idle(carom: &Carom) -> (f64, f64) {
     const CONNECTIONS: usize = 10_000;
-    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
-    rustix::process::setrlimit(
-        rustix::process::Resource::Nofile,
-        rustix::process::Rlimit { current: files.maximum, ..files },
-    )
-    .unwrap();
     let (edge, path) = (&carom.stack.edge, first_path(carom));
     let before = heap_bytes(edge);
     let mut clients: Vec<Client> = (0..CONNECTIONS).map(|_| edge.connect()).collect();
     clients.iter_mut().for_each(|client| drop(client.request("HEAD", &path, "", "").is(302)));
     let bytes_each = (heap_bytes(edge) - before) / CONNECTIONS as f64;
-    let (started, seconds_before) = (Instant::now(), processor_seconds(edge));
+    let (started, seconds_before) = (Instant::now(), edge.process.processor_seconds());
     std::thread::sleep(Duration::from_secs(5));
-    (bytes_each, (processor_seconds(edge) - seconds_before) / started.elapsed().as_secs_f64())
+    (bytes_each, (edge.process.processor_seconds() - seconds_before) / started.elapsed().as_secs_f64())
 }
 
 /// Seconds from starting the process to its first redirect, after a `kill -9`.

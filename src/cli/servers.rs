@@ -10,7 +10,7 @@ use rustix::fs::Mode;
 use super::{Usage, output};
 use crate::config::{
     AdminListen, DataDir, EdgeSettings, Endpoint, FrontSettings, Listen, ManagementHost, Secret, WriterSettings,
-    sources,
+    program_path, sources,
 };
 use crate::link::PublicUrl;
 use crate::{edge, supervisor, writer};
@@ -25,6 +25,10 @@ pub struct Serve {
     /// Use this Postgres, and not a private one
     #[arg(long, value_name = "URL")]
     database_url: Option<Secret>,
+
+    /// Make the private Postgres from this `pg_dump --format=custom` file
+    #[arg(long, value_name = "FILE", conflicts_with = "database_url")]
+    restore: Option<PathBuf>,
 
     /// The base of short URLs [default: the first listen address]
     #[arg(long, value_name = "URL")]
@@ -97,8 +101,19 @@ fn keep_new_files_private() {
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
 }
 
+fn check_edge(edge: &EdgeSettings, front: &FrontSettings) -> Result<(), Usage> {
+    if edge.proxy_protocol && front.trusted_proxy.is_empty() {
+        return Err(Usage(
+            "with --proxy-protocol anyone who connects can claim any address; name the balancers with --trusted-proxy"
+                .into(),
+        ));
+    }
+    Ok(())
+}
+
 impl Edge {
     pub fn run(self) -> anyhow::Result<()> {
+        check_edge(&self.settings, &self.front)?;
         keep_new_files_private();
         edge::run(edge::Config {
             data_dir: DataDir::choose(self.data_dir.as_deref())?,
@@ -106,6 +121,7 @@ impl Edge {
             front: self.front,
             writers: self.writer,
             key: self.key,
+            program: program_path()?,
         })
     }
 }
@@ -126,6 +142,7 @@ impl Writer {
 
 impl Serve {
     pub async fn run(self, matches: &ArgMatches) -> anyhow::Result<()> {
+        check_edge(&self.edge, &self.front)?;
         let first = self.edge.listen[0];
         if self.public_url.is_none() && first.ip().is_unspecified() {
             return Err(Usage(format!("short URLs cannot begin with {first}; say what visitors type, as in --public-url https://go.example.com")).into());
@@ -160,12 +177,13 @@ impl Serve {
         );
         // Commands on this machine go straight to the writer if the edge would not pass their calls on.
         let local_url = match self.front.management_host {
-            ManagementHost::Any => format!("http://{}", reachable(listen[0])),
+            ManagementHost::Any if !self.edge.proxy_protocol => format!("http://{}", reachable(listen[0])),
             _ => "unix:writer.sock".into(),
         };
         let config = supervisor::Config {
             data_dir,
             database_url: self.database_url,
+            restore: self.restore,
             edge_environment,
             writer_environment,
             local_url,

@@ -3,6 +3,7 @@
 mod cores;
 mod data_dir;
 mod memory;
+mod program;
 mod settings;
 pub mod sources;
 mod values;
@@ -10,5 +11,6 @@ mod values;
 pub use cores::{Cores, pin_this_thread};
 pub use data_dir::DataDir;
 pub use memory::{memory_cgroup, memory_limit_bytes};
+pub use program::program_path;
 pub use settings::{EdgeSettings, FrontSettings, WriterSettings};
 pub use values::{AdminListen, Endpoint, Io, Listen, ManagementHost, Secret, parse_duration};

@@ -19,7 +19,7 @@ pub struct FrontSettings {
     #[arg(long, value_name = "HOST", default_value = "any")]
     pub management_host: ManagementHost,
 
-    /// Proxies whose X-Forwarded-For is believed; repeatable
+    /// Balancers and proxies whose word on a client's address is believed; repeatable
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
     pub trusted_proxy: Vec<IpNet>,
 }
@@ -42,6 +42,14 @@ pub struct EdgeSettings {
     /// How to wait for sockets; `auto` takes io_uring where the kernel allows it
     #[arg(long, value_enum, default_value_t = Io::Auto)]
     pub io: Io,
+
+    /// Expect a PROXY protocol header, version 1 or 2, on every connection; only --trusted-proxy may connect
+    #[arg(long)]
+    pub proxy_protocol: bool,
+
+    /// How long the edge goes on serving after SIGTERM, with /readyz failing, so that balancers can notice
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration)]
+    pub drain_delay: Duration,
 
     /// Open connections; fewer if the limit on open files is lower
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = value_parser!(u32).range(1..))]

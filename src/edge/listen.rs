@@ -47,17 +47,23 @@ pub fn probe_address(address: SocketAddr, option: &str) -> anyhow::Result<Socket
     }
 }
 
-/// Each core's listeners.
-pub fn bind_all(addresses: &[SocketAddr], cores: usize) -> anyhow::Result<Vec<Vec<OwnedFd>>> {
-    let mut listeners: Vec<Vec<OwnedFd>> = (0..cores).map(|_| Vec::new()).collect();
+/// For each address in turn, a listener for each core.
+pub fn bind_all(addresses: &[SocketAddr], cores: usize) -> anyhow::Result<Vec<OwnedFd>> {
+    let mut listeners = Vec::new();
     for &address in addresses {
         let address = probe_address(address, "--listen")?;
-        for own in &mut listeners {
-            own.push(bind(address).map_err(|error| explain(address, "--listen", error))?.into());
+        for _ in 0..cores {
+            listeners.push(bind(address).map_err(|error| explain(address, "--listen", error))?.into());
         }
         tracing::info!("the edge listens on {address}");
     }
     Ok(listeners)
+}
+
+pub fn bind_admin(address: SocketAddr) -> anyhow::Result<OwnedFd> {
+    let address = probe_address(address, "--admin-listen")?;
+    tracing::info!("the edge's admin port is {address}");
+    Ok(bind(address).map_err(|error| explain(address, "--admin-listen", error))?.into())
 }
 
 fn bind(address: SocketAddr) -> io::Result<Socket> {

@@ -10,16 +10,22 @@ mod listen;
 pub mod serving;
 mod shared;
 mod stats;
+mod upgrade;
 
+use std::fs::File;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
 
 use crate::clicks::Spool;
 use crate::config::{Cores, DataDir, EdgeSettings, Endpoint, FrontSettings, Secret, pin_this_thread};
-use crate::table::Table;
+use crate::table::{Inspection, Table};
+use control::{Control, Signals};
 pub use listen::probe_address;
+use serving::Limits;
 pub use shared::Shared;
+use upgrade::Passed;
 
 pub struct Config {
     pub settings: EdgeSettings,
@@ -27,16 +33,53 @@ pub struct Config {
     pub data_dir: DataDir,
     pub writers: Vec<Endpoint>,
     pub key: Secret,
+    /// Where an upgrade finds the new program.
+    pub program: PathBuf,
 }
 
 /// Runs an edge until SIGTERM or SIGINT. The calling thread becomes its control thread.
 pub fn run(config: Config) -> anyhow::Result<()> {
-    let Config { settings, data_dir, .. } = &config;
+    if upgrade::is_check() {
+        return answer_check(&config);
+    }
+    let mut passed = Passed::receive()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
+    match (runtime.block_on(serve(&config, &mut passed)), passed) {
+        (Err(error), Some(passed)) => Err(passed.go_back(error)),
+        (result, _) => result,
+    }
+}
+
+/// Does what a start does, as far as that is possible beside a running edge.
+fn answer_check(config: &Config) -> anyhow::Result<()> {
+    let cores = Cores::choose(config.settings.cores.as_ref())?;
+    pin_this_thread(cores.numbers())?;
+    Limits::new(&config.settings, cores.numbers().len())?;
+    serving::check_driver(config.settings.io)?;
+    Inspection::open(&config.data_dir.table())?;
+    println!("{}", upgrade::ABLE);
+    Ok(())
+}
+
+/// Takes what has been `passed` only once nothing but the loops is left to start.
+async fn serve(config: &Config, passed: &mut Option<Passed>) -> anyhow::Result<()> {
+    let signals = Signals::listen()?;
+    upgrade::signals().thread_unblock()?;
+    let Config { settings, data_dir, .. } = config;
     let cores = Cores::choose(settings.cores.as_ref())?;
     pin_this_thread(cores.numbers())?;
-    let _lock = data_dir.lock("edge")?;
-    let limits = serving::Limits::new(settings, cores.numbers().len())?;
-    let listeners = listen::bind_all(&settings.listen, cores.numbers().len())?;
+    let limits = Limits::new(settings, cores.numbers().len())?;
+    let (own, admin): (Option<(File, upgrade::Estate)>, _) = match passed {
+        Some(passed) => (None, passed.admin()?),
+        None => {
+            let lock = data_dir.lock("edge")?;
+            let estate = upgrade::Estate {
+                listeners: listen::bind_all(&settings.listen, cores.numbers().len())?,
+                ..Default::default()
+            };
+            (Some((lock, estate)), settings.admin_listen.0.map(listen::bind_admin).transpose()?)
+        }
+    };
     let opened = Table::open(&data_dir.table())?;
     let spool = Spool::open(&data_dir.spool(), settings.spool_bytes_max)
         .with_context(|| format!("cannot open the click spool in {}", data_dir.spool().display()))?;
@@ -48,13 +91,15 @@ pub fn run(config: Config) -> anyhow::Result<()> {
         limits.parked_max,
     )?;
     let shared = Arc::new(shared);
+    let control = Control::start(config, &cores, shared.clone(), opened, spool, calls, admin.as_ref())?;
 
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
-    runtime.block_on(async {
-        let control = control::Control::start(&config, &cores, shared.clone(), opened, spool, calls).await?;
-        let loops = serving::start(&shared, &cores, settings.io, limits, listeners)?;
-        control.run(loops).await
-    })
+    let (lock, estate) =
+        own.or_else(|| passed.take().map(Passed::claim)).expect("it has its own sockets or has been passed some");
+    let loops = serving::start(&shared, &cores, settings.io, limits, estate)?;
+    match control.run(config, signals, loops).await? {
+        None => Ok(()),
+        Some(estate) => Err(upgrade::hand_over(&config.program, lock, upgrade::Estate { admin, ..estate })),
+    }
 }
 
 /// Starts a named thread. The process ends if any thread panics, so a handle's `join` cannot fail.

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 use std::time::Instant;
@@ -26,6 +26,30 @@ use crate::table::{Manifest, Table};
 pub const TALLIES_PER_CORE: usize = 32;
 const HANDED_SOCKETS_MAX: usize = 256;
 
+/// Where the edge is in its life. It goes through the first three, or the first and the last two.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
+pub enum Stage {
+    #[default]
+    Serving,
+    /// Unready, and still serving until balancers have noticed.
+    Leaving,
+    Draining,
+    HoldingCalls,
+    Freezing,
+}
+
+impl Stage {
+    pub fn accepts(self) -> bool {
+        !matches!(self, Self::Draining | Self::Freezing)
+    }
+
+    #[inline]
+    pub fn makes_calls(self) -> bool {
+        !matches!(self, Self::HoldingCalls | Self::Freezing)
+    }
+}
+
 pub struct Shared {
     pub table: Table,
     pub front: FrontSettings,
@@ -38,7 +62,9 @@ pub struct Shared {
     pub clicks_dropped: AtomicU64,
     /// Whether the table holds, or once held, all of the feed.
     pub synced: AtomicBool,
-    pub draining: AtomicBool,
+    stage: AtomicU8,
+    /// The loops that may still have a call in flight.
+    pub loops_calling: AtomicUsize,
     /// The loops that may still hand a connection to another.
     pub loops_placing: AtomicUsize,
 }
@@ -98,7 +124,8 @@ impl Shared {
             collector: OnceLock::new(),
             clicks_dropped: AtomicU64::new(0),
             synced: AtomicBool::new(manifest.synced),
-            draining: AtomicBool::new(false),
+            stage: AtomicU8::new(Stage::Serving as u8),
+            loops_calling: AtomicUsize::new(cores),
             loops_placing: AtomicUsize::new(cores),
         };
         shared.gate.set_open(manifest.synced);
@@ -107,6 +134,16 @@ impl Shared {
 
     pub fn is_synced(&self) -> bool {
         self.synced.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub fn stage(&self) -> Stage {
+        Stage::from_repr(self.stage.load(Ordering::Acquire)).expect("only stages are stored")
+    }
+
+    pub fn enter(&self, stage: Stage) {
+        self.stage.store(stage as u8, Ordering::Release);
+        self.wake_cores();
     }
 
     pub fn wake_cores(&self) {

@@ -1,5 +1,7 @@
 //! Cutting a connection's bytes into requests. The result never depends on how the bytes were split in transit.
 
+use serde::{Deserialize, Serialize};
+
 use super::head::{Framing, Head};
 use super::{BODY_BYTES_MAX, HEAD_BYTES_MAX, Rejection};
 
@@ -16,7 +18,7 @@ pub enum Event<'a> {
     Progress,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 enum State {
     /// The first `seen` bytes are known not to hold a whole head.
     Head {
@@ -37,7 +39,7 @@ enum State {
     },
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Decoder(State);
 
 impl Default for Decoder {

@@ -2,6 +2,7 @@
 
 mod decoder;
 mod head;
+pub mod proxy;
 pub mod response;
 #[cfg(test)]
 mod tests;

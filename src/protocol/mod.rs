@@ -14,6 +14,7 @@ pub use problem::Problem;
 
 /// The endpoints that edges use. They lie outside `/api/v1/`, so an edge never forwards to them.
 pub const FEED_PATH: &str = "/edge/v1/feed";
+pub const ALIVE_PATH: &str = "/edge/v1/alive";
 pub const CLICKS_PATH: &str = "/edge/v1/clicks";
 
 /// Vouches for the two headers below on a forwarded request, and grants nothing else.

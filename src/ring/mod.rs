@@ -70,6 +70,7 @@ struct Socket {
     receive: Multishot,
     /// The buffer in flight, and how much of it has gone.
     sending: Option<(Vec<u8>, usize)>,
+    is_send_armed: bool,
     is_last_send: bool,
     closed: bool,
 }
@@ -85,6 +86,7 @@ pub struct Ring {
     starved: VecDeque<SocketId>,
     listeners: Vec<(OwnedFd, Multishot)>,
     waker: Option<OwnedFd>,
+    is_frozen: bool,
     /// The kernel accepts submissions only from the thread that made the ring.
     single_issuer: PhantomData<*const ()>,
 }
@@ -109,6 +111,7 @@ impl Ring {
             starved: VecDeque::with_capacity(sockets_expected),
             listeners: Vec::new(),
             waker: None,
+            is_frozen: false,
             single_issuer: PhantomData,
         })
     }
@@ -148,8 +151,14 @@ impl Ring {
             self.sockets.push(None);
             self.sockets.len() - 1
         });
-        self.sockets[id] =
-            Some(Socket { fd, receive: Multishot::default(), sending: None, is_last_send: false, closed: false });
+        self.sockets[id] = Some(Socket {
+            fd,
+            receive: Multishot::default(),
+            sending: None,
+            is_send_armed: false,
+            is_last_send: false,
+            closed: false,
+        });
         self.receive(id, true);
         id
     }
@@ -182,10 +191,38 @@ impl Ring {
         self.receive(id, false);
         let socket = self.socket(id);
         socket.closed = true;
-        if socket.sending.is_some() {
+        if socket.is_send_armed {
             self.cancel(Operation::Send.on(id));
         }
         self.free_if_done(id);
+    }
+
+    /// Withdraws every receive and send from the kernel. Later sends are only held.
+    pub fn freeze(&mut self) {
+        self.is_frozen = true;
+        for id in 0..self.sockets.len() {
+            let Some(socket) = &self.sockets[id] else { continue };
+            for (_, operation) in [(socket.receive.armed, Operation::Receive), (socket.is_send_armed, Operation::Send)]
+                .into_iter()
+                .filter(|(armed, _)| *armed)
+            {
+                self.cancel(operation.on(id));
+            }
+        }
+    }
+
+    /// Whether the kernel has no operation on any socket.
+    pub fn is_still(&self) -> bool {
+        self.sockets.iter().flatten().all(|socket| !socket.receive.armed && !socket.is_send_armed)
+    }
+
+    /// Gives up a socket of a ring that is still, with what has yet to be sent on it.
+    pub fn detach(&mut self, id: SocketId) -> (OwnedFd, Vec<u8>) {
+        let socket = self.sockets[id]
+            .take_if(|socket| !socket.receive.armed && !socket.is_send_armed)
+            .expect("the socket is still");
+        self.vacant.push(id);
+        (socket.fd, socket.sending.map(|(mut bytes, done)| bytes.split_off(done)).unwrap_or_default())
     }
 
     /// Submits what has been queued, and waits up to `timeout` for an event or a wake-up.
@@ -265,11 +302,13 @@ impl Ring {
 
     #[inline]
     fn sent(&mut self, id: SocketId, result: i32) -> Option<Event<'static>> {
+        let is_interrupted = self.is_frozen && result == -libc::ECANCELED;
         let socket = self.socket(id);
+        socket.is_send_armed = false;
         let (bytes, done) = socket.sending.as_mut().expect("a send is in flight");
         *done += result.max(0) as usize;
         let (is_whole, is_open) = (*done == bytes.len(), !socket.closed);
-        if is_open && !is_whole && result > 0 {
+        if is_open && !is_whole && (result > 0 || is_interrupted) {
             self.send_rest(id);
             return None;
         }
@@ -306,6 +345,7 @@ impl Ring {
     fn arm_receive(&mut self, id: SocketId) {
         if let Some(socket) = &mut self.sockets[id]
             && socket.receive.wanted
+            && !self.is_frozen
             && !socket.receive.armed
         {
             socket.receive.armed = true;
@@ -327,7 +367,11 @@ impl Ring {
 
     #[inline]
     fn send_rest(&mut self, id: SocketId) {
+        if self.is_frozen {
+            return;
+        }
         let socket = self.socket(id);
+        socket.is_send_armed = true;
         let (bytes, done) = socket.sending.as_ref().expect("there is something to send");
         let rest = &bytes[*done..];
         let send = opcode::Send::new(Fd(socket.fd.as_raw_fd()), rest.as_ptr(), rest.len().min(1 << 30) as u32)
@@ -366,7 +410,7 @@ impl Ring {
     #[inline]
     fn free_if_done(&mut self, id: SocketId) {
         let socket = self.socket(id);
-        if socket.closed && !socket.receive.armed && socket.sending.is_none() {
+        if socket.closed && !socket.receive.armed && !socket.is_send_armed {
             self.sockets[id] = None;
             self.vacant.push(id);
         }

@@ -7,14 +7,14 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Command, ExitStatus};
 use std::time::Duration;
 
 use anyhow::Context;
 use rustix::process::{Pid, Signal};
 use tokio::time::Instant;
 
-const STOP_DEADLINE: Duration = Duration::from_secs(30);
+const STOP_DEADLINE: Duration = Duration::from_secs(45);
 /// A child that dies sooner than this after its start is not restarted before then.
 const RESTART_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -50,7 +50,7 @@ impl Child {
         let (parent, fds): (Pid, Vec<i32>) =
             (rustix::process::getpid(), dirs.iter().map(|dir| dir.0.as_raw_fd()).collect());
         // Its own group, so that Ctrl-C reaches only us, and we stop the children in order.
-        command.stdin(Stdio::null()).process_group(0);
+        command.process_group(0);
         let prepare = move || {
             for &fd in &fds {
                 // SAFETY: `dirs` keeps the descriptor open until `spawn` below has forked.
@@ -96,6 +96,10 @@ impl Child {
         }
         tokio::time::sleep_until(started + RESTART_INTERVAL).await;
         self.started = Some(Instant::now());
+    }
+
+    pub fn signal(&self, signal: Signal) -> anyhow::Result<()> {
+        Ok(rustix::process::kill_process(self.pid().with_context(|| format!("{} is not running", self.name))?, signal)?)
     }
 
     pub async fn stop(&mut self, signal: Signal) {

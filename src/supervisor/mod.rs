@@ -7,14 +7,14 @@ mod programs;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use rustix::process::Signal;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{DataDir, Secret};
+use crate::config::{DataDir, Secret, program_path};
 use crate::protocol::api::Role;
 use crate::writer::keys;
 use crate::writer::store::Store;
@@ -29,6 +29,8 @@ pub struct Config {
     pub data_dir: DataDir,
     /// `None` asks for a private cluster.
     pub database_url: Option<Secret>,
+    /// A backup from which to make the private cluster.
+    pub restore: Option<PathBuf>,
     /// The settings that each child gets, as `CAROM_…` variables: an argument list is public.
     pub edge_environment: Vec<(String, OsString)>,
     pub writer_environment: Vec<(String, OsString)>,
@@ -54,14 +56,15 @@ pub async fn run(config: Config, on_ready: impl FnOnce()) -> anyhow::Result<()> 
     let (mut terminate, mut interrupt, mut hang_up) =
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?, signal(SignalKind::hangup())?);
     let mut supervisor = Supervisor::new(config)?;
-    let result = tokio::select! {
-        result = supervisor.supervise(on_ready) => result,
-        _ = terminate.recv() => Ok(()),
-        _ = interrupt.recv() => Ok(()),
-        _ = hang_up.recv() => Ok(()),
+    // Only SIGTERM makes the edge wait for a balancer.
+    let (result, edge_signal) = tokio::select! {
+        result = supervisor.supervise(on_ready) => (result, Signal::INT),
+        _ = terminate.recv() => (Ok(()), Signal::TERM),
+        _ = interrupt.recv() => (Ok(()), Signal::INT),
+        _ = hang_up.recv() => (Ok(()), Signal::INT),
     };
     // Each stops while the one that takes its last writes is still there.
-    supervisor.edge.stop(Signal::TERM).await;
+    supervisor.edge.stop(edge_signal).await;
     supervisor.writer.stop(Signal::TERM).await;
     supervisor.postgres.stop(Signal::INT).await;
     result
@@ -70,9 +73,15 @@ pub async fn run(config: Config, on_ready: impl FnOnce()) -> anyhow::Result<()> 
 impl Supervisor {
     fn new(config: Config) -> anyhow::Result<Self> {
         let data_dir = &config.data_dir;
+        if config.restore.is_some() && data_dir.cluster().exists() {
+            bail!(
+                "--restore makes a new cluster, and will not replace the one in {}; move that away first",
+                data_dir.cluster().display()
+            );
+        }
         let run_dir = SharedDir::open(&data_dir.run())?;
         Ok(Self {
-            program: std::env::current_exe().context("cannot find this program's file")?,
+            program: program_path().context("cannot find this program's file")?,
             notices: Notices::bind(&run_dir.path().join("notify.sock"))?,
             cluster: config.database_url.is_none().then(|| Cluster::find(data_dir, &run_dir)).transpose()?,
             admin_key: key_file(data_dir, &data_dir.admin_key())?,
@@ -86,6 +95,7 @@ impl Supervisor {
     }
 
     async fn supervise(&mut self, on_ready: impl FnOnce()) -> anyhow::Result<()> {
+        let mut upgrade = signal(SignalKind::user_defined2())?;
         // An edge that has links serves them while the rest starts, or fails to.
         let has_links = self.config.data_dir.server_url().exists();
         if has_links {
@@ -106,6 +116,7 @@ impl Supervisor {
                 () = self.postgres.until_due() => self.start_postgres(),
                 () = self.writer.until_due() => self.start_writer(),
                 () = self.edge.until_due() => self.start_edge(),
+                _ = upgrade.recv() => self.edge.signal(Signal::USR2),
                 result = self.notices.next() => result,
             };
             if let Err(error) = restarted {
@@ -120,9 +131,9 @@ impl Supervisor {
             self.start_postgres()?;
         }
         let mut reported = false;
-        let store = loop {
-            let error = match Store::open(&self.database_url()).await {
-                Ok(store) => break store,
+        loop {
+            let error = match Store::probe(&self.database_url()).await {
+                Ok(()) => break,
                 Err(error) => error,
             };
             let may_pass = error.downcast_ref().is_some_and(crate::writer::store::StoreError::is_unavailable);
@@ -140,7 +151,11 @@ impl Supervisor {
                 _ => return Err(error),
             }
             tokio::time::sleep(RETRY_INTERVAL).await;
-        };
+        }
+        if let Some((cluster, backup)) = self.cluster.as_ref().zip(self.config.restore.as_ref()) {
+            cluster.restore(backup, &self.run_dir).await?;
+        }
+        let store = Store::open(&self.database_url()).await?;
         keys::register(&store, &self.admin_key, Role::Admin).await?;
         Ok(keys::register(&store, &self.edge_key, Role::Edge).await?)
     }
@@ -182,7 +197,7 @@ impl Supervisor {
         {
             command.env_remove(variable);
         }
-        command.arg(name).envs(settings.iter().cloned()).env("NOTIFY_SOCKET", self.notices.path());
+        command.arg(name).stdin(Stdio::null()).envs(settings.iter().cloned()).env("NOTIFY_SOCKET", self.notices.path());
         command
     }
 }

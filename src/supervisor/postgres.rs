@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, bail, ensure};
@@ -45,7 +45,9 @@ impl Cluster {
             )?,
             Ok(wanted) => installed.iter().find(|(_, version)| version.to_string() == wanted.trim()).with_context(|| {
                 let (dir, wanted) = (dir.display(), wanted.trim());
-                format!("the cluster in {dir} was made by Postgres {wanted}, which is not installed; install that version beside the other")
+                format!("the cluster in {dir} was made by Postgres {wanted}, which is not installed, and no other version can open it.\n\
+                     Install Postgres {wanted} beside the other. To move to a newer one after that: start Carom, take a backup with pg_dump, \
+                     stop it, move that directory away, and restore the backup with `carom serve --restore FILE` (docs/backup.md)")
             })?,
         };
         let account = Account::for_postgres(dir.metadata().ok().map(|dir| (dir.uid(), dir.gid())))?;
@@ -55,6 +57,34 @@ impl Cluster {
 
     pub fn url(run_dir: &SharedDir) -> Secret {
         format!("postgres:///postgres?host={}&user={USER}", run_dir.path().display()).as_str().into()
+    }
+
+    /// Loads a `pg_dump --format=custom` file into the running cluster, all or nothing.
+    pub async fn restore(&self, backup: &Path, run_dir: &SharedDir) -> anyhow::Result<()> {
+        let file = File::open(backup).with_context(|| format!("cannot read {}", backup.display()))?;
+        let mut command = self.account.command(&self.programs.join("pg_restore"));
+        command
+            .args([
+                "--single-transaction",
+                "--no-owner",
+                "--no-privileges",
+                "--username",
+                USER,
+                "--dbname",
+                "postgres",
+                "--host",
+            ])
+            .arg(run_dir.path())
+            .stdin(file);
+        let mut restoring = Child::new("pg_restore");
+        restoring.start(command, &[run_dir], Signal::KILL)?;
+        ensure!(
+            restoring.until_exit().await.success(),
+            "cannot restore {}; delete {} before trying again",
+            backup.display(),
+            self.dir.display()
+        );
+        Ok(())
     }
 
     /// Makes the cluster if there is none. It gets its name only once it is whole.
@@ -130,8 +160,8 @@ impl Cluster {
 
 /// Kills the Postgres processes that work in `dir`. A busy backend can outlive a killed postmaster, and a new
 /// postmaster must not start beside it.
-fn kill_leftovers(dir: &std::path::Path) {
-    let identity = |path: &std::path::Path| path.metadata().ok().map(|dir| (dir.dev(), dir.ino()));
+fn kill_leftovers(dir: &Path) {
+    let identity = |path: &Path| path.metadata().ok().map(|dir| (dir.dev(), dir.ino()));
     let Some(wanted) = identity(dir) else { return };
     loop {
         let leftovers: Vec<Pid> = (fs::read_dir("/proc").into_iter().flatten().flatten().map(|entry| entry.path()))

@@ -104,20 +104,20 @@ impl Index {
         Ok(fits.then_some(index))
     }
 
-    /// A copy with room for `links` and half as many again. A tag alone places a slot, so no record is read.
-    pub fn grown(&self, path: &Path, links: usize) -> io::Result<Self> {
-        let grown = Self::create(path, self.get(Field::Generation), links + links / 2)?;
+    /// A copy with room for `links` and half as many again, and whether every slot could be copied. A tag alone
+    /// places a slot, so no record is read.
+    pub fn grown(&self, path: &Path, links: usize) -> io::Result<(Self, bool)> {
+        let (grown, mut is_whole) = (Self::create(path, self.get(Field::Generation), links + links / 2)?, true);
         for slot in self.slots().iter().map(|slot| Slot(slot.load(Ordering::Relaxed))).filter(|slot| !slot.is_empty()) {
-            let vacant = grown.probe_from(slot.tag()).find(|(_, slot)| slot.is_empty());
-            match vacant {
+            match grown.probe_from(slot.tag()).find(|(_, slot)| slot.is_empty()) {
                 Some((position, _)) if !slot.is_damaged() => grown.store(position, slot),
-                _ => return Err(io::Error::new(io::ErrorKind::InvalidData, "the index is damaged")),
+                _ => is_whole = false,
             }
         }
         for field in [Field::CoveredBytes, Field::Links, Field::DeadBytes] {
             grown.set(field, self.get(field));
         }
-        Ok(grown)
+        Ok((grown, is_whole))
     }
 
     /// Whether `links` would leave the index at most 70% full, past which probes grow long.
@@ -171,6 +171,10 @@ impl Index {
 
     pub fn count_dead(&self, bytes: usize) {
         self.set(Field::DeadBytes, self.get(Field::DeadBytes).saturating_add(bytes as u64));
+    }
+
+    pub fn dead_bytes(&self) -> usize {
+        self.get(Field::DeadBytes) as usize
     }
 
     pub fn covered_bytes(&self) -> usize {

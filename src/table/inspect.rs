@@ -8,7 +8,7 @@ use anyhow::Context;
 use super::index::Index;
 use super::log::{self, HEADER_BYTES};
 use super::record::ALIGNMENT;
-use super::shard::paths;
+use super::shard::Place;
 use super::{KeyHash, Manifest, Record, manifest};
 
 pub struct Inspection {
@@ -30,7 +30,8 @@ impl Inspection {
     /// Shows `visit` the latest whole record of each link in a shard, and says what is wrong with the shard, if
     /// anything. After a damaged record, that may be an older version than the one that was lost.
     pub fn shard(&self, number: usize, visit: impl FnMut(Record)) -> anyhow::Result<Option<String>> {
-        let (log_path, index_path) = paths(&self.dir, number);
+        let place = Place::new(&self.dir, number, self.manifest.seed);
+        let (log_path, index_path) = (place.log(), place.index());
         let bytes = match std::fs::read(&log_path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
                 return Ok(Some("its records are missing".into()));

@@ -19,7 +19,7 @@ const MAPPING_BYTES_MIN: usize = if cfg!(test) { 4096 } else { 16 << 20 };
 
 pub struct Log {
     file: File,
-    /// Random, and new whenever the file is: it ties an index and a checkpoint to these very bytes.
+    /// New whenever the file is: it ties an index and a checkpoint to these very bytes.
     generation: u64,
     prefix: Arc<Prefix>,
 }
@@ -54,8 +54,8 @@ fn map(file: &File, len: usize) -> io::Result<Arc<Prefix>> {
 }
 
 impl Log {
-    pub fn create(path: &Path, seed: u64, number: usize) -> io::Result<Self> {
-        let (file, generation) = (create_draft(path)?, rand::random());
+    pub fn create(path: &Path, seed: u64, number: usize, generation: u64) -> io::Result<Self> {
+        let file = create_draft(path)?;
         file.write_all_at(&header(seed, number, generation), 0)?;
         fs::rename(draft_path(path), path)?;
         Ok(Self { prefix: map(&file, HEADER_BYTES)?, file, generation })

@@ -71,8 +71,7 @@ impl Manifest {
 
     pub(super) fn forget_shard(&mut self, number: usize) {
         self.shards[number] = Checkpoint::default();
-        self.cursor.rev = 0;
-        self.synced = false;
+        self.refilling.extend((self.cursor.rev > 0).then_some(number));
     }
 }
 

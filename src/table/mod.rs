@@ -11,10 +11,11 @@ pub mod record;
 mod shard;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use anyhow::Context;
 use arc_swap::ArcSwap;
@@ -26,9 +27,12 @@ pub use manifest::{Checkpoint, Cursor, Head, Manifest, ManifestFile};
 pub use mapping::prefetch;
 pub use reader::{Lookup, Reader};
 pub use record::Record;
+use shard::Place;
 pub use shard::ShardWriter;
+pub use upkeep::Scrub;
 
 pub const SHARDS: usize = 64;
+const SUCCESSORS_DIR: &str = "next";
 
 /// XXH3-64 of a link's key. Its top 6 bits pick the shard and the next 29 are the index's tag.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,8 +52,27 @@ impl KeyHash {
 /// What a shard's writer shares with its readers.
 struct Published {
     view: Arc<ArcSwap<reader::View>>,
+    state: CachePadded<State>,
+}
+
+#[derive(Default)]
+struct State {
     /// Grows whenever an answer that a core may have cached stops being right.
-    changes: CachePadded<AtomicU64>,
+    changes: AtomicU64,
+    /// The shard has lost records, so it cannot say that a link does not exist.
+    incomplete: AtomicBool,
+}
+
+impl Published {
+    #[inline]
+    fn is_incomplete(&self) -> bool {
+        self.state.incomplete.load(Ordering::Acquire)
+    }
+
+    #[cold]
+    fn note_damage(&self) {
+        self.state.incomplete.store(true, Ordering::Release);
+    }
 }
 
 /// The readable side of the table.
@@ -79,24 +102,35 @@ impl Table {
         std::fs::create_dir_all(dir).with_context(|| format!("cannot create {}", dir.display()))?;
         let mut manifest = ManifestFile::open(dir)?;
         let (seed, trust_indexes) = (manifest.get().seed, manifest.indexes_are_trusted());
+        // Successors that were being built are begun again if they are still wanted.
+        let _ = std::fs::remove_dir_all(dir.join(SUCCESSORS_DIR));
         let mut writers = Vec::with_capacity(SHARDS);
         for number in 0..SHARDS {
-            let context = || format!("cannot open shard {number} in {}", dir.display());
-            let checkpoint = manifest.get().shards[number];
-            let writer = match ShardWriter::open(dir, number, seed, checkpoint, trust_indexes).with_context(context)? {
+            let (place, context) =
+                (Place::new(dir, number, seed), || format!("cannot open shard {number} in {}", dir.display()));
+            let writer = match ShardWriter::open(place.clone(), manifest.get().shards[number], trust_indexes)
+                .with_context(context)?
+            {
                 Some(writer) => writer,
                 None => {
-                    if checkpoint != Checkpoint::default() {
-                        tracing::error!("shard {number} of the table is damaged; reading the feed again to refill it");
-                        manifest.update(|manifest| manifest.forget_shard(number))?;
-                    }
-                    ShardWriter::create(dir, number, seed).with_context(context)?
+                    // First, so that no crash leaves its records to be opened with nothing known of their loss.
+                    let _ = std::fs::remove_file(place.log());
+                    manifest.update(|manifest| manifest.forget_shard(number))?;
+                    ShardWriter::create(place, rand::random()).with_context(context)?
                 }
             };
+            if manifest.get().refilling.contains(&number) {
+                writer.published.note_damage();
+            }
             writers.push(writer);
         }
-        let shards = writers.iter().map(ShardWriter::published).collect();
+        let shards = writers.iter().map(|writer| writer.published.clone()).collect();
         Ok(Opened { table: Self { seed, shards }, writers, manifest })
+    }
+
+    /// The shards that need refilling from the feed.
+    pub fn incomplete_shards(&self) -> impl Iterator<Item = usize> {
+        (0..SHARDS).filter(|&shard| self.shards[shard].is_incomplete())
     }
 
     pub fn hash(&self, key: LinkKey) -> KeyHash {

@@ -73,7 +73,7 @@ impl Reader {
     /// A record that is looked up after this call stays right for as long as it returns the same number.
     #[inline]
     pub fn changes(&self, hash: KeyHash) -> u64 {
-        self.table.shards[hash.shard()].changes.load(Ordering::Acquire)
+        self.table.shards[hash.shard()].state.changes.load(Ordering::Acquire)
     }
 
     /// Makes a lookup of `hash` that follows shortly wait less for memory.
@@ -85,17 +85,20 @@ impl Reader {
     /// Calls `use_it` with what the table holds for `key`.
     #[inline]
     pub fn lookup<T>(&mut self, hash: KeyHash, key: LinkKey, use_it: impl FnOnce(Lookup) -> T) -> T {
-        let cache = &mut self.views[hash.shard()];
+        let (cache, shard) = (&mut self.views[hash.shard()], &self.table.shards[hash.shard()]);
         loop {
+            // Before the view, because a repair puts the new view in place before it says that all is well.
+            let is_incomplete = shard.is_incomplete();
             let view = cache.load();
             let seen = Arc::as_ptr(view);
             match view.probe(hash, key) {
                 Probe::Found { record, .. } => return use_it(Lookup::Found(record)),
-                Probe::Vacant { .. } => return use_it(Lookup::Missing),
+                Probe::Vacant { .. } => return use_it(if is_incomplete { Lookup::Damaged } else { Lookup::Missing }),
                 Probe::Damaged => {}
             }
             // A slot that points past the end of the log is no damage if the log has moved since we loaded it.
             if Arc::as_ptr(cache.load()) == seen {
+                shard.note_damage();
                 return use_it(Lookup::Damaged);
             }
         }

@@ -37,7 +37,7 @@ fn lacks(reader: &mut Reader, key: LinkKey) -> bool {
 }
 
 fn checkpoint(opened: &mut Opened) {
-    let shards = opened.writers.iter_mut().map(|writer| writer.checkpoint().unwrap()).collect();
+    let shards = opened.writers.iter_mut().map(|writer| writer.checkpoint().unwrap().0).collect();
     opened
         .manifest
         .update(|manifest| (manifest.shards, manifest.cursor.rev, manifest.synced) = (shards, 9, true))
@@ -62,6 +62,7 @@ fn seeded_table(dir: &Path, seed: u64) -> Opened {
 #[derive(Clone, Debug)]
 enum Step {
     Put { domain: u32, link: usize, rev: u64, destination: Option<String> },
+    Compact,
     Crash,
     Reboot,
 }
@@ -70,6 +71,7 @@ fn step() -> impl Strategy<Value = Step> {
     let put = (0..2u32, 0..600usize, 1..50u64, prop::option::weighted(0.9, prop::collection::vec(b'a'..=b'z', 0..200)));
     prop_oneof![
         600 => put.prop_map(|(domain, link, rev, text)| Step::Put { domain, link, rev, destination: text.map(|text| String::from_utf8(text).unwrap()) }),
+        20 => Just(Step::Compact),
         1 => Just(Step::Crash),
         1 => Just(Step::Reboot),
     ]
@@ -93,6 +95,10 @@ proptest! {
                     if held.rev < new.rev {
                         *held = new;
                     }
+                    continue;
+                }
+                Step::Compact => {
+                    opened.writers[0].compact().unwrap();
                     continue;
                 }
                 Step::Crash => drop(opened),
@@ -195,6 +201,46 @@ fn a_lost_edit_does_not_bring_back_the_old_destination() {
     reboot(opened);
 
     let opened = Table::open(dir.path()).unwrap();
-    assert!(lacks(&mut opened.table.reader(), old.key));
-    assert_eq!((opened.manifest.get().cursor.rev, opened.manifest.get().synced), (0, false));
+    let mut reader = opened.table.reader();
+    assert!(reader.lookup(reader.hash(old.key), old.key, |found| found == Lookup::Damaged));
+    assert_eq!(opened.table.incomplete_shards().collect::<Vec<_>>(), [0]);
+}
+
+#[test]
+fn no_flipped_bit_gives_a_wrong_answer() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut opened = seeded_table(dir.path(), 1);
+    let codes = crowded_codes(&opened.table, 0, 3);
+    let links: Vec<Record> = codes.iter().map(|code| record(0, code, 35, Some(code))).collect();
+    put(&mut opened, record(0, &codes[0], 1, Some("https://old.example")));
+    links.iter().for_each(|&link| put(&mut opened, link));
+    checkpoint(&mut opened);
+    drop(opened);
+    let files = ["00.records", "00.index", "manifest"]
+        .map(|name| dir.path().join(name))
+        .map(|path| (std::fs::read(&path).unwrap(), path));
+    // The manifest is last, since its loss takes every shard with it.
+    for (bytes, path) in &files {
+        let in_use = |&place: &usize| {
+            path.ends_with("manifest") && place == 100
+                || !path.ends_with("manifest") && bytes[place / 4 * 4..][..4] != [0; 4]
+        };
+        for place in (0..bytes.len()).filter(in_use) {
+            files.iter().for_each(|(bytes, path)| std::fs::write(path, bytes).unwrap());
+            std::fs::File::options()
+                .write(true)
+                .open(path)
+                .unwrap()
+                .write_all_at(&[bytes[place] ^ 1 << (place % 8)], place as u64)
+                .unwrap();
+            let opened = Table::open(dir.path()).unwrap();
+            let (mut reader, is_synced) = (opened.table.reader(), opened.manifest.get().synced);
+            for link in &links {
+                let is_right = |found: Lookup| {
+                    found == Lookup::Found(*link) || found == Lookup::Damaged || !is_synced && found == Lookup::Missing
+                };
+                assert!(reader.lookup(reader.hash(link.key), link.key, is_right), "byte {place} of {}", path.display());
+            }
+        }
+    }
 }

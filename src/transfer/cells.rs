@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use unicode_normalization::UnicodeNormalization;
+
 use crate::link::{Host, split_short_url};
 use crate::protocol::api::Line;
 
@@ -27,8 +29,18 @@ pub fn from_spreadsheet_text(text: &str) -> &str {
 
 /// A whole number, with or without separators of thousands and a fraction of zero.
 pub fn count(text: &str) -> Result<u64, String> {
+    let text: &str = &text.nfkc().collect::<String>();
+    // A spreadsheet's 4.12E+02 is exact only if it shows every digit.
+    if let Some((digits, exponent)) = text.split_once(['e', 'E'])
+        && let (digits, Ok(exponent)) = (digits.replace(['.', ','], ""), exponent.parse::<usize>())
+        && let Some((whole, zeros)) = digits.split_at_checked(exponent.saturating_add(1))
+        && zeros.bytes().all(|digit| digit == b'0')
+        && text.find(['.', ',']).is_none_or(|point| point == 1)
+    {
+        return count(whole);
+    }
     let whole = [".00", ",00", ".0", ",0"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
-    let groups: Vec<&str> = whole.split([',', '.', '\'', '’', ' ', '_', '\u{a0}', '\u{202f}']).collect();
+    let groups: Vec<&str> = whole.split([',', '.', '\'', '’', ' ', '_']).collect();
     // Groups of two are how lakhs and crores are written.
     let is_grouped = groups.len() == 1
         || groups[groups.len() - 1].len() == 3 && groups[1..].iter().all(|group| matches!(group.len(), 2 | 3));
@@ -80,7 +92,19 @@ mod tests {
 
     #[test]
     fn counts_are_read_in_any_grouping_and_never_rounded() {
-        for text in ["1250", "1,250", "1.250", "1 250", "1'250", "1\u{202f}250", "1250.0", "1,250.00", "1.250,00"] {
+        for text in [
+            "1250",
+            "1,250",
+            "1.250",
+            "1 250",
+            "1'250",
+            "1\u{202f}250",
+            "1250.0",
+            "１２５０",
+            "1.250E+03",
+            "1,250.00",
+            "1.250,00",
+        ] {
             assert_eq!(count(text), Ok(1250), "{text}");
         }
         assert_eq!(count("12,50,000"), Ok(1_250_000));

@@ -23,6 +23,9 @@ pub fn start(writer: &Arc<Writer>) {
     repeat(writer, "reclaim links", 2 * SECOND, move |writer| async move {
         Ok(writer.store.reclaim_links(expired_grace).await?)
     });
+    repeat(writer, "look for a hung writer", 2 * SECOND, async |writer| {
+        Ok(writer.store.free_stuck_lock().await.map(|()| false)?)
+    });
     repeat(writer, "delete old rows", MINUTE, async |writer| Ok(writer.store.forget_old_rows().await?));
     for number in 0..writer.settings.blocklist_feed.len() {
         let refresh = move |writer: Arc<Writer>| async move {

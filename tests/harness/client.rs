@@ -64,6 +64,11 @@ impl Client {
         self.request("GET", target, "", "")
     }
 
+    /// `None` if the connection ends first.
+    pub fn try_status(&mut self) -> Option<u16> {
+        self.0.fill_buf().is_ok_and(|bytes| !bytes.is_empty()).then(|| self.read().status)
+    }
+
     /// Whether the server closes cleanly with nothing more to say.
     pub fn is_closed(&mut self) -> bool {
         matches!(self.0.fill_buf(), Ok([]))

@@ -56,7 +56,7 @@ impl Core {
             Arc::new(Shared::new(opened.table.clone(), opened.manifest.get(), Default::default(), 1, 1).unwrap().0);
         let mut context = Context::new(shared.clone(), 0);
         context.responder.set_time(1_800_000_000_000);
-        Self { shared, context, connection: Connection::new(0), _table: (opened, dir) }
+        Self { shared, context, connection: Connection::new(0, false), _table: (opened, dir) }
     }
 
     /// Takes bytes as the loop would, shows `check` what would be sent, and empties the click ring.

@@ -1,6 +1,7 @@
 //! Starting Carom's parts, and talking to them.
 
 mod client;
+mod load;
 mod mock;
 mod peers;
 mod postgres;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 pub use client::{Answer, Api, Client};
+pub use load::{Links, Load};
 pub use mock::Mock;
 pub use peers::{Peer, system_program};
 pub use postgres::Postgres;
@@ -27,6 +29,13 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// An address that no other test has: a loopback address for this process, and a port for each call.
 pub fn address() -> SocketAddr {
+    // Some tests hold thousands of sockets.
+    let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
+    rustix::process::setrlimit(
+        rustix::process::Resource::Nofile,
+        rustix::process::Rlimit { current: files.maximum, ..files },
+    )
+    .unwrap();
     static PORT: AtomicU16 = AtomicU16::new(20_000);
     (Ipv4Addr::from(0x7f40_0000 | std::process::id()), PORT.fetch_add(1, Ordering::Relaxed)).into()
 }
@@ -43,6 +52,11 @@ pub fn wait_for(what: &str, mut is_so: impl FnMut() -> bool) {
         assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
+}
+
+/// How many times longer than usual the fault loops run. `make soak` raises it.
+pub fn soak() -> u64 {
+    std::env::var("CAROM_SOAK").map_or(1, |times| times.parse().unwrap())
 }
 
 pub fn unix_seconds() -> i64 {

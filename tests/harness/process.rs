@@ -17,7 +17,11 @@ pub fn command(program: impl AsRef<Path>, args: &[&str]) -> Command {
     for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("CAROM_")) {
         command.env_remove(name);
     }
-    command.args(args).stdin(Stdio::null()).env("CAROM_IO", std::env::var("CAROM_TEST_IO").unwrap_or("auto".into()));
+    command
+        .args(args)
+        .stdin(Stdio::null())
+        .env("CAROM_DRAIN_DELAY", "0")
+        .env("CAROM_IO", std::env::var("CAROM_TEST_IO").unwrap_or("auto".into()));
     command
 }
 
@@ -79,6 +83,26 @@ impl Process {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// Resident memory that is not a mapped file.
+    pub fn heap_bytes(&self) -> u64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix("RssAnon:"))
+            .unwrap()
+            .trim_end_matches("kB")
+            .trim()
+            .parse::<u64>()
+            .unwrap()
+            * 1024
+    }
+
+    pub fn processor_seconds(&self) -> f64 {
+        let threads = std::fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap();
+        let stats = threads.filter_map(|thread| std::fs::read_to_string(thread.ok()?.path().join("schedstat")).ok());
+        stats.map(|stat| stat.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e9).sum()
     }
 
     pub fn wait(&mut self) -> ExitStatus {

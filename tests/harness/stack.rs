@@ -39,6 +39,11 @@ impl Writer {
         Self { process, address, admin, command, dir }
     }
 
+    pub fn use_database(&mut self, url: &str) {
+        self.command.env("CAROM_DATABASE_URL", url);
+        self.restart();
+    }
+
     pub fn restart(&mut self) {
         self.process.kill();
         self.process = Process::start(&mut self.command, self.dir.path().join("writer.log"));
@@ -100,6 +105,18 @@ impl Edge {
 
     pub fn get(&self, target: &str) -> Answer {
         self.connect().get(target)
+    }
+
+    /// A sample's value, by its name and labels after `carom_edge_`.
+    pub fn try_metric(&self, name: &str) -> Option<f64> {
+        let text = Client::connect(self.admin).get("/metrics").body;
+        text.lines()
+            .find_map(|line| line.strip_prefix("carom_edge_")?.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    #[track_caller]
+    pub fn metric(&self, name: &str) -> f64 {
+        self.try_metric(name).expect("there is such a metric")
     }
 
     pub fn get_on(&self, host: &str, target: &str) -> Answer {
@@ -179,6 +196,14 @@ impl Stack {
 
     pub fn links_stored(&self) -> usize {
         self.postgres.sql("SELECT count(*) FROM links").parse().unwrap()
+    }
+
+    /// Waits for all the clicks to add up to `expected`, which they must not pass.
+    #[track_caller]
+    pub fn expect_clicks(&self, expected: u64) {
+        wait_for("clicks to arrive", || self.clicks_stored() >= expected);
+        wait_for("the spool to empty", || self.edge.metric("spool_bytes") == 0.0);
+        assert_eq!(self.clicks_stored(), expected);
     }
 
     pub fn clicks_stored(&self) -> u64 {

@@ -137,7 +137,8 @@ impl Import {
             .expect("the template is valid");
         let progress = ProgressBar::new(survey.rows).with_style(style);
         while let Some(Chunk { rows, body }) = ready.recv().await {
-            let results = send(&api, mode, [encode(preface), body].concat()).await;
+            let results =
+                if body.is_empty() { Ok(Vec::new()) } else { send(&api, mode, [encode(preface), body].concat()).await };
             let results = results.map_err(|error| {
                 error.context(format!("stopped at line {}; it is safe to run the import again", rows[0].line))
             })?;

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use super::shipper::Shipper;
 use crate::clicks::{Appender, Rows};
 use crate::edge::Shared;
 use crate::trouble::Trouble;
+
+const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Collector {
     thread: JoinHandle<()>,
@@ -50,8 +53,13 @@ fn collect(shared: &Shared, appender: &mut Appender, trouble: &mut Trouble) -> b
     let mut took_any = false;
     for core in &shared.cores {
         let Some(mut rows) = core.full_tallies.pop() else { continue };
-        if trouble.note(appender.append(Rows(&rows)).map_err(Into::into)).is_none() {
-            shared.clicks_dropped.fetch_add(Rows(&rows).map(|row| row.clicks).sum(), Ordering::Relaxed);
+        // While this waits the ring fills and the cores keep adding, which loses fewer clicks than giving up would.
+        while trouble.note(appender.append(Rows(&rows)).map_err(Into::into)).is_none() {
+            if !shared.stage().accepts() {
+                shared.clicks_dropped.fetch_add(Rows(&rows).map(|row| row.clicks).sum(), Ordering::Relaxed);
+                break;
+            }
+            std::thread::sleep(RETRY_INTERVAL);
         }
         rows.clear();
         core.empty_tallies.push(rows).expect("the ring has a place for every tally");

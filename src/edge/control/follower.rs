@@ -6,16 +6,15 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::replica::Replica;
-use super::writers::Writers;
+use super::writers::{Writers, refusal};
 use crate::edge::Shared;
-use crate::protocol::FEED_PATH;
+use crate::protocol::feed::{DIVERGED_STATUS, START_OVER_STATUS};
 use crate::trouble::Trouble;
 
 /// Bounds how long an edit takes to arrive.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The least time between reads, so that a scan of random codes costs Postgres a constant trickle.
 const PACE: Duration = Duration::from_millis(5);
-const PAGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn run(writers: Writers, replica: Arc<Replica>, shared: Arc<Shared>) {
     let mut trouble = Trouble::new("follow the feed");
@@ -37,9 +36,13 @@ pub async fn run(writers: Writers, replica: Arc<Replica>, shared: Arc<Shared>) {
 }
 
 async fn catch_up(writers: &Writers, replica: &Replica) -> anyhow::Result<()> {
+    let mut turn = replica.turn.lock().await;
     loop {
-        let request = serde_json::to_vec(&replica.request())?;
-        if replica.apply(&writers.post(FEED_PATH, request.into(), PAGE_TIMEOUT).await?).await? {
+        let page = writers.feed(&replica.request()).await;
+        let status = page.as_ref().err().and_then(refusal);
+        turn.must_start_over = status == Some(START_OVER_STATUS);
+        replica.set_diverged(status == Some(DIVERGED_STATUS));
+        if replica.apply(&page?).await? {
             return Ok(());
         }
     }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, HeaderName, HeaderValue, Method};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use ipnet::IpNet;
 use tokio::sync::{Semaphore, mpsc};
 
-use super::writers::Writers;
+use super::writers::{Writers, unless_hung};
 use crate::edge::shared::{Call, Reply, Shared};
 use crate::http::response::Prepared;
 use crate::http::{FIELDS_MAX, Head, Rejection};
@@ -17,8 +17,7 @@ use crate::protocol::{CLIENT_HEADER, EDGE_KEY_HEADER, HOST_HEADER, client_addres
 
 /// Calls in flight, each on a connection of its own. The rest wait in the queue.
 const CONCURRENT_CALLS_MAX: usize = 256;
-/// Longer than a writer waits for Postgres, so that its own answer gets through.
-const CALL_TIMEOUT: Duration = Duration::from_secs(8);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The only request fields that reach the writer. Forwarding headers, and our own, are not among them.
 const PASSED_ON: [&str; 5] = ["authorization", "content-type", "content-encoding", "accept", "idempotency-key"];
 /// Response fields that describe the hop from the writer, or that the core adds itself.
@@ -39,11 +38,11 @@ pub async fn run(mut calls: mpsc::Receiver<Call>, writers: Writers, shared: Arc<
         let (writers, shared, turns) = (writers.clone(), shared.clone(), turns.clone());
         tokio::spawn(async move {
             let request_bytes = request.len();
-            let answer = tokio::time::timeout(CALL_TIMEOUT, async {
-                let _turn = turns.acquire().await;
-                forward(request.into(), peer, &writers, &shared).await
-            });
-            let response = answer.await.unwrap_or(Err(UNANSWERED)).unwrap_or_else(Prepared::problem);
+            let answer = match tokio::time::timeout(QUEUE_TIMEOUT, turns.acquire()).await {
+                Ok(_turn) => forward(request.into(), peer, &writers, &shared).await,
+                Err(_) => Err(UNREACHABLE),
+            };
+            let response = answer.unwrap_or_else(Prepared::problem);
             let mailbox = &shared.cores[core];
             assert!(
                 mailbox.replies.push(Reply { token, arrived, request_bytes, response }).is_ok(),
@@ -65,21 +64,24 @@ async fn forward(request: Bytes, peer: IpAddr, writers: &Writers, shared: &Share
     let Outgoing { method, target, mut fields, body } = rewrite(&request, peer, &shared.front.trusted_proxy)?;
     fields.insert(EDGE_KEY_HEADER, writers.key_header.clone());
     for (number, server) in writers.in_order() {
-        match server.request(method.clone(), &target).headers(fields.clone()).body(body.clone()).send().await {
-            Ok(response) => {
+        let call = async {
+            pass_back(server.request(method.clone(), &target).headers(fields.clone()).body(body.clone()).send().await?)
+                .await
+        };
+        match unless_hung(server, call).await {
+            Some(Ok((status, response))) => {
                 // The writer is back, so a link that it has just made must not meet a closed gate.
-                if response.status().is_success() && !shared.gate.is_open() && shared.is_synced() {
+                if status.is_success() && !shared.gate.is_open() && shared.is_synced() {
                     shared.gate.set_open(true);
                     shared.gate.ask_for_read();
                 }
-                return pass_back(response).await;
+                return Ok(response);
             }
-            Err(error) => {
+            // Only a call that never left may be tried elsewhere.
+            Some(Err(error)) if error.is_connect() => writers.note_failure(number),
+            _ => {
                 writers.note_failure(number);
-                // Only a call that never left may be tried elsewhere.
-                if !error.is_connect() {
-                    return Err(UNANSWERED);
-                }
+                return Err(UNANSWERED);
             }
         }
     }
@@ -118,13 +120,13 @@ fn rewrite(request: &Bytes, peer: IpAddr, trusted: &[IpNet]) -> Result<Outgoing,
     Ok(Outgoing { method, target, fields, body: request.slice(head.raw.len()..) })
 }
 
-async fn pass_back(mut response: reqwest::Response) -> Result<Prepared, Rejection> {
+async fn pass_back(mut response: reqwest::Response) -> reqwest::Result<(StatusCode, Prepared)> {
     let (status, fields) = (response.status(), std::mem::take(response.headers_mut()));
-    let body = response.bytes().await.map_err(|_| UNANSWERED)?;
+    let body = response.bytes().await?;
     let fields: Vec<_> = fields
         .iter()
         .filter(|(name, _)| !NOT_PASSED_BACK.contains(&name.as_str()))
         .filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)))
         .collect();
-    Ok(Prepared::new(status.as_u16(), &fields, body))
+    Ok((status, Prepared::new(status.as_u16(), &fields, body)))
 }

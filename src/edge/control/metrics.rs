@@ -100,12 +100,22 @@ impl Collector for Metrics {
             out.encode_descriptor(name, help, None, MetricType::Counter)?
                 .encode_counter::<NoLabelSet, _, u64>(&count, None)?;
         }
-        let size = self.replica.size();
+        let size = self.shared.table.size();
         for (name, help, value) in [
             (
                 "feed_lag_seconds",
                 "Time since the table was last known to hold all of the feed.",
                 self.replica.lag().as_secs_f64(),
+            ),
+            (
+                "feed_diverged",
+                "1 if the database lacks commits that the table has.",
+                f64::from(u8::from(self.replica.is_diverged())),
+            ),
+            (
+                "table_damaged_shards",
+                "Shards that are being refilled.",
+                self.shared.table.incomplete_shards().count() as f64,
             ),
             ("table_links", "Links and tombstones in the table.", size.links as f64),
             ("table_bytes", "The size of the table's files.", size.bytes as f64),

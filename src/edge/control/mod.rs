@@ -7,21 +7,27 @@ mod follower;
 mod forwarder;
 mod keepers;
 mod metrics;
+mod refiller;
 mod replica;
 mod shipper;
+mod upkeep;
 mod writers;
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 
 use super::Config;
-use super::shared::{Call, Shared};
+use super::shared::{Call, Shared, Stage};
+use super::upgrade::{self, Estate};
 use crate::clicks::{Appender, Spool};
 use crate::config::Cores;
 use crate::table::Opened;
@@ -33,69 +39,141 @@ use writers::Writers;
 /// How long a stopping edge tries to deliver its clicks. What is left stays in the spool for its next start.
 const LAST_DELIVERY: Duration = Duration::from_secs(3);
 
+pub struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    upgrade: Signal,
+}
+
+impl Signals {
+    pub fn listen() -> std::io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            upgrade: signal(SignalKind::user_defined2())?,
+        })
+    }
+
+    /// Waits to be told to stop, and says whether a balancer should be given time to notice.
+    async fn stop(&mut self) -> bool {
+        tokio::select! {
+            _ = self.terminate.recv() => true,
+            _ = self.interrupt.recv() => false,
+        }
+    }
+}
+
 pub struct Control {
     shared: Arc<Shared>,
     replica: Arc<Replica>,
     collector: Collector,
     shipper: Arc<Shipper>,
     tasks: JoinSet<()>,
-    signals: [Signal; 2],
 }
 
 impl Control {
-    pub async fn start(
+    pub fn start(
         config: &Config,
         cores: &Cores,
         shared: Arc<Shared>,
         opened: Opened,
         (spool, appender): (Arc<Spool>, Appender),
         calls: mpsc::Receiver<Call>,
+        admin: Option<&OwnedFd>,
     ) -> anyhow::Result<Self> {
-        let signals = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
         let writers = Writers::new(&config.writers, &config.key)?;
         let name = format!("{} {}", rustix::system::uname().nodename().to_string_lossy(), config.settings.listen[0]);
         let replica = Arc::new(Replica::new(opened, cores, name, shared.clone())?);
         let shipper = Arc::new(Shipper::new(spool.clone(), writers.with_own_connections()?, shared.clone()));
         let collector = Collector::start(shared.clone(), appender, shipper.clone())?;
         let mut tasks = JoinSet::new();
-        if let Some(address) = config.settings.admin_listen.0 {
-            let metrics = metrics::Metrics { shared: shared.clone(), replica: replica.clone(), spool };
-            tasks.spawn(admin::serve(admin::bind(address).await?, metrics));
+        if let Some(listener) = admin {
+            let listener = tokio::net::TcpListener::from_std(listener.try_clone()?.into())?;
+            tasks.spawn(admin::serve(
+                listener,
+                metrics::Metrics { shared: shared.clone(), replica: replica.clone(), spool },
+            ));
         }
         tasks.spawn(forwarder::run(calls, writers.with_own_connections()?, shared.clone()));
+        tasks.spawn(refiller::run(writers.with_own_connections()?, replica.clone()));
         tasks.spawn(follower::run(writers, replica.clone(), shared.clone()));
-        tasks.spawn(replica.clone().maintain());
+        tasks.spawn(upkeep::checkpoint_and_compact(replica.clone()));
+        tasks.spawn(upkeep::prefault_and_scrub(replica.clone()));
         tasks.spawn(shipper.clone().ship());
         tasks.spawn(shipper.clone().tidy());
-        Ok(Self { shared, replica, collector, shipper, tasks, signals })
-    }
-
-    /// Runs until a signal, and then stops each part after those that feed it.
-    pub async fn run(mut self, loops: Vec<JoinHandle<()>>) -> anyhow::Result<()> {
-        let [terminate, interrupt] = &mut self.signals;
-        let announce = async {
-            self.replica.until_synced().await;
+        let announcing = replica.clone();
+        tasks.spawn(async move {
+            announcing.until_synced().await;
             tracing::info!("the edge is ready");
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
-            std::future::pending().await
-        };
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-            () = announce => {}
+        });
+        Ok(Self { shared, replica, collector, shipper, tasks })
+    }
+
+    /// Runs until a signal, and then stops each part after those that feed it. For an upgrade it returns the sockets.
+    pub async fn run(
+        mut self,
+        config: &Config,
+        mut signals: Signals,
+        loops: Vec<JoinHandle<Estate>>,
+    ) -> anyhow::Result<Option<Estate>> {
+        let is_upgrade = self.until_signal(config, &mut signals).await;
+        if is_upgrade {
+            // A call in flight cannot be passed on. Redirects go on while those end and new ones are held.
+            self.shared.enter(Stage::HoldingCalls);
+            while self.shared.loops_calling.load(Ordering::SeqCst) > 0 {
+                sleep(Duration::from_millis(1)).await;
+            }
         }
-        self.shared.draining.store(true, Ordering::Relaxed);
-        self.shared.wake_cores();
+        self.shared.enter(if is_upgrade { Stage::Freezing } else { Stage::Draining });
         let collector = self.collector;
-        blocking(move || {
-            loops.into_iter().for_each(|serving| serving.join().expect("no thread panics"));
+        let estate = blocking(move || {
+            let mut all = Estate::default();
+            for Estate { listeners, connections, .. } in
+                loops.into_iter().map(|serving| serving.join().expect("no thread panics"))
+            {
+                all.listeners.extend(listeners);
+                all.connections.extend(connections);
+            }
             collector.stop();
+            all
         })
         .await;
+        if is_upgrade {
+            // The table and the spool are safe to leave at any moment, and the page cache keeps what is not synced.
+            upgrade::signals().thread_block()?;
+            if signals.stop().now_or_never().is_some() {
+                rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::TERM)?;
+            }
+            return Ok(Some(estate));
+        }
         let _ = tokio::time::timeout(LAST_DELIVERY, self.shipper.until_delivered_or_refused()).await;
         self.tasks.shutdown().await;
         self.shipper.close().await?;
-        self.replica.close().await
+        self.replica.close().await.map(|()| None)
+    }
+
+    /// Says whether the edge is to be upgraded, and not stopped.
+    async fn until_signal(&self, config: &Config, signals: &mut Signals) -> bool {
+        loop {
+            let Signals { terminate, interrupt, upgrade } = signals;
+            let warns_balancer = tokio::select! {
+                _ = terminate.recv() => true,
+                _ = interrupt.recv() => false,
+                _ = upgrade.recv() => {
+                    match upgrade::check(&config.program).await {
+                        Ok(()) => return true,
+                        Err(error) => tracing::error!("not upgrading to {}, and carrying on: {error:#}", config.program.display()),
+                    }
+                    continue;
+                }
+            };
+            if warns_balancer {
+                self.shared.enter(Stage::Leaving);
+                let _ = tokio::time::timeout(config.settings.drain_delay, signals.stop()).await;
+            }
+            return false;
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! The table as the control thread sees it: pages of the feed go in, and checkpoints make them durable.
 
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -16,57 +16,69 @@ use crate::edge::domains::Domains;
 use crate::link::Domain;
 use crate::protocol::feed::{FeedRequest, PageHeader};
 use crate::table::record::Records;
-use crate::table::{Cursor, ManifestFile, Opened, SHARDS, ShardWriter, Size};
-use crate::trouble::Trouble;
-
-/// After a power cut the edge reads this much of the feed again, at most.
-const CHECKPOINT_INTERVAL: Duration = Duration::from_secs(5);
-/// How much a keeper pre-faults before it looks for other work.
-const PREFAULT_STEP_BYTES: usize = 2 << 20;
+use crate::table::{Cursor, ManifestFile, Opened, SHARDS, ShardWriter, Table};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-struct Progress {
+pub struct Progress {
     cursor: Cursor,
-    synced: bool,
+    pub synced: bool,
 }
 
+/// Held by whoever is applying the feed to the shards in use.
+#[derive(Default)]
+pub struct Turn {
+    /// The writer has said that this table cannot be carried on.
+    pub must_start_over: bool,
+}
+
+/// Encoded records, for each shard that has any.
+type ByShard = Vec<(usize, Vec<u8>)>;
+
 pub struct Replica {
+    pub keepers: Keepers,
+    pub turn: tokio::sync::Mutex<Turn>,
     shared: Arc<Shared>,
     id: String,
     name: String,
-    keepers: Keepers,
     manifest: Arc<Mutex<ManifestFile>>,
     marked_open: tokio::sync::OnceCell<()>,
+    checkpointing: tokio::sync::Mutex<()>,
     /// What has been applied, which may be ahead of the manifest.
     progress: watch::Sender<Progress>,
     /// When the last complete read of the feed began, or else when the edge started.
     fresh_at: Mutex<Instant>,
+    diverged: AtomicBool,
 }
 
 impl Replica {
-    pub fn new(opened: Opened, cores: &Cores, name: String, shared: Arc<Shared>) -> anyhow::Result<Self> {
-        let Opened { writers, manifest, .. } = opened;
-        let progress = watch::Sender::new(Progress { cursor: manifest.get().cursor, synced: manifest.get().synced });
-        let keepers = Keepers::start(writers, cores)?;
+    pub fn new(
+        Opened { writers, manifest, .. }: Opened,
+        cores: &Cores,
+        name: String,
+        shared: Arc<Shared>,
+    ) -> anyhow::Result<Self> {
         Ok(Self {
+            keepers: Keepers::start(writers, cores)?,
+            turn: Default::default(),
             shared,
             id: manifest.get().edge_id(),
             name,
-            keepers,
+            progress: watch::Sender::new(Progress { cursor: manifest.get().cursor, synced: manifest.get().synced }),
             manifest: Arc::new(Mutex::new(manifest)),
             marked_open: Default::default(),
-            progress,
+            checkpointing: Default::default(),
             fresh_at: Mutex::new(Instant::now()),
+            diverged: AtomicBool::new(false),
         })
+    }
+
+    pub fn table(&self) -> &Table {
+        &self.shared.table
     }
 
     pub fn request(&self) -> FeedRequest {
         let Progress { cursor, synced } = *self.progress.borrow();
         FeedRequest { id: self.id.clone(), name: self.name.clone(), cursor, is_synced: synced, is_refill: false }
-    }
-
-    pub fn size(&self) -> Size {
-        self.shared.table.size()
     }
 
     pub fn lag(&self) -> Duration {
@@ -77,101 +89,127 @@ impl Replica {
         *self.fresh_at.lock().expect("no thread panics") = at;
     }
 
+    pub fn is_diverged(&self) -> bool {
+        self.diverged.load(Ordering::Relaxed)
+    }
+
+    pub fn set_diverged(&self, diverged: bool) {
+        self.diverged.store(diverged, Ordering::Relaxed);
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Progress> {
+        self.progress.subscribe()
+    }
+
     pub async fn until_synced(&self) {
-        self.progress.subscribe().wait_for(|progress| progress.synced).await.expect("the sender is in `self`");
+        self.subscribe().wait_for(|progress| progress.synced).await.expect("the sender is in `self`");
+    }
+
+    pub fn split(&self, page: &[u8]) -> anyhow::Result<(PageHeader, ByShard)> {
+        let (header, records) = PageHeader::decode(page)?;
+        let (mut by_shard, mut records) = (vec![Vec::new(); SHARDS], Records::new(records));
+        for (record, bytes) in &mut records {
+            by_shard[self.table().hash(record.key).shard()].extend_from_slice(bytes);
+        }
+        ensure!(records.is_finished(), "a record was damaged on its way from the writer");
+        Ok((header, by_shard.into_iter().enumerate().filter(|(_, records)| !records.is_empty()).collect()))
+    }
+
+    /// Has each shard's keeper take its records.
+    pub async fn write(
+        &self,
+        by_shard: ByShard,
+        take: fn(&mut ShardWriter, &[u8]) -> std::io::Result<()>,
+    ) -> anyhow::Result<()> {
+        if !by_shard.is_empty() {
+            self.mark_open().await?;
+        }
+        let jobs: Vec<_> = by_shard
+            .into_iter()
+            .map(|(shard, records)| self.keepers.run(shard, move |writer| take(writer, &records)))
+            .collect();
+        join_all(jobs).await.into_iter().collect::<std::io::Result<()>>().context("cannot write the table")
     }
 
     /// Applies a page, and says whether it was the last.
     pub async fn apply(&self, page: &[u8]) -> anyhow::Result<bool> {
-        let (header, records) = PageHeader::decode(page)?;
-        let mut by_shard = vec![Vec::new(); SHARDS];
-        let mut records = Records::new(records);
-        for (record, bytes) in &mut records {
-            by_shard[self.shared.table.hash(record.key).shard()].extend_from_slice(bytes);
+        let (PageHeader { cursor, complete, domains: changed }, by_shard) = self.split(page)?;
+        // Domains are durable before their links are stored. An edge that restarted with the links and without the
+        // domain would answer its host from the default domain.
+        if !changed.is_empty() {
+            self.change_domains(|domains| {
+                domains.retain(|old| changed.iter().all(|new| new.id != old.id));
+                domains.extend(changed);
+            })
+            .await?;
         }
-        ensure!(records.is_finished(), "a record was damaged on its way from the writer");
-        self.apply_domains(header.domains).await?;
-        let mut jobs = Vec::new();
-        for (shard, records) in by_shard.into_iter().enumerate().filter(|(_, records)| !records.is_empty()) {
-            self.marked_open.get_or_try_init(|| self.with_manifest(ManifestFile::mark_open)).await?;
-            jobs.push(self.keepers.run(shard, move |writer| {
-                writer.apply(&records).with_context(|| format!("cannot write shard {shard} of the table"))
-            }));
-        }
-        join_all(jobs).await.into_iter().collect::<anyhow::Result<()>>()?;
-        let now = Progress {
-            cursor: header.cursor,
-            synced: self.shared.synced.fetch_or(header.complete, Ordering::AcqRel) || header.complete,
-        };
-        self.progress.send_if_modified(|progress| std::mem::replace(progress, now) != now);
-        Ok(header.complete)
+        self.write(by_shard, ShardWriter::apply).await?;
+        self.advance(cursor, complete);
+        Ok(complete)
     }
 
-    /// Domains are durable before their links are stored. An edge that restarted with the links and without the
-    /// domain would answer its host from the default domain.
-    async fn apply_domains(&self, changed: Vec<Domain>) -> anyhow::Result<()> {
-        if !changed.is_empty() {
-            let update = move |file: &mut ManifestFile| {
-                file.update(|manifest| {
-                    manifest.domains.retain(|old| changed.iter().all(|new| new.id != old.id));
-                    manifest.domains.extend(changed);
-                    manifest.domains.sort_by_key(|domain| domain.id);
-                })?;
-                Ok(Domains::new(&file.get().domains))
+    fn advance(&self, cursor: Cursor, complete: bool) {
+        let now = Progress { cursor, synced: self.shared.synced.fetch_or(complete, Ordering::AcqRel) || complete };
+        self.progress.send_if_modified(|progress| std::mem::replace(progress, now) != now);
+    }
+
+    async fn change_domains(&self, change: impl FnOnce(&mut Vec<Domain>) + Send + 'static) -> anyhow::Result<()> {
+        let update = |file: &mut ManifestFile| {
+            file.update(|manifest| {
+                change(&mut manifest.domains);
+                manifest.domains.sort_by_key(|domain| domain.id);
+            })?;
+            Ok(Domains::new(&file.get().domains))
+        };
+        self.shared.domains.store(Arc::new(self.with_manifest(update).await?));
+        Ok(())
+    }
+
+    /// Puts refilled shards in place. If they follow another history, its cursor and domains come with them.
+    pub async fn finish_refill(&self, shards: &[usize], history: Option<(Cursor, Vec<Domain>)>) -> anyhow::Result<()> {
+        let _no_checkpoint = self.checkpointing.lock().await;
+        if let Some((_, new)) = history.clone() {
+            // An id may mean another host there. While the shards change over, such a host has no links.
+            let close_doubtful = move |old: &mut Vec<Domain>| {
+                old.iter_mut()
+                    .for_each(|old| old.removed |= !new.iter().any(|new| (new.id, &new.host) == (old.id, &old.host)))
             };
-            self.shared.domains.store(Arc::new(self.with_manifest(update).await?));
+            self.change_domains(close_doubtful).await?;
+        }
+        for &shard in shards {
+            self.keepers.run(shard, ShardWriter::finish_refill).await?;
+        }
+        if let Some((cursor, new)) = history {
+            self.change_domains(|domains| *domains = new).await?;
+            self.advance(cursor, true);
         }
         Ok(())
     }
 
-    /// Pre-faults the table, and checkpoints it whenever it has moved.
-    pub async fn maintain(self: Arc<Self>) {
-        let checkpoints = async {
-            let (mut moved, mut trouble) = (self.progress.subscribe(), Trouble::new("checkpoint the table"));
-            while moved.changed().await.is_ok() {
-                if trouble.note(self.checkpoint().await).is_none() {
-                    moved.mark_changed();
-                }
-                tokio::time::sleep(CHECKPOINT_INTERVAL).await;
-                for shard in 0..SHARDS {
-                    self.keepers.run(shard, ShardWriter::reclaim).await;
-                }
-            }
-        };
-        tokio::join!(checkpoints, self.prefault());
-    }
-
-    async fn prefault(&self) {
-        for shard in 0..SHARDS {
-            self.keepers.run(shard, |writer| writer.prefault_index()).await;
-        }
-        let table_bytes = self.size().bytes as u64;
-        // Reading in more than fits would only push out the indexes and the links that visitors want.
-        if table_bytes > crate::config::memory_limit_bytes() / 10 * 9 {
-            tracing::warn!(
-                "the table ({} MB) does not fit in memory, so some redirects will wait for the disk",
-                table_bytes / 1_000_000
-            );
-            return;
-        }
-        for shard in 0..SHARDS {
-            let mut start = 0;
-            while self.keepers.run(shard, move |writer| writer.prefault_records(start, PREFAULT_STEP_BYTES)).await {
-                start += PREFAULT_STEP_BYTES;
-            }
-        }
+    /// Must succeed before any shard is changed.
+    pub async fn mark_open(&self) -> anyhow::Result<()> {
+        self.marked_open.get_or_try_init(|| self.with_manifest(ManifestFile::mark_open)).await.copied()
     }
 
     /// The cursor is saved only after all that it covers is durable. Shards are flushed one at a time, so a page
     /// of the feed waits for one flush at most.
-    async fn checkpoint(&self) -> anyhow::Result<()> {
+    pub async fn checkpoint(&self) -> anyhow::Result<()> {
+        let _only_one = self.checkpointing.lock().await;
         let Progress { cursor, synced } = *self.progress.borrow();
-        let mut shards = Vec::with_capacity(SHARDS);
+        let (mut shards, mut refilling) = (Vec::with_capacity(SHARDS), std::collections::BTreeSet::new());
         for shard in 0..SHARDS {
-            shards.push(self.keepers.run(shard, ShardWriter::checkpoint).await?);
+            let flush = |writer: &mut ShardWriter| {
+                writer.reclaim();
+                writer.checkpoint()
+            };
+            let (checkpoint, is_incomplete) = self.keepers.run(shard, flush).await?;
+            shards.push(checkpoint);
+            refilling.extend(is_incomplete.then_some(shard));
         }
         self.with_manifest(move |file| {
-            file.update(|manifest| (manifest.cursor, manifest.synced, manifest.shards) = (cursor, synced, shards))
+            file.update(|saved| {
+                (saved.cursor, saved.synced, saved.shards, saved.refilling) = (cursor, synced, shards, refilling)
+            })
         })
         .await
     }

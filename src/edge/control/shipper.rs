@@ -9,16 +9,15 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::blocking;
-use super::writers::Writers;
+use super::writers::{Writers, refusal};
 use crate::clicks::{Batch, Spool};
 use crate::edge::Shared;
-use crate::protocol::{CLICKS_PATH, Problem};
+use crate::protocol::CLICKS_PATH;
 use crate::trouble::Trouble;
 
 /// The least time between seals. Each costs Postgres a commit, and an id that it keeps for days.
 const SEAL_INTERVAL: Duration = Duration::from_millis(500);
 const RETRY_INTERVAL: Duration = Duration::from_millis(250);
-const BATCH_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Shipper {
     spool: Arc<Spool>,
@@ -54,7 +53,7 @@ impl Shipper {
             let started = Instant::now();
             let failed = spool_trouble.note(self.ship_oldest(&mut send_trouble).await).is_none();
             self.attempts.send_replace(failed);
-            if failed || !self.shared.draining.load(Ordering::Relaxed) {
+            if failed || self.shared.stage().accepts() {
                 sleep_until(started + SEAL_INTERVAL).await;
             }
             if self.spool.bytes() == 0 {
@@ -80,9 +79,9 @@ impl Shipper {
     }
 
     async fn send(&self, batch: &Batch) -> anyhow::Result<()> {
-        match self.writers.post(CLICKS_PATH, Bytes::copy_from_slice(batch.as_bytes()), BATCH_TIMEOUT).await {
+        match self.writers.post(CLICKS_PATH, Bytes::copy_from_slice(batch.as_bytes())).await {
             // It will never be taken, and must not hold up the ones behind it.
-            Err(error) if error.downcast_ref::<Problem>().is_some_and(|problem| problem.status == 422) => {
+            Err(error) if refusal(&error) == Some(422) => {
                 let clicks: u64 = batch.rows().map(|row| row.clicks).sum();
                 self.shared.clicks_dropped.fetch_add(clicks, Ordering::Relaxed);
                 tracing::error!("dropping {clicks} clicks: {error:#}");

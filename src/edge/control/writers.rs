@@ -7,15 +7,45 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use http::{HeaderValue, Method};
+use tokio::time::{sleep, timeout};
 
 use crate::config::{Endpoint, Secret};
-use crate::protocol::{Server, expect_success};
+use crate::protocol::feed::FeedRequest;
+use crate::protocol::{ALIVE_PATH, FEED_PATH, Problem, Server, expect_success};
+
+/// A call may be slow for good reasons, but a writer that is alive answers a probe at once.
+const PROBE_INTERVAL: Duration = Duration::from_millis(400);
+const PROBE_TIMEOUT: Duration = Duration::from_millis(1500);
+const CALL_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Writers {
     servers: Vec<Server>,
     preferred: Arc<AtomicUsize>,
     key: Secret,
     pub key_header: HeaderValue,
+}
+
+/// The status with which a writer refused a call, if that is why it failed.
+pub fn refusal(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref::<Problem>().map(|problem| problem.status).filter(|&status| status < 500)
+}
+
+/// The result of `call`, or `None` if the server has hung.
+pub async fn unless_hung<T>(server: &Server, call: impl Future<Output = T>) -> Option<T> {
+    let until_hung = async {
+        loop {
+            sleep(PROBE_INTERVAL).await;
+            // A refused probe may be a writer that is draining, and will still answer.
+            if timeout(PROBE_TIMEOUT, server.request(Method::GET, ALIVE_PATH).send()).await.is_err() {
+                return;
+            }
+        }
+    };
+    tokio::select! {
+        biased;
+        result = timeout(CALL_TIMEOUT, call) => result.ok(),
+        () = until_hung => None,
+    }
 }
 
 impl Writers {
@@ -57,28 +87,28 @@ impl Writers {
         );
     }
 
-    /// Posts something that is safe to repeat to each writer in turn, until one answers. A refusal is a `Problem`.
-    pub async fn post(&self, path: &str, body: Bytes, timeout: Duration) -> anyhow::Result<Bytes> {
+    pub async fn feed(&self, request: &FeedRequest) -> anyhow::Result<Bytes> {
+        self.post(FEED_PATH, serde_json::to_vec(request)?.into()).await
+    }
+
+    /// Posts something that is safe to repeat to each writer in turn, until one answers.
+    pub async fn post(&self, path: &str, body: Bytes) -> anyhow::Result<Bytes> {
         let mut failure = anyhow!("there is no writer");
         for (number, server) in self.in_order() {
-            let request =
-                server.request(Method::POST, path).bearer_auth(self.key.reveal()).timeout(timeout).body(body.clone());
+            let request = server.request(Method::POST, path).bearer_auth(self.key.reveal()).body(body.clone());
             let unreachable = |error| anyhow!("{}", anyhow::Error::new(error).root_cause());
-            let error = match request.send().await {
-                Err(error) => unreachable(error),
-                Ok(response) => match expect_success(response).await {
-                    Err(problem) if problem.status < 500 => {
-                        return Err(problem).context(format!("the writer at {} refuses", server.endpoint));
-                    }
-                    Err(problem) => problem.into(),
-                    Ok(response) => match response.bytes().await {
-                        Ok(bytes) => return Ok(bytes),
-                        Err(error) => unreachable(error),
-                    },
-                },
+            let call = async {
+                expect_success(request.send().await.map_err(unreachable)?).await?.bytes().await.map_err(unreachable)
             };
+            match unless_hung(server, call)
+                .await
+                .unwrap_or_else(|| Err(anyhow!("it does not answer")))
+                .with_context(|| format!("the writer at {}", server.endpoint))
+            {
+                Err(error) if refusal(&error).is_none() => failure = error,
+                answer => return answer,
+            }
             self.note_failure(number);
-            failure = error.context(format!("the writer at {}", server.endpoint));
         }
         Err(failure)
     }

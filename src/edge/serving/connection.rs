@@ -1,14 +1,17 @@
 //! One connection's requests, answered in order. No I/O and no clock: the loop feeds it bytes and the time.
 
 use std::mem::take;
+use std::net::IpAddr;
 use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
 
 use super::buffers::{Buffers, OUTPUT_HIGH_WATER_BYTES};
 use super::responder::{Freshness, Outcome, Responder};
 use crate::edge::Shared;
 use crate::edge::stats::CoreStats;
 use crate::http::response::{CONTINUE, Persistence, Prepared};
-use crate::http::{Decoder, Event, HEAD_BYTES_MAX, Head, Method, Rejection};
+use crate::http::{Decoder, Event, HEAD_BYTES_MAX, Head, Method, Rejection, proxy};
 
 const HEAD_TIMEOUT_MS: u64 = 10_000;
 const TRANSFER_TIMEOUT_MS: u64 = 30_000;
@@ -34,25 +37,22 @@ pub struct Context {
 impl Context {
     pub fn new(shared: Arc<Shared>, core: usize) -> Self {
         let stats = shared.cores[core].stats.clone();
-        Self {
-            responder: Responder::new(shared, core),
-            stats,
-            answered: 0,
-            buffers: Buffers::default(),
-            now_ms: 0,
-            draining: false,
-        }
+        let mut responder = Responder::new(shared, core);
+        responder.set_time(crate::link::time::Time::now().unix_ms());
+        Self { responder, stats, answered: 0, buffers: Buffers::default(), now_ms: 0, draining: false }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Wait {
     Feed,
     Writer,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Phase {
+    /// The PROXY protocol's header.
+    Preamble,
     Head,
     /// A body is kept only if it is for the writer.
     Body {
@@ -77,6 +77,8 @@ pub enum Ending {
     Linger,
 }
 
+/// It is serialised to pass it to a new program, which starts its clocks afresh.
+#[derive(Serialize, Deserialize)]
 pub struct Connection {
     decoder: Decoder,
     phase: Phase,
@@ -86,19 +88,26 @@ pub struct Connection {
     held: Vec<u8>,
     output: Vec<u8>,
     /// The size of the send in flight.
+    #[serde(skip)]
     sending_bytes: usize,
     /// The last verdict of the feed, which also holds for this many bytes of input that had arrived before its read.
+    #[serde(skip)]
     verdict: (Freshness, usize),
+    /// The address that a balancer has given in place of its own.
+    pub client: Option<IpAddr>,
     peer_is_done: bool,
+    #[serde(skip)]
     phase_since_ms: u64,
+    #[serde(skip)]
     sending_since_ms: u64,
 }
 
 impl Connection {
-    pub fn new(now_ms: u64) -> Self {
+    pub fn new(now_ms: u64, expects_preamble: bool) -> Self {
         Self {
             decoder: Decoder::default(),
-            phase: Phase::Head,
+            phase: if expects_preamble { Phase::Preamble } else { Phase::Head },
+            client: None,
             input: Vec::new(),
             held: Vec::new(),
             output: Vec::new(),
@@ -135,7 +144,7 @@ impl Connection {
     /// Decodes and answers as much of `input` as it may, and returns how many bytes that took.
     #[inline]
     fn advance(&mut self, input: &[u8], cx: &mut Context) -> usize {
-        let mut rest = input;
+        let mut rest = if self.phase == Phase::Preamble { self.read_preamble(input, cx) } else { input };
         while matches!(self.phase, Phase::Head | Phase::Body { .. }) && self.output.len() < OUTPUT_HIGH_WATER_BYTES {
             cx.responder.anticipate(rest);
             let (event, used) = match self.decoder.decode(rest) {
@@ -170,7 +179,20 @@ impl Connection {
         }
     }
 
-    fn resume(&mut self, cx: &mut Context) {
+    #[cold]
+    fn read_preamble<'a>(&mut self, input: &'a [u8], cx: &mut Context) -> &'a [u8] {
+        match proxy::parse(input) {
+            Ok(Some(preamble)) => {
+                (self.client, self.phase) = (preamble.client, Phase::Head);
+                return &input[preamble.len..];
+            }
+            Ok(None) => {}
+            Err(rejection) => self.reject(rejection, cx),
+        }
+        input
+    }
+
+    pub fn resume(&mut self, cx: &mut Context) {
         let mut input = take(&mut self.input);
         let used = self.advance(&input, cx);
         if used == input.len() {
@@ -240,8 +262,11 @@ impl Connection {
 
     /// What the connection has just begun to wait for. It is reported once.
     #[inline]
-    pub fn take_wait(&mut self) -> Option<Wait> {
+    pub fn take_wait(&mut self, may_call: bool) -> Option<Wait> {
         let Phase::MustWait(wait) = self.phase else { return None };
+        if wait == Wait::Writer && !may_call {
+            return None;
+        }
         let head = held_head(&self.held);
         self.phase = Phase::Waiting { persistence: head.persistence, with_body: head.method != Method::Head };
         // A call may create a link, which no earlier read of the feed can speak for.
@@ -309,14 +334,20 @@ impl Connection {
             _ if self.sending_bytes > 0 => None,
             Phase::Closing { linger: true } if !self.peer_is_done => Some(Ending::Linger),
             Phase::Closing { .. } => Some(Ending::Close),
-            Phase::Head | Phase::Body { .. } if self.peer_is_done => Some(Ending::Close),
+            Phase::Preamble | Phase::Head | Phase::Body { .. } if self.peer_is_done => Some(Ending::Close),
             _ => None,
         }
     }
 
     /// How long it has been between requests with nothing to send, if it is.
     pub fn idle_ms(&self, now_ms: u64) -> Option<u64> {
-        (self.phase == Phase::Head && self.buffered_bytes() == 0).then(|| now_ms - self.phase_since_ms)
+        (matches!(self.phase, Phase::Preamble | Phase::Head) && self.buffered_bytes() == 0)
+            .then(|| now_ms - self.phase_since_ms)
+    }
+
+    /// How long it has gone without finishing a request or a reply, unless it is we who keep it waiting.
+    pub fn stalled_ms(&self, now_ms: u64) -> Option<u64> {
+        (!matches!(self.phase, Phase::MustWait(_) | Phase::Waiting { .. })).then(|| now_ms - self.phase_since_ms)
     }
 
     #[inline]
@@ -338,7 +369,9 @@ impl Connection {
             _ if self.sending_bytes > 0 => return passed(self.sending_since_ms, TRANSFER_TIMEOUT_MS),
             Phase::Head if self.input.is_empty() => return cx.now_ms - self.phase_since_ms >= IDLE_TIMEOUT_MS,
             Phase::Closing { .. } => return passed(self.phase_since_ms, LINGER_MS),
-            Phase::Head if passed(self.phase_since_ms, HEAD_TIMEOUT_MS) => "the request head took too long to arrive",
+            Phase::Preamble | Phase::Head if passed(self.phase_since_ms, HEAD_TIMEOUT_MS) => {
+                "the request head took too long to arrive"
+            }
             Phase::Body { .. } if passed(self.phase_since_ms, TRANSFER_TIMEOUT_MS) => {
                 "the request body took too long to arrive"
             }
@@ -346,6 +379,12 @@ impl Connection {
         };
         self.reject(Rejection { status: 408, detail }, cx);
         false
+    }
+
+    /// As it is to be passed on. No call is in flight by then, so any wait is for the feed, and will begin again.
+    pub fn suspend(self, unsent: Vec<u8>) -> Self {
+        let phase = if matches!(self.phase, Phase::Waiting { .. }) { Phase::MustWait(Wait::Feed) } else { self.phase };
+        Self { phase, output: [unsent, self.output].concat(), ..self }
     }
 
     pub fn release(self, cx: &mut Context) {

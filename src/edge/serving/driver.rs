@@ -15,6 +15,9 @@ pub trait Driver {
     fn receive(&mut self, id: SocketId, wanted: bool);
     fn send(&mut self, id: SocketId, bytes: Vec<u8>, is_last: bool);
     fn close(&mut self, id: SocketId);
+    fn freeze(&mut self);
+    fn is_still(&self) -> bool;
+    fn detach(&mut self, id: SocketId) -> (OwnedFd, Vec<u8>);
     fn wait(&mut self, timeout: Duration) -> io::Result<()>;
     fn next_event(&mut self) -> Option<Event<'_>>;
 }
@@ -53,6 +56,18 @@ impl Driver for Ring {
 
     fn close(&mut self, id: SocketId) {
         Ring::close(self, id);
+    }
+
+    fn freeze(&mut self) {
+        Ring::freeze(self);
+    }
+
+    fn is_still(&self) -> bool {
+        Ring::is_still(self)
+    }
+
+    fn detach(&mut self, id: SocketId) -> (OwnedFd, Vec<u8>) {
+        Ring::detach(self, id)
     }
 
     fn wait(&mut self, timeout: Duration) -> io::Result<()> {

@@ -185,6 +185,18 @@ impl Driver for Epoll {
         self.vacant.push(id);
     }
 
+    /// The kernel holds nothing of ours between calls.
+    fn freeze(&mut self) {}
+
+    fn is_still(&self) -> bool {
+        true
+    }
+
+    fn detach(&mut self, id: SocketId) -> (OwnedFd, Vec<u8>) {
+        let socket = self.sockets[id].take().expect("the socket is attached");
+        (socket.fd, socket.sending.map(|(mut bytes, done)| bytes.split_off(done)).unwrap_or_default())
+    }
+
     fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         let has_work = self.may_accept() || !self.to_read.is_empty() || !self.sends_ended.is_empty();
         match self.poll.poll(&mut self.events, Some(if has_work { Duration::ZERO } else { timeout })) {

@@ -1,10 +1,10 @@
 //! One core's loop: it moves bytes between a driver and its connections, and parks those that must wait.
 
 use std::collections::VecDeque;
-use std::net::{Shutdown, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::net::{IpAddr, Shutdown};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant, SystemTime};
 
 use socket2::SockRef;
@@ -13,27 +13,33 @@ use super::Limits;
 use super::connection::{Connection, Context, Ending, Wait};
 use super::driver::Driver;
 use super::responder::Freshness;
+use super::stopping::Stopping;
 use crate::edge::gate::Ticket;
-use crate::edge::shared::{Call, Mailbox, Shared, Token};
+use crate::edge::shared::{Call, Mailbox, Shared, Stage, Token};
+use crate::edge::upgrade::Estate;
 use crate::http::Rejection;
 use crate::http::response::{Persistence, Prepared};
+use crate::protocol::is_trusted;
 use crate::ring::{Event, SocketId};
 
 /// How often clicks are handed on, and a quarter of the connections checked for timeouts.
 const TICK_MS: u64 = 250;
 const STALL: Duration = Duration::from_millis(20);
 const MISS_DEADLINE_MS: u64 = 1_500;
-/// In a drain, a connection that has been idle this long is unlikely to have a request on its way.
-const DRAIN_IDLE_MS: u64 = 200;
-const DRAIN_DEADLINE_MS: u64 = 15_000;
+/// At the cap, a new connection takes the place of the most stalled of this many, if that has stalled for so long.
+const EVICTION_SAMPLE: usize = 32;
+const EVICTION_STALL_MS: u64 = 1_000;
 /// A request no larger than this is let in even when the core is short of buffer space.
 const ORDINARY_REQUEST_BYTES: usize = 8 * 1024;
 
 const BUSY: Rejection =
     Rejection { status: 503, detail: "the server is too busy to take this request; try again shortly" };
 
-struct Slot {
-    connection: Connection,
+const UNTRUSTED: Rejection =
+    Rejection { status: 403, detail: "this port takes connections only from the balancers in --trusted-proxy" };
+
+pub(super) struct Slot {
+    pub(super) connection: Connection,
     generation: u64,
     /// The connection's part of `EventLoop::buffered_bytes`.
     buffered_bytes: usize,
@@ -48,20 +54,21 @@ struct Miss {
 }
 
 pub struct EventLoop<D> {
-    driver: D,
-    shared: Arc<Shared>,
+    pub(super) driver: D,
+    pub(super) shared: Arc<Shared>,
     number: usize,
-    limits: Limits,
-    cx: Context,
-    slots: Vec<Option<Slot>>,
+    pub(super) limits: Limits,
+    pub(super) cx: Context,
+    pub(super) slots: Vec<Option<Slot>>,
     generation: u64,
     misses: VecDeque<Miss>,
-    calls: usize,
+    pub(super) calls: usize,
     buffered_bytes: usize,
     started: Instant,
     ticks: usize,
-    next_tick_ms: u64,
-    drain_deadline_ms: u64,
+    pub(super) next_tick_ms: u64,
+    next_to_evict: usize,
+    pub(super) stopping: Stopping,
 }
 
 impl<D: Driver> EventLoop<D> {
@@ -80,12 +87,13 @@ impl<D: Driver> EventLoop<D> {
             started: Instant::now(),
             ticks: 0,
             next_tick_ms: 0,
-            drain_deadline_ms: u64::MAX,
+            next_to_evict: 0,
+            stopping: Stopping::default(),
         }
     }
 
-    /// Serves until the edge has drained.
-    pub fn run(mut self) {
+    /// Serves until the edge stops, and returns what is to be passed on.
+    pub fn run(mut self) -> Estate {
         loop {
             self.driver
                 .wait(Duration::from_millis(self.next_tick_ms.saturating_sub(self.cx.now_ms)))
@@ -105,13 +113,16 @@ impl<D: Driver> EventLoop<D> {
             if self.cx.now_ms >= self.next_tick_ms {
                 self.tick();
             }
-            if self.shared.draining.load(Relaxed) && self.drain() {
-                return;
+            let stage = self.shared.stage();
+            if stage != Stage::Serving
+                && let Some(estate) = self.stop(stage)
+            {
+                return estate;
             }
         }
     }
 
-    fn mailbox(&self) -> &Mailbox {
+    pub(super) fn mailbox(&self) -> &Mailbox {
         &self.shared.cores[self.number]
     }
 
@@ -145,10 +156,10 @@ impl<D: Driver> EventLoop<D> {
 
     /// Gives a new connection to the core with the fewest, unless this one is close to that. The kernel deals them
     /// out by hash, which spreads a balancer's few long-lived connections badly.
-    fn place(&mut self, mut socket: OwnedFd) {
+    pub(super) fn place(&mut self, mut socket: OwnedFd) {
         let count = |core: &Mailbox| core.connections.load(Relaxed);
         let least = self.shared.cores.iter().min_by_key(|core| count(core)).expect("there is a core");
-        if count(self.mailbox()) > count(least) + count(least) / 8 && !self.cx.draining {
+        if count(self.mailbox()) > count(least) + count(least) / 8 && self.stopping.stage.accepts() {
             least.connections.fetch_add(1, Relaxed);
             match least.sockets.push(socket) {
                 Ok(()) => return least.wake(),
@@ -162,33 +173,60 @@ impl<D: Driver> EventLoop<D> {
 
     /// Starts serving a connection that has been added to this core's count.
     fn adopt(&mut self, socket: OwnedFd) {
-        if self.mailbox().connections.load(Relaxed) > self.limits.connections_max {
-            let mut answer = Vec::new();
-            Prepared::problem(BUSY).write(&mut answer, self.cx.responder.date(), Persistence::Close, true);
-            // A courtesy: the socket closes whether or not this arrives.
-            let _ = rustix::net::send(&socket, &answer, rustix::net::SendFlags::NOSIGNAL);
-        } else if let Ok(id) = self.driver.attach(socket) {
-            if id >= self.slots.len() {
-                self.slots.resize_with(id + 1, || None);
-            }
-            self.generation += 1;
-            let connection = Connection::new(self.cx.now_ms);
-            self.slots[id] = Some(Slot {
-                connection,
-                generation: self.generation,
-                buffered_bytes: 0,
-                is_receiving: true,
-                is_shut: false,
-            });
-            return;
-        }
+        let expects_preamble = self.limits.proxy_protocol;
+        let is_welcome = !expects_preamble
+            || peer_of(&socket).is_some_and(|peer| is_trusted(peer, &self.shared.front.trusted_proxy));
+        let refusal = if !is_welcome {
+            UNTRUSTED
+        } else if self.mailbox().connections.load(Relaxed) > self.limits.connections_max && !self.evict() {
+            BUSY
+        } else {
+            return self.attach(socket, Connection::new(self.cx.now_ms, expects_preamble));
+        };
+        let (problem, mut answer) = (Prepared::problem(refusal), Vec::new());
+        problem.write(&mut answer, self.cx.responder.date(), Persistence::Close, true);
+        self.cx.stats.visits.count(&answer);
+        // A courtesy: the socket closes whether or not this arrives. Unread input would make that close a reset.
+        let _ = rustix::net::recv(&socket, &mut [0; 4096], rustix::net::RecvFlags::empty());
+        let _ = rustix::net::send(&socket, &answer, rustix::net::SendFlags::NOSIGNAL);
         self.mailbox().connections.fetch_sub(1, Relaxed);
+    }
+
+    pub fn attach(&mut self, socket: OwnedFd, connection: Connection) {
+        let Ok(id) = self.driver.attach(socket) else {
+            self.mailbox().connections.fetch_sub(1, Relaxed);
+            return;
+        };
+        if id >= self.slots.len() {
+            self.slots.resize_with(id + 1, || None);
+        }
+        self.generation += 1;
+        let slot = self.slots[id].insert(Slot {
+            connection,
+            generation: self.generation,
+            buffered_bytes: 0,
+            is_receiving: true,
+            is_shut: false,
+        });
+        // One that has been passed on may be in the middle of anything.
+        slot.connection.resume(&mut self.cx);
+        self.settle(id);
+    }
+
+    /// Makes room, so that clients who hold connections and do nothing cannot keep everyone else out.
+    #[cold]
+    fn evict(&mut self) -> bool {
+        self.next_to_evict = (self.next_to_evict + EVICTION_SAMPLE) % self.slots.len().max(1);
+        let sample = (self.next_to_evict..self.slots.len()).chain(0..self.next_to_evict).take(EVICTION_SAMPLE);
+        let stalled =
+            sample.filter_map(|id| Some((self.slots[id].as_ref()?.connection.stalled_ms(self.cx.now_ms)?, id))).max();
+        stalled.filter(|&(ms, _)| ms >= EVICTION_STALL_MS).map(|(_, id)| self.close(id)).is_some()
     }
 
     /// Does whatever a connection now needs from the outside.
     #[inline]
     fn settle(&mut self, id: SocketId) {
-        while let Some(wait) = slot(&mut self.slots, id).connection.take_wait() {
+        while let Some(wait) = slot(&mut self.slots, id).connection.take_wait(self.stopping.stage.makes_calls()) {
             self.park(id, wait);
         }
         let is_pressed = self.is_pressed();
@@ -240,15 +278,9 @@ impl<D: Driver> EventLoop<D> {
             }),
             Wait::Writer => {
                 let request = connection.take_call(&mut self.cx);
-                let peer = SockRef::from(&self.driver.fd(id)).peer_addr().ok().and_then(|address| address.as_socket());
+                let peer = connection.client.or_else(|| peer_of(&self.driver.fd(id)));
                 let (bytes, has_room) = (request.len(), self.calls < self.limits.parked_max && !is_pressed);
-                let call = peer.as_ref().map(SocketAddr::ip).map(|peer| Call {
-                    core: self.number,
-                    token,
-                    peer,
-                    arrived: Instant::now(),
-                    request,
-                });
+                let call = peer.map(|peer| Call { core: self.number, token, peer, arrived: Instant::now(), request });
                 if has_room && call.is_some_and(|call| self.shared.calls.try_send(call).is_ok()) {
                     self.calls += 1;
                     self.buffered_bytes += bytes;
@@ -306,7 +338,7 @@ impl<D: Driver> EventLoop<D> {
     fn tick(&mut self) {
         (self.ticks, self.next_tick_ms) = (self.ticks + 1, self.cx.now_ms + TICK_MS);
         self.cx.responder.flush();
-        self.driver.accept(!self.cx.draining);
+        self.driver.accept(self.stopping.stage.accepts());
         for id in (self.ticks % 4..self.slots.len()).step_by(4) {
             let is_pressed = self.is_pressed();
             match self.slots[id].as_mut().map(|slot| slot.connection.check_time(is_pressed, &mut self.cx)) {
@@ -317,37 +349,7 @@ impl<D: Driver> EventLoop<D> {
         }
     }
 
-    /// Takes a step towards stopping, and says whether the loop is done.
-    #[cold]
-    fn drain(&mut self) -> bool {
-        if !std::mem::replace(&mut self.cx.draining, true) {
-            self.drain_deadline_ms = self.cx.now_ms + DRAIN_DEADLINE_MS;
-            self.driver.accept(false);
-            self.shared.loops_placing.fetch_sub(1, SeqCst);
-        }
-        self.next_tick_ms = self.next_tick_ms.min(self.cx.now_ms + 10);
-        let Some(listeners) = self.driver.take_listeners() else { return false };
-        // Closing a listener resets the connections that wait in it.
-        for listener in listeners {
-            let flags = rustix::net::SocketFlags::CLOEXEC | rustix::net::SocketFlags::NONBLOCK;
-            std::iter::from_fn(|| rustix::net::accept_with(&listener, flags).ok())
-                .take(self.limits.connections_max)
-                .for_each(|socket| self.place(socket));
-        }
-        let is_late = self.cx.now_ms >= self.drain_deadline_ms;
-        for id in 0..self.slots.len() {
-            if self.slots[id]
-                .as_ref()
-                .is_some_and(|slot| is_late || slot.connection.idle_ms(self.cx.now_ms) >= Some(DRAIN_IDLE_MS))
-            {
-                self.close(id);
-            }
-        }
-        let is_empty = self.shared.loops_placing.load(SeqCst) == 0 && self.mailbox().connections.load(Relaxed) == 0;
-        (is_empty || is_late) && self.cx.responder.flush()
-    }
-
-    fn close(&mut self, id: SocketId) {
+    pub(super) fn close(&mut self, id: SocketId) {
         let slot = self.slots[id].take().expect("the connection is open");
         self.buffered_bytes -= slot.buffered_bytes;
         slot.connection.release(&mut self.cx);
@@ -359,6 +361,10 @@ impl<D: Driver> EventLoop<D> {
 #[inline]
 fn slot(slots: &mut [Option<Slot>], id: SocketId) -> &mut Slot {
     slots[id].as_mut().expect("the connection is open")
+}
+
+fn peer_of(socket: &impl AsFd) -> Option<IpAddr> {
+    Some(SockRef::from(socket).peer_addr().ok()?.as_socket()?.ip())
 }
 
 fn find(slots: &mut [Option<Slot>], token: Token) -> Option<&mut Connection> {

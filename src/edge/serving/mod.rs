@@ -10,8 +10,9 @@ mod hot;
 mod pages;
 mod redirect;
 mod responder;
+mod stopping;
 
-use std::os::fd::OwnedFd;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
@@ -19,22 +20,25 @@ use anyhow::{Context as _, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::Shared;
+use super::upgrade::Estate;
 use crate::config::{Cores, EdgeSettings, Io, pin_this_thread};
-use crate::ring::Ring;
-pub use connection::{Connection, Context};
+use crate::ring::{Ring, explain_refusal};
+pub use connection::{Connection, Context, Wait};
 use driver::Driver;
 use epoll::Epoll;
 use event_loop::EventLoop;
+pub use responder::Freshness;
 
 /// Descriptors kept for the table, the spool and connections to writers.
 const RESERVED_FILES: usize = 448;
 
-/// One core's share of the edge's caps.
+/// What one core lets in.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub connections_max: usize,
     pub parked_max: usize,
     pub buffered_bytes_max: usize,
+    pub proxy_protocol: bool,
 }
 
 impl Limits {
@@ -50,42 +54,66 @@ impl Limits {
             connections_max: spare.min(settings.connections_max as usize).div_ceil(cores),
             parked_max: settings.parked_max as usize,
             buffered_bytes_max: settings.buffered_bytes_max,
+            proxy_protocol: settings.proxy_protocol,
         })
     }
 }
 
-/// Starts a loop on each core, and returns once all are serving. They end when they have drained.
+/// Fails if the driver that was asked for cannot be had.
+pub fn check_driver(io: Io) -> anyhow::Result<()> {
+    if io == Io::Uring { Ring::new(0).map(drop).map_err(|error| refused(&error)) } else { Ok(()) }
+}
+
+fn refused(error: &std::io::Error) -> anyhow::Error {
+    anyhow::anyhow!("{}; or use --io epoll", explain_refusal(error))
+}
+
+/// Deals the sockets out to a loop on each core, and returns once all are serving.
 pub fn start(
     shared: &Arc<Shared>,
     cores: &Cores,
     io: Io,
     limits: Limits,
-    listeners: Vec<Vec<OwnedFd>>,
-) -> anyhow::Result<Vec<JoinHandle<()>>> {
-    let mut loops = Vec::new();
-    for (number, (&core, listeners)) in cores.numbers().iter().zip(listeners).enumerate() {
-        let (shared, (report, started)) = (shared.clone(), mpsc::channel());
-        loops.push(super::spawn(format!("serve-{core}"), move || {
-            let begin = Begin { shared, number, limits, listeners, report: report.clone() };
-            if let Err(error) = pin_this_thread(&[core]).and_then(|()| begin.with(io)) {
-                assert!(report.send(Err(error)).is_ok(), "a serving loop has failed");
-            }
-        })?);
-        started.recv()??;
-    }
-    Ok(loops)
+    estate: Estate,
+) -> anyhow::Result<Vec<JoinHandle<Estate>>> {
+    let mut hands: Vec<Estate> = cores.numbers().iter().map(|_| Estate::default()).collect();
+    let count = hands.len();
+    estate
+        .listeners
+        .into_iter()
+        .enumerate()
+        .for_each(|(place, listener)| hands[place % count].listeners.push(listener));
+    estate
+        .connections
+        .into_iter()
+        .enumerate()
+        .for_each(|(place, connection)| hands[place % count].connections.push(connection));
+    let (report, started) = mpsc::channel();
+    let begin = |(number, (&core, hand)): (usize, (&usize, Estate))| {
+        shared.cores[number].connections.store(hand.connections.len(), Ordering::Relaxed);
+        let begin = Begin { shared: shared.clone(), number, limits, hand, report: report.clone() };
+        super::spawn(format!("serve-{core}"), move || {
+            let report = begin.report.clone();
+            pin_this_thread(&[core])
+                .and_then(|()| begin.with(io))
+                .map_err(|error| report.send(Err(error)))
+                .unwrap_or_default()
+        })
+    };
+    let loops: Vec<_> = cores.numbers().iter().zip(hands).enumerate().map(begin).collect::<anyhow::Result<_>>()?;
+    started.iter().take(count).collect::<anyhow::Result<()>>().map(|()| loops)
 }
 
 struct Begin {
     shared: Arc<Shared>,
     number: usize,
     limits: Limits,
-    listeners: Vec<OwnedFd>,
+    hand: Estate,
     report: mpsc::Sender<anyhow::Result<()>>,
 }
 
 impl Begin {
-    fn with(self, io: Io) -> anyhow::Result<()> {
+    fn with(self, io: Io) -> anyhow::Result<Estate> {
         let sockets = self.limits.connections_max;
         if io == Io::Epoll {
             return self.serve(Epoll::new(sockets)?, "epoll, as --io asks".into());
@@ -93,18 +121,18 @@ impl Begin {
         match Ring::new(sockets) {
             Ok(ring) => self.serve(ring, "io_uring, which the kernel allows".into()),
             Err(error) if io == Io::Auto => {
-                self.serve(Epoll::new(sockets)?, format!("epoll, because {}", crate::ring::explain_refusal(&error)))
+                self.serve(Epoll::new(sockets)?, format!("epoll, because {}", explain_refusal(&error)))
             }
-            Err(error) => anyhow::bail!("{}; or use --io epoll", crate::ring::explain_refusal(&error)),
+            Err(error) => Err(refused(&error)),
         }
     }
 
-    fn serve(self, mut driver: impl Driver, choice: String) -> anyhow::Result<()> {
-        driver.watch(self.listeners, self.shared.cores[self.number].waker.try_clone()?)?;
+    fn serve(self, mut driver: impl Driver, choice: String) -> anyhow::Result<Estate> {
+        driver.watch(self.hand.listeners, self.shared.cores[self.number].waker.try_clone()?)?;
+        let mut event_loop = EventLoop::new(driver, self.shared, self.number, self.limits);
+        self.hand.connections.into_iter().for_each(|(socket, connection)| event_loop.attach(socket, connection));
         tracing::info!("loop {} uses {choice}", self.number);
-        let event_loop = EventLoop::new(driver, self.shared, self.number, self.limits);
         self.report.send(Ok(()))?;
-        event_loop.run();
-        Ok(())
+        Ok(event_loop.run())
     }
 }

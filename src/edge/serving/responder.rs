@@ -26,8 +26,9 @@ const TRAILERS: &[char] =
 const TRAILERS_MAX: usize = 6;
 
 /// What is known about the feed since a request arrived.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Freshness {
+    #[default]
     Unknown,
     /// The table has every link that existed when the request arrived.
     Confirmed,

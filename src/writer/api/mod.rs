@@ -25,7 +25,7 @@ use utoipa_axum::routes;
 
 use super::Writer;
 use crate::http::BODY_BYTES_MAX;
-use crate::protocol::{CLICKS_PATH, FEED_PATH, Problem};
+use crate::protocol::{ALIVE_PATH, CLICKS_PATH, FEED_PATH, Problem};
 
 type State = axum::extract::State<Arc<Writer>>;
 
@@ -51,6 +51,7 @@ pub fn routes(writer: Arc<Writer>) -> Router {
             Problem::new(405, "this endpoint does not take that method; see the Allow header")
         })
         .layer(from_fn_with_state(writer.clone(), callers::on_management_host))
+        .route(ALIVE_PATH, get(StatusCode::NO_CONTENT))
         .route(FEED_PATH, post(edges::feed))
         .route(CLICKS_PATH, post(edges::clicks))
         .fallback(async || Problem::new(404, "there is no such endpoint; send a slash inside a code as %2F"))

@@ -14,7 +14,7 @@ use crate::protocol::api::{
 
 /// Import a chunk of up to 5,000 JSON Lines
 #[utoipa::path(post, path = "/api/v1/import", tag = "transfer", operation_id = "import", params(ImportMode),
-    request_body(content = String, content_type = "application/x-ndjson", description = "A `Line` on each line."),
+    request_body(description = "A `Line` on each line.", content((String = "application/x-ndjson"), (String = "text/plain"))),
     responses((status = 200, description = "What became of each line.", body = ImportResults)))]
 pub async fn import(
     writer: State,
@@ -24,6 +24,9 @@ pub async fn import(
 ) -> Result<Json<ImportResults>, Problem> {
     let lines = body.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
     let lines: Vec<Result<Line, Problem>> = lines.take(IMPORT_LINES_MAX + 1).map(parse_object).collect();
+    if lines.is_empty() {
+        return Err(Problem::new(400, "the body is empty; send a JSON object on each line"));
+    }
     if lines.len() > IMPORT_LINES_MAX {
         return Err(Problem::new(
             400,

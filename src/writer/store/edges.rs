@@ -26,7 +26,8 @@ impl Store {
 
     pub async fn edges(&self) -> Result<Vec<Edge>, StoreError> {
         let sql = "SELECT id, name, seen_at,
-                       CASE WHEN state IN ('following', 'syncing') AND seen_at <= now() - interval '10 seconds' THEN 'away' ELSE state END,
+                       CASE WHEN state IN ('following', 'syncing') AND seen_at <= now() - interval '10 seconds' THEN 'away'
+                            WHEN nonce = dismissed_nonce THEN 'syncing' ELSE state END,
                        coalesce((SELECT extract(epoch FROM now() - committed_at) FROM feed_heads WHERE rev > edges.rev ORDER BY rev LIMIT 1), 0)::float8
                    FROM edges ORDER BY name, id";
         Ok(column(&self.calls.query(sql, &[]).await?, |row| Edge {

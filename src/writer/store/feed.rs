@@ -49,6 +49,15 @@ impl Store {
         Ok(Change { connection })
     }
 
+    /// Ends the session of a writer that has hung part-way through a statement while holding the feed's lock.
+    /// Postgres's own timeouts do not run while it waits for the rest.
+    pub async fn free_stuck_lock(&self) -> Result<(), StoreError> {
+        let sql = "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+                   WHERE locktype = 'advisory' AND granted AND classid::bigint << 32 | objid::bigint = $1 AND datname = current_database()
+                       AND application_name = 'carom' AND wait_event_type = 'Client' AND state_change < now() - interval '2 seconds'";
+        self.calls.query(sql, &[&FEED_LOCK]).await.map(drop)
+    }
+
     pub async fn head(&self) -> Result<Head, StoreError> {
         head(&mut self.feed.get().await?).await
     }

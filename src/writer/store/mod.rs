@@ -101,6 +101,16 @@ impl From<StoreError> for Problem {
 }
 
 impl Store {
+    /// Connects, and changes nothing.
+    pub async fn probe(url: &Secret) -> anyhow::Result<()> {
+        let connector = Connector::new(url)?;
+        Pool::new(connector.clone(), 1)
+            .get()
+            .await
+            .map(drop)
+            .with_context(|| format!("cannot use the database at {}", connector.place()))
+    }
+
     /// Connects, and brings the schema up to date.
     pub async fn open(url: &Secret) -> anyhow::Result<Self> {
         let connector = Connector::new(url)?;

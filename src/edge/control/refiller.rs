@@ -1,0 +1,83 @@
+//! Building shards afresh from the start of the feed, beside the ones in use: those that are damaged, or all of
+//! them when the table has to follow another history.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::replica::Replica;
+use super::writers::{Writers, refusal};
+use crate::link::Domain;
+use crate::protocol::feed::FeedRequest;
+use crate::table::{Cursor, SHARDS, ShardWriter};
+use crate::trouble::Trouble;
+
+const CHECK_INTERVAL: Duration = Duration::from_millis(250);
+const RETRY_INTERVAL: Duration = Duration::from_secs(2);
+
+pub async fn run(writers: Writers, replica: Arc<Replica>) {
+    let mut trouble = Trouble::new("refill the table");
+    loop {
+        tokio::time::sleep(CHECK_INTERVAL).await;
+        let start_over = replica.turn.lock().await.must_start_over;
+        let shards: Vec<usize> =
+            if start_over { (0..SHARDS).collect() } else { replica.table().incomplete_shards().collect() };
+        if shards.is_empty() {
+            continue;
+        }
+        if start_over {
+            tracing::warn!("syncing afresh, beside the table in use");
+        } else {
+            tracing::error!("the shards {shards:?} are damaged, so their misses get 503; refilling them from the feed");
+        }
+        if trouble.note(refill(&writers, &replica, &shards, start_over).await).is_some() {
+            tracing::info!("the table is whole again");
+        } else {
+            for &shard in &shards {
+                replica.keepers.run(shard, ShardWriter::abandon_successor).await;
+            }
+            tokio::time::sleep(RETRY_INTERVAL).await;
+        }
+    }
+}
+
+async fn refill(writers: &Writers, replica: &Replica, shards: &[usize], start_over: bool) -> anyhow::Result<()> {
+    replica.mark_open().await?;
+    // The manifest must know that they are incomplete before their damage is out of sight.
+    replica.checkpoint().await?;
+    for &shard in shards {
+        replica.keepers.run(shard, move |writer| writer.begin_refill(!start_over)).await?;
+    }
+    // A repair names the commit that the table has seen, so that a database which lacks it cannot pass for whole.
+    let witness = replica.request().cursor.witness.filter(|_| !start_over);
+    let (mut request, mut domains) = (
+        FeedRequest { cursor: Cursor { rev: 0, witness }, is_refill: true, ..replica.request() },
+        Vec::<Domain>::new(),
+    );
+    let (mut has_caught_up, mut trouble) = (false, Trouble::new("read the feed for a refill"));
+    loop {
+        // The last read has the feed to itself, so that nothing is applied to the old shards after it.
+        let turn = if has_caught_up { Some(replica.turn.lock().await) } else { None };
+        let page = match writers.feed(&request).await {
+            Err(error) if refusal(&error).is_some() => return Err(error),
+            page => trouble.note(page),
+        };
+        let Some(page) = page else {
+            drop(turn);
+            tokio::time::sleep(CHECK_INTERVAL).await;
+            continue;
+        };
+        let (header, by_shard) = replica.split(&page)?;
+        replica
+            .write(by_shard.into_iter().filter(|(shard, _)| shards.contains(shard)).collect(), ShardWriter::refill)
+            .await?;
+        domains.retain(|old| header.domains.iter().all(|new| new.id != old.id));
+        domains.extend(header.domains);
+        (request.cursor, has_caught_up) = (header.cursor, header.complete);
+        if let Some(mut turn) = turn.filter(|_| header.complete) {
+            replica.finish_refill(shards, start_over.then_some((request.cursor, domains))).await?;
+            turn.must_start_over &= !start_over;
+            drop(turn);
+            return replica.checkpoint().await;
+        }
+    }
+}

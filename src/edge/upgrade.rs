@@ -1,0 +1,179 @@
+//! Replacing the running edge with the program that is now on disk.
+//!
+//! The process keeps its id and calls `exec`, so supervisors and containers need know nothing. Its listeners, its
+//! connections and its lock simply stay open, and a description of them is passed in a memory file. The new program
+//! is asked first whether it could run; if it then fails all the same, it calls `exec` on the old one in turn.
+#![allow(unsafe_code)]
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{Seek, Write};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use nix::sys::signal::{SigSet, Signal};
+use rustix::io::{FdFlags, fcntl_setfd};
+use serde::{Deserialize, Serialize};
+
+use super::serving::Connection;
+
+const INHERITANCE_VARIABLE: &str = "CAROM_INHERITANCE";
+const CHECK_VARIABLE: &str = "CAROM_UPGRADE_CHECK";
+/// The answer of a program that can take over. The number changes whenever `Passed` or a `Connection` does.
+pub const ABLE: &str = "carom can take over: 1";
+const CHECK_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What an edge holds that must outlive its program.
+#[derive(Default)]
+pub struct Estate {
+    pub listeners: Vec<OwnedFd>,
+    pub admin: Option<OwnedFd>,
+    pub connections: Vec<(OwnedFd, Connection)>,
+}
+
+/// An estate that has been passed to this program, as the numbers of its descriptors.
+#[derive(Serialize, Deserialize)]
+pub struct Passed {
+    lock: RawFd,
+    listeners: Vec<RawFd>,
+    admin: Option<RawFd>,
+    connections: Vec<(RawFd, Connection)>,
+    /// The program to go back to, unless this is that program.
+    previous: Option<RawFd>,
+    arguments: Vec<OsString>,
+}
+
+/// Until they have handlers these would end the process, so they are held back across the `exec`.
+pub fn signals() -> SigSet {
+    [Signal::SIGUSR2, Signal::SIGTERM, Signal::SIGINT].into_iter().collect()
+}
+
+/// Whether this process is only being asked if it could take over.
+pub fn is_check() -> bool {
+    std::env::var_os(CHECK_VARIABLE).is_some()
+}
+
+/// Asks the program at `path` whether it can run with our arguments and take over.
+pub async fn check(path: &Path) -> anyhow::Result<()> {
+    let mut command = tokio::process::Command::new(path);
+    command
+        .args(std::env::args_os().skip(1))
+        .env(CHECK_VARIABLE, "1")
+        .env_remove(INHERITANCE_VARIABLE)
+        .stdin(Stdio::null())
+        .kill_on_drop(true);
+    let output = tokio::time::timeout(CHECK_TIMEOUT, command.output())
+        .await
+        .context("it did not answer")?
+        .context("cannot run it")?;
+    ensure!(
+        output.status.success(),
+        "it failed ({}): {}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr).trim()
+    );
+    ensure!(
+        output.stdout.trim_ascii() == ABLE.as_bytes(),
+        "it cannot take over from this version; restart the edge instead"
+    );
+    Ok(())
+}
+
+/// Returns only if neither the new program nor this one can be started.
+pub fn hand_over(path: &Path, lock: File, Estate { listeners, admin, connections }: Estate) -> anyhow::Error {
+    let passed = Passed {
+        lock: lock.into_raw_fd(),
+        listeners: listeners.into_iter().map(OwnedFd::into_raw_fd).collect(),
+        admin: admin.map(OwnedFd::into_raw_fd),
+        connections: connections.into_iter().map(|(socket, connection)| (socket.into_raw_fd(), connection)).collect(),
+        previous: File::open("/proc/self/exe").map(File::into_raw_fd).ok(),
+        arguments: std::env::args_os().collect(),
+    };
+    let error = passed.exec(path);
+    passed.go_back(error)
+}
+
+fn borrow<'a>(fd: RawFd) -> BorrowedFd<'a> {
+    // SAFETY: a `Passed` owns its descriptors, and closes none while it is in use.
+    unsafe { BorrowedFd::borrow_raw(fd) }
+}
+
+/// # Safety
+/// Nothing else may own `fd`.
+unsafe fn own(fd: RawFd) -> OwnedFd {
+    // It was kept open across the `exec`, and must not leak into the next check.
+    let _ = fcntl_setfd(borrow(fd), FdFlags::CLOEXEC);
+    // SAFETY: the caller vouches for it.
+    unsafe { OwnedFd::from_raw_fd(fd) }
+}
+
+impl Passed {
+    /// Must be called once, before the process has opened anything.
+    pub fn receive() -> anyhow::Result<Option<Self>> {
+        // The variable names the process that it is for, so that one which merely inherits it takes nothing.
+        let variable = std::env::var(INHERITANCE_VARIABLE).unwrap_or_default();
+        let Some(fd) = variable.strip_prefix(&format!("{} ", std::process::id())) else { return Ok(None) };
+        let fd: RawFd = fd.parse()?;
+        let bytes = std::fs::read(format!("/proc/self/fd/{fd}"))?;
+        // SAFETY: the program before this one left it open for us, and this is its only use.
+        drop(unsafe { own(fd) });
+        Ok(Some(postcard::from_bytes(&bytes).context("cannot read what the edge before this one passed on")?))
+    }
+
+    /// A copy of the admin port's listener, so that a start which fails can still pass everything back.
+    pub fn admin(&self) -> std::io::Result<Option<OwnedFd>> {
+        self.admin.map(|fd| borrow(fd).try_clone_to_owned()).transpose()
+    }
+
+    /// The point of no return.
+    pub fn claim(self) -> (File, Estate) {
+        // SAFETY: each number is in `self` once, and `self` is consumed.
+        let own = |fd| unsafe { own(fd) };
+        drop((self.previous.map(own), self.admin.map(own)));
+        let connections = self.connections.into_iter().map(|(fd, connection)| (own(fd), connection)).collect();
+        (
+            own(self.lock).into(),
+            Estate { listeners: self.listeners.into_iter().map(own).collect(), admin: None, connections },
+        )
+    }
+
+    /// Passes everything back to the program before this one, if there is one. Returns only on failure.
+    pub fn go_back(mut self, error: anyhow::Error) -> anyhow::Error {
+        let Some(previous) = self.previous.take() else { return error };
+        tracing::error!("the new program did not start, so the old one carries on: {error:#}");
+        // SAFETY: it has been taken out of `self`.
+        let previous = unsafe { own(previous) };
+        self.exec(&PathBuf::from(format!("/proc/self/fd/{}", previous.as_raw_fd())))
+    }
+
+    fn exec(&self, path: &Path) -> anyhow::Error {
+        let attempt = || -> anyhow::Result<std::convert::Infallible> {
+            let mut file = File::from(rustix::fs::memfd_create("carom-inheritance", rustix::fs::MemfdFlags::empty())?);
+            file.write_all(&postcard::to_stdvec(self)?)?;
+            file.rewind()?;
+            let fds = self
+                .listeners
+                .iter()
+                .chain(self.connections.iter().map(|(fd, _)| fd))
+                .chain(&self.admin)
+                .chain(&self.previous)
+                .chain([&self.lock]);
+            fds.into_iter().try_for_each(|&fd| fcntl_setfd(borrow(fd), FdFlags::empty()))?;
+            signals().thread_block()?;
+
+            let variable = format!("{} {}", std::process::id(), file.as_raw_fd());
+            Err(Command::new(path)
+                .arg0(&self.arguments[0])
+                .args(&self.arguments[1..])
+                .env(INHERITANCE_VARIABLE, variable)
+                .exec()
+                .into())
+        };
+        let Err(error) = attempt();
+        error.context(format!("cannot run {}", path.display()))
+    }
+}
