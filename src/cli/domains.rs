@@ -8,8 +8,9 @@ use reqwest::Method;
 
 use super::connect::Connect;
 use super::output::{self, or_dash};
+use crate::config::Secret;
 use crate::link::Host;
-use crate::protocol::api::{self, DomainChange, DomainSettings};
+use crate::protocol::api::{self, DomainChange, DomainSettings, NewZone, Zone};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -31,6 +32,26 @@ enum Action {
     Add(Settings),
     /// Change a domain, or the one named `default`; what you leave out stays as it is
     Edit(Settings),
+    /// Say where a domain's links are purged when they change; with no option, show how that is going
+    Cdn {
+        host: Host,
+
+        /// Cloudflare's zone id, or Fastly's service id
+        #[arg(long, value_name = "ID")]
+        zone: Option<String>,
+
+        /// A token that may purge it; prefer the variable, because other users can see arguments
+        #[arg(long, env = "CAROM_CDN_TOKEN", hide_env_values = true)]
+        token: Option<Secret>,
+
+        /// The address of each generic cache; repeatable
+        #[arg(long, value_name = "URL")]
+        purge_url: Vec<String>,
+
+        /// Stop purging it
+        #[arg(long, conflicts_with_all = ["zone", "purge_url"])]
+        off: bool,
+    },
     /// Make all of a domain answer 410; adding it again brings its links back
     Remove { host: Host },
 }
@@ -83,6 +104,19 @@ impl Domains {
                 let all: api::Domains = api.get("domains").await?;
                 return if self.connect.json { output::json(&all) } else { table(all.domains) };
             }
+            Action::Cdn { host, off: true, .. } => return api.delete(&format!("domains/{host}/cdn")).await,
+            Action::Cdn { host, zone, token, purge_url, .. } => {
+                let (path, new) = (
+                    format!("domains/{host}/cdn"),
+                    NewZone { zone, token: token.map(|token| token.reveal().into()), urls: purge_url },
+                );
+                let zone: Zone = if new.zone.is_none() && new.urls.is_empty() {
+                    api.get(&path).await?
+                } else {
+                    api.fetch(Method::PUT, &path, &new).await?
+                };
+                return if self.connect.json { output::json(&zone) } else { show(zone) };
+            }
             Action::Remove { host } => return api.delete(&format!("domains/{host}")).await,
             Action::Edit(settings) => {
                 api.fetch(Method::PATCH, &format!("domains/{}", settings.host), &settings.change()?).await?
@@ -96,6 +130,16 @@ impl Domains {
         };
         if self.connect.json { output::json(&changed) } else { table(vec![changed]) }
     }
+}
+
+fn show(zone: Zone) -> anyhow::Result<()> {
+    let urls = Some(zone.urls.join(" ")).filter(|urls| !urls.is_empty());
+    output::facts(&[
+        ("zone", or_dash(zone.zone)),
+        ("purged at", or_dash(urls)),
+        ("waiting", zone.waiting.to_string()),
+        ("last error", or_dash(zone.error)),
+    ])
 }
 
 fn table(domains: Vec<DomainSettings>) -> anyhow::Result<()> {

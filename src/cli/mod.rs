@@ -8,6 +8,7 @@ mod domains;
 mod edges;
 mod export;
 mod import;
+mod import_logs;
 mod keys;
 mod links;
 mod output;
@@ -51,8 +52,26 @@ struct Cli {
     )]
     log: tracing::Level,
 
+    /// How to write the log
+    #[arg(
+        long,
+        global = true,
+        value_enum,
+        env = "CAROM_LOG_FORMAT",
+        hide_env_values = true,
+        default_value = "text",
+        help_heading = "General"
+    )]
+    log_format: LogFormat,
+
     #[command(subcommand)]
     command: Command,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
 }
 
 const EXAMPLES: &str = "Examples:
@@ -84,6 +103,8 @@ enum Command {
     Edges(edges::Edges),
     /// Bring links in from another shortener, a server's map or a spreadsheet
     Import(import::Import),
+    /// Count the clicks that a CDN answered, from its logs
+    ImportLogs(import_logs::ImportLogs),
     /// Print every link
     Export(export::Export),
     /// Check or rescue an edge's table
@@ -137,13 +158,16 @@ fn parse() -> anyhow::Result<(Cli, ArgMatches)> {
 fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
     // Libraries log queries and their parameters below `warn`.
     let filter = EnvFilter::new(format!("{},carom={}", cli.log.min(tracing::Level::WARN), cli.log));
-    tracing_subscriber::fmt()
+    let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
         .with_ansi(std::io::stderr().is_terminal())
         .with_writer(std::io::stderr)
-        .log_internal_errors(false)
-        .init();
+        .log_internal_errors(false);
+    match cli.log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).with_span_list(false).init(),
+    }
     let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build();
     match cli.command {
         Command::Doctor(doctor) => doctor.run(),
@@ -164,6 +188,7 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
             output::line(String::from_utf8_lossy(&script))
         }
         Command::Import(import) => runtime()?.block_on(import.run()),
+        Command::ImportLogs(logs) => runtime()?.block_on(logs.run()),
         Command::Export(export) => runtime()?.block_on(export.run()),
         Command::Table(table) => table.run(),
         Command::Keys(keys) => runtime()?.block_on(keys.run()),

@@ -102,6 +102,9 @@ fn keep_new_files_private() {
 }
 
 fn check_edge(edge: &EdgeSettings, front: &FrontSettings) -> Result<(), Usage> {
+    if front.cdn_ttl > 0 && front.cdn.is_none() {
+        return Err(Usage("--cdn-ttl needs --cdn, because each CDN takes different headers".into()));
+    }
     if edge.proxy_protocol && front.trusted_proxy.is_empty() {
         return Err(Usage(
             "with --proxy-protocol anyone who connects can claim any address; name the balancers with --trusted-proxy"
@@ -166,7 +169,10 @@ impl Serve {
             [environment::<EdgeSettings>(matches), environment::<FrontSettings>(matches)].concat();
         edge_environment.push(("CAROM_LISTEN".into(), addresses.join(",").into()));
         edge_environment.extend(admin.map(|address| ("CAROM_ADMIN_LISTEN".into(), address.to_string().into())));
-        let mut writer_environment = environment::<WriterSettings>(matches);
+        let mut writer_environment =
+            [environment::<WriterSettings>(matches), environment::<FrontSettings>(matches)].concat();
+        // The edge keeps the API to its host, and commands on this machine go round the edge.
+        writer_environment.retain(|(variable, _)| variable != "CAROM_MANAGEMENT_HOST");
         writer_environment.push(("CAROM_PUBLIC_URL".into(), public_url.into()));
 
         let banner = format!(
@@ -195,8 +201,10 @@ impl Serve {
 /// The values of one group of settings, as the variables that would give them.
 fn environment<Settings: Args>(matches: &ArgMatches) -> Vec<(String, OsString)> {
     let group = Settings::augment_args(clap::Command::new("settings"));
-    let names =
-        group.get_arguments().filter_map(|arg| Some((arg.get_id().as_str(), arg.get_long()?))).chain([("log", "log")]);
+    let names = group
+        .get_arguments()
+        .filter_map(|arg| Some((arg.get_id().as_str(), arg.get_long()?)))
+        .chain([("log", "log"), ("log_format", "log-format")]);
     names
         .filter_map(|(id, long)| {
             Some((sources::variable_of(long), matches.get_raw(id)?.collect::<Vec<_>>().join(OsStr::new(","))))

@@ -9,11 +9,11 @@ use ipnet::IpNet;
 
 use super::values::parse_network;
 use super::{AdminListen, Cores, Io, ManagementHost, Secret, parse_duration};
-use crate::link::{PublicUrl, Schemes};
+use crate::link::{Cdn, PublicUrl, Schemes};
 
-/// For whichever program faces the clients.
+/// What edges and writers both take.
 #[derive(Args, Clone, Debug, Default)]
-#[command(next_help_heading = "Clients")]
+#[command(next_help_heading = "Edge and writer")]
 pub struct FrontSettings {
     /// The only host on which the API answers; or `none`, or `any`
     #[arg(long, value_name = "HOST", default_value = "any")]
@@ -22,6 +22,22 @@ pub struct FrontSettings {
     /// Balancers and proxies whose word on a client's address is believed; repeatable
     #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = parse_network)]
     pub trusted_proxy: Vec<IpNet>,
+
+    /// The CDN in front: whose headers edges send, and whose purges writers do
+    #[arg(long, value_enum)]
+    pub cdn: Option<Cdn>,
+
+    /// How long the CDN may keep a redirect; the origin does not see the clicks that it answers
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    pub cdn_ttl: u32,
+
+    /// How long to go on serving after SIGTERM, with /readyz failing, so that clients can move
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration)]
+    pub drain_delay: Duration,
+
+    /// Send traces of API calls to this OTLP/HTTP collector, as in http://localhost:4318
+    #[arg(long, value_name = "URL")]
+    pub otlp_endpoint: Option<PublicUrl>,
 }
 
 #[derive(Args, Clone, Debug)]
@@ -46,10 +62,6 @@ pub struct EdgeSettings {
     /// Expect a PROXY protocol header, version 1 or 2, on every connection; only --trusted-proxy may connect
     #[arg(long)]
     pub proxy_protocol: bool,
-
-    /// How long the edge goes on serving after SIGTERM, with /readyz failing, so that balancers can notice
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration)]
-    pub drain_delay: Duration,
 
     /// Open connections; fewer if the limit on open files is lower
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = value_parser!(u32).range(1..))]

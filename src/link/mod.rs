@@ -1,6 +1,7 @@
 //! The vocabulary of links, and its rules. No I/O.
 
 mod canonical;
+mod cdn;
 mod code;
 mod destination;
 mod domain;
@@ -9,6 +10,7 @@ mod status;
 pub mod time;
 
 pub use canonical::Canonical;
+pub use cdn::{CacheTag, Cdn};
 pub use code::{CODE_BYTES_MAX, Code, CodeError};
 pub use destination::{DESTINATION_BYTES_MAX, Destination, DestinationError, Schemes};
 pub use domain::{Domain, DomainId, HOST_BYTES_MAX, Host, HostError, PublicUrl, bare_host, split_short_url};

@@ -6,6 +6,7 @@ mod client;
 pub mod feed;
 mod forwarded;
 mod problem;
+pub mod trace;
 
 pub use admin::admin_routes;
 pub use client::{ApiClient, Server, expect_success, outside_client};
@@ -19,6 +20,8 @@ pub const CLICKS_PATH: &str = "/edge/v1/clicks";
 
 /// Vouches for the two headers below on a forwarded request, and grants nothing else.
 pub const EDGE_KEY_HEADER: &str = "carom-edge-key";
+/// On the answers of a writer that is about to stop, so that edges move on before it closes their connections.
+pub const LEAVING_HEADER: &str = "carom-leaving";
 /// The address from which the edge received a request.
 pub const CLIENT_HEADER: &str = "carom-client";
 /// The host that the client asked for.

@@ -65,7 +65,7 @@ pub async fn run(config: Config, on_ready: impl FnOnce()) -> anyhow::Result<()> 
     };
     // Each stops while the one that takes its last writes is still there.
     supervisor.edge.stop(edge_signal).await;
-    supervisor.writer.stop(Signal::TERM).await;
+    supervisor.writer.stop(Signal::INT).await;
     supervisor.postgres.stop(Signal::INT).await;
     result
 }

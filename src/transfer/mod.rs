@@ -7,6 +7,7 @@ mod disk_map;
 pub mod export;
 mod fields;
 mod json;
+pub mod logs;
 mod rules;
 mod source;
 mod table;

@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use prometheus_client::metrics::histogram::Histogram;
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::codes::Codes;
@@ -47,12 +48,13 @@ struct Worker {
     store: Store,
     site: Arc<SiteCache>,
     codes: Codes,
+    duration: Histogram,
 }
 
 impl Committer {
-    pub fn start(store: Store, site: Arc<SiteCache>, codes: Codes) -> Self {
+    pub fn start(store: Store, site: Arc<SiteCache>, codes: Codes, duration: Histogram) -> Self {
         let (queue, orders) = mpsc::channel(QUEUED_LINKS_MAX);
-        tokio::spawn(Worker { store, site, codes }.run(orders));
+        tokio::spawn(Worker { store, site, codes, duration }.run(orders));
         Self { queue, room: Semaphore::new(QUEUED_LINKS_MAX) }
     }
 
@@ -131,8 +133,11 @@ impl Worker {
         if orders.is_empty() {
             return Ok(Vec::new());
         }
+        let started = Instant::now();
         let (change, outcomes) = self.stage(orders).await?;
-        change.commit().await.map(|()| outcomes)
+        change.commit().await?;
+        self.duration.observe(started.elapsed().as_secs_f64());
+        Ok(outcomes)
     }
 
     async fn stage(&mut self, orders: &[Order]) -> Result<(Change, Vec<Outcome>), StoreError> {

@@ -76,7 +76,8 @@ impl Writer {
         removed: bool,
     ) -> Result<DomainSettings, Problem> {
         let mut change = self.store.begin_change().await?;
-        let given = decide(&Site::clone(&self.site.get()).with_domains(change.domains().await?))?;
+        let before = Site::clone(&self.site.get()).with_domains(change.domains().await?);
+        let given = decide(&before)?;
         if given.robots_txt.as_ref().is_some_and(|text| text.len() > ROBOTS_BYTES_MAX || text.contains('\0')) {
             return Err(Problem::field("robots_txt", "it must be text of at most 16 KiB"));
         }
@@ -102,6 +103,9 @@ impl Writer {
             ));
         }
         change.put_domain(&settings, removed).await?;
+        if removed || settings.host.parse().is_ok_and(|host| before.find(&host).is_none()) {
+            change.purge_host(&settings.host, removed).await?;
+        }
         change.commit().await?;
         self.site.refresh().await?;
         Ok(settings)

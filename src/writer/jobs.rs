@@ -15,11 +15,13 @@ pub fn start(writer: &Arc<Writer>) {
     let WriterSettings { expired_grace, blocklist_refresh, .. } = writer.settings;
 
     repeat(writer, "read the domains and the blocklist", SECOND / 2, async |writer| {
-        Ok(writer.site.refresh().await.map(|_| false)?)
+        writer.metrics.creates_paused.set(writer.site.refresh().await?.versions.creates_paused.into());
+        Ok(false)
     });
     repeat(writer, "index links for search", SECOND, async |writer| Ok(search::index_changes(&writer.store).await?));
     repeat(writer, "sweep links against the blocklist", SECOND / 2, async |writer| Ok(sweep::step(&writer).await?));
     repeat(writer, "check popular links with Safe Browsing", SECOND, async |writer| writer.recheck_popular().await);
+    repeat(writer, "purge the CDN", SECOND / 4, async |writer| writer.purge().await);
     repeat(writer, "reclaim links", 2 * SECOND, move |writer| async move {
         Ok(writer.store.reclaim_links(expired_grace).await?)
     });

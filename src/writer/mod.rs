@@ -13,6 +13,8 @@ mod jobs;
 pub mod keys;
 mod links;
 mod listen;
+mod metrics;
+mod purge;
 mod rules;
 mod search;
 mod site;
@@ -21,6 +23,7 @@ mod tokens;
 mod transfer;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -31,12 +34,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::config::{AdminListen, FrontSettings, Listen, Secret, WriterSettings};
 use crate::link::{PublicUrl, Schemes};
 use crate::protocol::admin_routes;
+use crate::protocol::trace::Tracer;
 use abuse::{Limits, SafeBrowsing};
 use codes::Codes;
 use commit::Committer;
 use fleet::Fleet;
 use keys::Keys;
 use listen::Servers;
+use metrics::Metrics;
 use site::SiteCache;
 use store::Store;
 use tokens::Signer;
@@ -62,6 +67,9 @@ struct Writer {
     committer: Committer,
     fleet: Fleet,
     safe_browsing: Option<SafeBrowsing>,
+    metrics: Metrics,
+    tracer: Tracer,
+    is_leaving: AtomicBool,
     schemes: Schemes,
     front: FrontSettings,
     settings: WriterSettings,
@@ -76,17 +84,26 @@ pub async fn run(
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let store = Store::open(&database_url).await?;
     let (secrets, site) = (store.secrets().await?, Arc::new(SiteCache::load(store.clone(), public_url).await?));
-    let registry = Registry::with_prefix("carom_writer");
+    let mut registry = Registry::with_prefix("carom_writer");
+    let metrics = Metrics::register(&mut registry);
     let writer = Arc::new(Writer {
         origin: format!("carom-{:016x}", secrets.installation),
         keys: Keys::new(store.clone()),
         signer: Signer::new(&secrets.token_key),
         limits: Limits::new(&settings),
-        committer: Committer::start(store.clone(), site.clone(), Codes::new(store.clone(), &secrets.code_key)),
+        committer: Committer::start(
+            store.clone(),
+            site.clone(),
+            Codes::new(store.clone(), &secrets.code_key),
+            metrics.commit_duration.clone(),
+        ),
         fleet: Fleet::default(),
         safe_browsing: SafeBrowsing::new(&settings)?,
         schemes: Schemes::new(&settings.allow_scheme),
         slow_lane: tokio::sync::Mutex::default(),
+        tracer: Tracer::start(front.otlp_endpoint.as_ref(), "carom-writer")?,
+        is_leaving: AtomicBool::new(false),
+        metrics,
         store,
         site,
         front,
@@ -105,7 +122,10 @@ pub async fn run(
     let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
 
     tokio::select! {
-        _ = terminate.recv() => {}
+        _ = terminate.recv() => {
+            writer.is_leaving.store(true, Ordering::Relaxed);
+            tokio::time::sleep(writer.front.drain_delay).await;
+        }
         _ = interrupt.recv() => {}
     }
     servers.drain().await;
@@ -114,6 +134,7 @@ pub async fn run(
 
 async fn ready(State(writer): State<Arc<Writer>>) -> (StatusCode, &'static str) {
     match writer.store.head().await {
+        _ if writer.is_leaving.load(Ordering::Relaxed) => (StatusCode::SERVICE_UNAVAILABLE, "stopping\n"),
         Ok(_) => (StatusCode::OK, "ready\n"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "the database cannot be reached\n"),
     }

@@ -11,17 +11,27 @@ use tokio::sync::{Semaphore, mpsc};
 
 use super::writers::{Writers, unless_hung};
 use crate::edge::shared::{Call, Reply, Shared};
-use crate::http::response::Prepared;
+use crate::http::response::{self, Prepared};
 use crate::http::{FIELDS_MAX, Head, Rejection};
-use crate::protocol::{CLIENT_HEADER, EDGE_KEY_HEADER, HOST_HEADER, client_address};
+use crate::protocol::trace::{REQUEST_ID_HEADER, Span, TRACEPARENT_HEADER, Tracer};
+use crate::protocol::{CLIENT_HEADER, EDGE_KEY_HEADER, HOST_HEADER, LEAVING_HEADER, client_address};
 
 /// Calls in flight, each on a connection of its own. The rest wait in the queue.
 const CONCURRENT_CALLS_MAX: usize = 256;
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The only request fields that reach the writer. Forwarding headers, and our own, are not among them.
-const PASSED_ON: [&str; 5] = ["authorization", "content-type", "content-encoding", "accept", "idempotency-key"];
+const PASSED_ON: [&str; 7] = [
+    "authorization",
+    "content-type",
+    "content-encoding",
+    "accept",
+    "idempotency-key",
+    REQUEST_ID_HEADER,
+    TRACEPARENT_HEADER,
+];
 /// Response fields that describe the hop from the writer, or that the core adds itself.
-const NOT_PASSED_BACK: [&str; 5] = ["connection", "keep-alive", "transfer-encoding", "content-length", "date"];
+const NOT_PASSED_BACK: [&str; 7] =
+    ["connection", "keep-alive", "transfer-encoding", "content-length", "date", LEAVING_HEADER, REQUEST_ID_HEADER];
 
 const UNREACHABLE: Rejection =
     Rejection { status: 503, detail: "no writer can be reached, and nothing was changed; try again shortly" };
@@ -32,17 +42,16 @@ const UNANSWERED: Rejection = Rejection {
 const BAD_PATH: Rejection =
     Rejection { status: 400, detail: "the path has a dot segment or a backslash; send a slash inside a code as %2F" };
 
-pub async fn run(mut calls: mpsc::Receiver<Call>, writers: Writers, shared: Arc<Shared>) {
+pub async fn run(mut calls: mpsc::Receiver<Call>, writers: Writers, tracer: Tracer, shared: Arc<Shared>) {
     let (writers, turns) = (Arc::new(writers), Arc::new(Semaphore::new(CONCURRENT_CALLS_MAX)));
     while let Some(Call { core, token, peer, arrived, request }) = calls.recv().await {
-        let (writers, shared, turns) = (writers.clone(), shared.clone(), turns.clone());
+        let (writers, shared, turns, tracer) = (writers.clone(), shared.clone(), turns.clone(), tracer.clone());
         tokio::spawn(async move {
             let request_bytes = request.len();
-            let answer = match tokio::time::timeout(QUEUE_TIMEOUT, turns.acquire()).await {
-                Ok(_turn) => forward(request.into(), peer, &writers, &shared).await,
-                Err(_) => Err(UNREACHABLE),
+            let response = match rewrite(&request.into(), peer, &shared.front.trusted_proxy) {
+                Ok(outgoing) => traced(outgoing, &turns, &writers, &tracer, &shared).await,
+                Err(rejection) => Prepared::problem(rejection),
             };
-            let response = answer.unwrap_or_else(Prepared::problem);
             let mailbox = &shared.cores[core];
             assert!(
                 mailbox.replies.push(Reply { token, arrived, request_bytes, response }).is_ok(),
@@ -60,13 +69,49 @@ struct Outgoing {
     body: Bytes,
 }
 
-async fn forward(request: Bytes, peer: IpAddr, writers: &Writers, shared: &Shared) -> Result<Prepared, Rejection> {
-    let Outgoing { method, target, mut fields, body } = rewrite(&request, peer, &shared.front.trusted_proxy)?;
+async fn traced(
+    mut outgoing: Outgoing,
+    turns: &Semaphore,
+    writers: &Writers,
+    tracer: &Tracer,
+    shared: &Shared,
+) -> Prepared {
+    let span = Span::begin(&outgoing.fields);
+    span.pass_on(&mut outgoing.fields);
+    let answer = match tokio::time::timeout(QUEUE_TIMEOUT, turns.acquire()).await {
+        Ok(_turn) => forward(outgoing, writers, shared).await,
+        Err(_) => Err(UNREACHABLE),
+    };
+    let (status, mut response) = answer.unwrap_or_else(|rejection| (rejection.status, Prepared::problem(rejection)));
+    response::field(&mut response.fields, REQUEST_ID_HEADER, span.request_id.as_bytes());
+    tracing::debug!(
+        request_id = span.request_id,
+        trace_id = format_args!("{:032x}", span.trace_id),
+        status,
+        "forwarded"
+    );
+    tracer.end(&span, "forward", status);
+    response
+}
+
+async fn forward(
+    Outgoing { method, target, mut fields, body }: Outgoing,
+    writers: &Writers,
+    shared: &Shared,
+) -> Result<(u16, Prepared), Rejection> {
     fields.insert(EDGE_KEY_HEADER, writers.key_header.clone());
     for (number, server) in writers.in_order() {
         let call = async {
-            pass_back(server.request(method.clone(), &target).headers(fields.clone()).body(body.clone()).send().await?)
-                .await
+            pass_back(
+                server
+                    .request(method.clone(), &target)
+                    .headers(fields.clone())
+                    .body(body.clone())
+                    .send()
+                    .await
+                    .inspect(|response| writers.heed(number, response))?,
+            )
+            .await
         };
         match unless_hung(server, call).await {
             Some(Ok((status, response))) => {
@@ -75,7 +120,7 @@ async fn forward(request: Bytes, peer: IpAddr, writers: &Writers, shared: &Share
                     shared.gate.set_open(true);
                     shared.gate.ask_for_read();
                 }
-                return Ok(response);
+                return Ok((status.as_u16(), response));
             }
             // Only a call that never left may be tried elsewhere.
             Some(Err(error)) if error.is_connect() => writers.note_failure(number),

@@ -30,6 +30,7 @@ use super::shared::{Call, Shared, Stage};
 use super::upgrade::{self, Estate};
 use crate::clicks::{Appender, Spool};
 use crate::config::Cores;
+use crate::protocol::trace::Tracer;
 use crate::table::Opened;
 use collector::Collector;
 use replica::Replica;
@@ -94,7 +95,12 @@ impl Control {
                 metrics::Metrics { shared: shared.clone(), replica: replica.clone(), spool },
             ));
         }
-        tasks.spawn(forwarder::run(calls, writers.with_own_connections()?, shared.clone()));
+        tasks.spawn(forwarder::run(
+            calls,
+            writers.with_own_connections()?,
+            Tracer::start(config.front.otlp_endpoint.as_ref(), "carom-edge")?,
+            shared.clone(),
+        ));
         tasks.spawn(refiller::run(writers.with_own_connections()?, replica.clone()));
         tasks.spawn(follower::run(writers, replica.clone(), shared.clone()));
         tasks.spawn(upkeep::checkpoint_and_compact(replica.clone()));
@@ -170,7 +176,7 @@ impl Control {
             };
             if warns_balancer {
                 self.shared.enter(Stage::Leaving);
-                let _ = tokio::time::timeout(config.settings.drain_delay, signals.stop()).await;
+                let _ = tokio::time::timeout(config.front.drain_delay, signals.stop()).await;
             }
             return false;
         }

@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::config::{Endpoint, Secret};
 use crate::protocol::feed::FeedRequest;
-use crate::protocol::{ALIVE_PATH, FEED_PATH, Problem, Server, expect_success};
+use crate::protocol::{ALIVE_PATH, FEED_PATH, LEAVING_HEADER, Problem, Server, expect_success};
 
 /// A call may be slow for good reasons, but a writer that is alive answers a probe at once.
 const PROBE_INTERVAL: Duration = Duration::from_millis(400);
@@ -87,6 +87,13 @@ impl Writers {
         );
     }
 
+    /// Moves on from a writer that says that it is about to stop.
+    pub fn heed(&self, number: usize, response: &reqwest::Response) {
+        if response.headers().contains_key(LEAVING_HEADER) {
+            self.note_failure(number);
+        }
+    }
+
     pub async fn feed(&self, request: &FeedRequest) -> anyhow::Result<Bytes> {
         self.post(FEED_PATH, serde_json::to_vec(request)?.into()).await
     }
@@ -98,7 +105,13 @@ impl Writers {
             let request = server.request(Method::POST, path).bearer_auth(self.key.reveal()).body(body.clone());
             let unreachable = |error| anyhow!("{}", anyhow::Error::new(error).root_cause());
             let call = async {
-                expect_success(request.send().await.map_err(unreachable)?).await?.bytes().await.map_err(unreachable)
+                expect_success(
+                    request.send().await.inspect(|response| self.heed(number, response)).map_err(unreachable)?,
+                )
+                .await?
+                .bytes()
+                .await
+                .map_err(unreachable)
             };
             match unless_hung(server, call)
                 .await

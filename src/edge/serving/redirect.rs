@@ -1,20 +1,56 @@
 //! The bytes of a redirect, up to its `Date`.
 
+use std::io::Write;
 use std::ops::Range;
 
-use crate::link::RedirectStatus;
+use crate::config::FrontSettings;
+use crate::link::{CacheTag, Cdn, LinkKey, RedirectStatus};
 use crate::table::Record;
 
 /// How long a browser may remember a 301 or 308, and so how long an edit can take to reach someone who has
 /// followed the link before.
 const PERMANENT_MAX_AGE_SECONDS: i64 = 300;
-
 const NEVER_CACHED: &[u8] = b"\r\nCache-Control: no-store\r\nContent-Length: 0\r\n";
 
-/// Writes the redirect for `record`, which is valid at `now_ms`. `may_cache` is false for a fallback, which a new
-/// link could make wrong at any moment.
+/// Who may keep a redirect, and for how long.
+#[derive(Clone, Copy, Debug)]
+pub enum Caching {
+    /// For a fallback, which a new link could make wrong at any moment.
+    Nobody,
+    /// Browsers, if it is permanent.
+    Browsers,
+    /// The CDN and not browsers, because only the CDN can be purged.
+    Cdn(Cdn, i64),
+}
+
+impl Caching {
+    pub fn new(settings: &FrontSettings) -> Self {
+        settings
+            .cdn
+            .filter(|_| settings.cdn_ttl > 0)
+            .map_or(Self::Browsers, |cdn| Self::Cdn(cdn, settings.cdn_ttl.into()))
+    }
+
+    #[inline]
+    fn seconds(self, record: &Record) -> i64 {
+        match self {
+            Self::Browsers if record.status.is_permanent() => PERMANENT_MAX_AGE_SECONDS,
+            Self::Cdn(_, seconds) => seconds,
+            _ => 0,
+        }
+    }
+
+    /// The times at which `write` gives the same bytes, but for the query.
+    #[inline]
+    pub fn unchanging_ms(self, record: &Record) -> Range<i64> {
+        record.starts_at_ms.unwrap_or(i64::MIN)
+            ..record.expires_at_ms.map_or(i64::MAX, |expiry| expiry - self.seconds(record) * 1000)
+    }
+}
+
+/// Writes the redirect for `record`, which is valid at `now_ms`.
 #[inline]
-pub fn write(out: &mut Vec<u8>, record: &Record, destination: &[u8], query: &[u8], now_ms: i64, may_cache: bool) {
+pub fn write(out: &mut Vec<u8>, record: &Record, destination: &[u8], query: &[u8], now_ms: i64, caching: Caching) {
     out.extend_from_slice(match record.status {
         RedirectStatus::Moved => b"HTTP/1.1 301 Moved Permanently\r\nLocation: ".as_slice(),
         RedirectStatus::Found => b"HTTP/1.1 302 Found\r\nLocation: ",
@@ -26,13 +62,33 @@ pub fn write(out: &mut Vec<u8>, record: &Record, destination: &[u8], query: &[u8
     } else {
         out.extend_from_slice(destination);
     }
-    let seconds_left = record.expires_at_ms.map_or(i64::MAX, |expiry| (expiry - now_ms) / 1000);
-    if may_cache && record.status.is_permanent() && seconds_left > 0 {
-        out.extend_from_slice(b"\r\nCache-Control: private, max-age=");
-        out.extend_from_slice(itoa::Buffer::new().format(seconds_left.min(PERMANENT_MAX_AGE_SECONDS)).as_bytes());
-        out.extend_from_slice(b"\r\nContent-Length: 0\r\n");
-    } else {
-        out.extend_from_slice(NEVER_CACHED);
+    let seconds = record.expires_at_ms.map_or(i64::MAX, |expiry| (expiry - now_ms) / 1000).min(caching.seconds(record));
+    match caching {
+        _ if seconds == 0 => return out.extend_from_slice(NEVER_CACHED),
+        Caching::Cdn(cdn, _) => write_for_cdn(out, cdn, seconds, record.key),
+        _ => write!(out, "\r\nCache-Control: private, max-age={seconds}"),
+    }
+    .expect("a Vec takes any write");
+    out.extend_from_slice(b"\r\nContent-Length: 0\r\n");
+}
+
+/// One provider's fields and no other's: `Surrogate-Control` makes Cloudflare ignore `Cache-Control`, and makes
+/// Varnish ignore `no-store`.
+fn write_for_cdn(out: &mut Vec<u8>, cdn: Cdn, seconds: i64, key: LinkKey) -> std::io::Result<()> {
+    let (link, domain) = (CacheTag::Link(key), CacheTag::Domain(key.domain));
+    match cdn {
+        Cdn::Generic => {
+            write!(out, "\r\nCache-Control: public, max-age=0, s-maxage={seconds}\r\nSurrogate-Key: {link} {domain}")
+        }
+        Cdn::Cloudfront => write!(out, "\r\nCache-Control: public, max-age=0, s-maxage={seconds}"),
+        Cdn::Cloudflare => write!(
+            out,
+            "\r\nCache-Control: no-store\r\nCloudflare-CDN-Cache-Control: max-age={seconds}\r\nCache-Tag: {link},{domain}"
+        ),
+        Cdn::Fastly => write!(
+            out,
+            "\r\nCache-Control: no-store\r\nSurrogate-Control: max-age={seconds}\r\nSurrogate-Key: {link} {domain}"
+        ),
     }
 }
 
@@ -45,13 +101,6 @@ pub fn write_elsewhere(out: &mut Vec<u8>, target: &str, kept: Option<(&[u8], &[u
     for part in [b"HTTP/1.1 302 Found\r\nLocation: ", target.as_bytes(), path, joint, query, NEVER_CACHED] {
         out.extend_from_slice(part);
     }
-}
-
-/// The times at which `write` gives the same bytes, but for the query.
-#[inline]
-pub fn unchanging_ms(record: &Record) -> Range<i64> {
-    let countdown_ms = if record.status.is_permanent() { PERMANENT_MAX_AGE_SECONDS * 1000 } else { 0 };
-    record.starts_at_ms.unwrap_or(i64::MIN)..record.expires_at_ms.map_or(i64::MAX, |expiry| expiry - countdown_ms)
 }
 
 fn write_with_query(out: &mut Vec<u8>, destination: &[u8], query: &[u8]) {

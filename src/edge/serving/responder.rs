@@ -9,7 +9,7 @@ use unicode_normalization::UnicodeNormalization;
 use super::counter::Counter;
 use super::hot::{HotCache, Visit};
 use super::pages::Pages;
-use super::redirect;
+use super::redirect::{self, Caching};
 use crate::edge::Shared;
 use crate::edge::domains::{Domains, Served};
 use crate::edge::stats::CoreStats;
@@ -58,6 +58,7 @@ struct Links {
     hot: HotCache,
     counter: Counter,
     pages: Pages,
+    caching: Caching,
     stats: Arc<CoreStats>,
     date: DateField,
     now_ms: i64,
@@ -94,6 +95,7 @@ impl Responder {
             hot: HotCache::default(),
             counter: Counter::new(shared.clone(), core),
             pages: Pages::default(),
+            caching: Caching::new(&shared.front),
             stats: shared.cores[core].stats.clone(),
             date: DateField::new(0),
             now_ms: 0,
@@ -227,7 +229,7 @@ impl Links {
     /// Answers for `key`, unless the table has never heard of it.
     #[inline]
     fn answer(&mut self, key: LinkKey, head: &Head, is_exact: bool, out: &mut Vec<u8>) -> bool {
-        let Self { reader, hot, counter, pages, stats, date, now_ms } = self;
+        let Self { reader, hot, counter, pages, caching, stats, date, now_ms } = self;
         let (hash, now_ms) = (reader.hash(key), *now_ms);
         let visit = Visit {
             key,
@@ -256,8 +258,15 @@ impl Links {
                     Some(destination) => {
                         stats.hot_misses.add(1);
                         let start = out.len();
-                        redirect::write(out, &record, destination, head.query, now_ms, is_exact);
-                        let valid_ms = redirect::unchanging_ms(&record);
+                        redirect::write(
+                            out,
+                            &record,
+                            destination,
+                            head.query,
+                            now_ms,
+                            if uses_cache { *caching } else { Caching::Nobody },
+                        );
+                        let valid_ms = caching.unchanging_ms(&record);
                         if uses_cache && valid_ms.contains(&now_ms) && !(record.forward_query && visit.has_query) {
                             hot.offer(&visit, &out[start..], valid_ms, record.forward_query, counter);
                         }

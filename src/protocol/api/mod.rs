@@ -1,11 +1,13 @@
 //! The JSON bodies of `/api/v1`. Their documentation comments go into the OpenAPI document.
 
 mod admin;
+mod cdn;
 mod links;
 mod schemas;
 mod transfer;
 
 pub use admin::*;
+pub use cdn::*;
 pub use links::*;
 pub use transfer::*;
 

@@ -48,6 +48,7 @@ pub async fn clicks(writer: State, _: Edge, RawBody(bytes): RawBody) -> Result<S
         ));
     };
     writer.store.add_clicks(&batch, sealed_at).await?;
+    writer.metrics.clicks.inc_by(batch.rows().fold(0, |sum, row| sum.saturating_add(row.clicks)));
     if let Some(service) = &writer.safe_browsing {
         service.note_clicks(&batch);
     }

@@ -2,11 +2,13 @@
 
 mod blocklist;
 mod callers;
+mod cdn;
 mod domains;
 mod edges;
 mod extract;
 mod keys;
 mod links;
+mod observe;
 mod openapi;
 mod transfer;
 mod yourls;
@@ -15,9 +17,9 @@ use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
-use axum::middleware::{from_fn_with_state, map_response};
+use axum::middleware::from_fn_with_state;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use utoipa_axum::router::OpenApiRouter;
@@ -40,6 +42,8 @@ pub fn routes(writer: Arc<Writer>) -> Router {
         .routes(routes!(domains::add, domains::list))
         .routes(routes!(domains::read, domains::change, domains::remove))
         .routes(routes!(blocklist::add, blocklist::list, blocklist::remove))
+        .routes(routes!(cdn::set, cdn::read, cdn::remove))
+        .routes(routes!(cdn::count_hits))
         .routes(routes!(edges::list))
         .routes(routes!(edges::dismiss))
         .routes(routes!(transfer::import))
@@ -56,14 +60,8 @@ pub fn routes(writer: Arc<Writer>) -> Router {
         .route(CLICKS_PATH, post(edges::clicks))
         .fallback(async || Problem::new(404, "there is no such endpoint; send a slash inside a code as %2F"))
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))
-        .layer(map_response(keep_private))
+        .layer(from_fn_with_state(writer.clone(), observe::observe))
         .with_state(writer)
-}
-
-async fn keep_private(mut response: Response) -> Response {
-    response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
-    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
 }
 
 impl IntoResponse for Problem {

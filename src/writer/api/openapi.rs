@@ -27,7 +27,9 @@ pub fn finish(mut document: utoipa::openapi::OpenApi) -> String {
         ("503", "The database or a writer is unavailable; see Retry-After."),
     ];
     for path in document.paths.paths.values_mut() {
-        for operation in [&mut path.get, &mut path.post, &mut path.patch, &mut path.delete].into_iter().flatten() {
+        for operation in
+            [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete].into_iter().flatten()
+        {
             for (status, meaning) in errors {
                 let problem = Content::new(Some(Ref::from_schema_name("Problem")));
                 operation.responses.responses.insert(

@@ -1,6 +1,7 @@
 //! The blocklist's entries and sources, and the sweep of existing links.
 
 use super::links::{column, optional_time, time_of};
+use super::purges::QUEUE_PURGES;
 use super::{Store, StoreError};
 use crate::protocol::api::{Block, Blocklist, ThreatFeed};
 
@@ -105,10 +106,8 @@ impl Store {
     /// Blocks or unblocks the links that still have these revisions. One that has changed will be swept again.
     pub async fn flip_blocked(&self, revs: Vec<i64>) -> Result<(), StoreError> {
         let mut change = self.begin_change().await?;
-        change
-            .connection
-            .query("UPDATE links SET blocked = NOT blocked, rev = nextval('revs') WHERE rev = ANY ($1)", &[&revs])
-            .await?;
+        let flip = "UPDATE links SET blocked = NOT blocked, rev = nextval('revs') WHERE rev = ANY ($1) RETURNING domain_id, code, rev";
+        change.connection.query(&format!("WITH changed AS ({flip}) {QUEUE_PURGES}"), &[&revs]).await?;
         change.commit().await
     }
 }

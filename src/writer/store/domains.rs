@@ -54,6 +54,14 @@ impl Change {
         all(&mut self.connection).await
     }
 
+    /// For a host that has been added or removed: purges all that was cached under it. An added one has no zone of
+    /// its own yet, and has been answered by the default domain.
+    pub async fn purge_host(&mut self, host: &str, removed: bool) -> Result<(), StoreError> {
+        let sql = "INSERT INTO purges (domain_id, rev) SELECT domain_id, rev FROM cdn_zones, domains
+                   WHERE host = $1 AND domain_id = CASE WHEN $2 THEN domains.id ELSE 0 END";
+        self.connection.query(sql, &[&host, &removed]).await.map(drop)
+    }
+
     /// Adds a domain, or replaces its settings. A removed one comes back with its links.
     pub async fn put_domain(&mut self, domain: &DomainSettings, removed: bool) -> Result<(), StoreError> {
         let sql = "INSERT INTO domains (host, rev, removed, root_url, not_found_url, keep_path, ignore_case, robots_txt)

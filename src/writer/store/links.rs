@@ -7,6 +7,7 @@ use tokio_postgres::Row;
 
 use super::connection::Connection;
 use super::feed::Change;
+use super::purges::QUEUE_PURGES;
 use super::{OwnerId, Store, StoreError};
 use crate::link::time::Time;
 use crate::link::{Code, DomainId, RedirectStatus};
@@ -168,8 +169,9 @@ impl Change {
     pub async fn update_links(&mut self, links: &[&StoredLink]) -> Result<(), StoreError> {
         let given: Vec<String> = WRITTEN.split(',').map(|name| format!("given.{}", name.trim())).collect();
         let sql = format!(
-            "UPDATE links SET (rev, changed_at, {WRITTEN}, tags) = (new_rev, now(), {}, {TAGS}) FROM given
-             WHERE (links.code, links.domain_id) = (given.code, given.domain_id)",
+            ", changed AS (UPDATE links SET (rev, changed_at, {WRITTEN}, tags) = (new_rev, now(), {}, {TAGS}) FROM given
+                 WHERE (links.code, links.domain_id) = (given.code, given.domain_id) RETURNING links.domain_id, links.code, rev)
+             {QUEUE_PURGES}",
             given.join(", ")
         );
         self.write(&sql, links).await.map(drop)

@@ -15,6 +15,7 @@ mod keys;
 mod links;
 mod listing;
 mod migrate;
+mod purges;
 mod tls;
 mod upkeep;
 
@@ -33,6 +34,7 @@ pub use installation::Versions;
 pub use keys::{Grant, KeyHolder, KeyId, OwnerId};
 pub use links::{Content, LinkId, StoredLink};
 pub use listing::{BLOCK_SEQS, BlockWords, Filter};
+pub use purges::Purge;
 
 #[derive(Clone)]
 pub struct Store {

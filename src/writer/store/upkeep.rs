@@ -49,6 +49,7 @@ impl Store {
                 format!("click_batches WHERE sealed_at < now() - interval '{} days'", BATCH_AGE_MAX_DAYS + 1),
             ),
             ("answers", "id", format!("answers WHERE created_at < now() - interval '{ANSWER_AGE_MAX_HOURS} hours'")),
+            ("cdn_log_runs", "id", "cdn_log_runs WHERE counted_at < now() - interval '400 days'".into()),
             (
                 "edges",
                 "id",

@@ -168,3 +168,35 @@ CREATE TABLE edges (
     nonce bigint,
     dismissed_nonce bigint
 );
+
+CREATE TABLE cdn_zones (
+    domain_id integer PRIMARY KEY,
+    zone text,
+    token text,
+    urls text[] NOT NULL,
+    -- Put off by a writer that is sending, or by a failure.
+    not_before timestamptz NOT NULL DEFAULT now(),
+    failures integer NOT NULL DEFAULT 0,
+    error text
+);
+
+CREATE TABLE purges (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    domain_id integer NOT NULL,
+    -- NULL for all of the domain.
+    code text,
+    rev bigint NOT NULL,
+    queued_at timestamptz NOT NULL DEFAULT now(),
+    -- Once it has been sent: how many edges still lacked the change.
+    edges_behind bigint
+);
+CREATE INDEX purges_by_domain ON purges (domain_id, id);
+
+-- The runs of CDN hits that have been counted, each hit as a mark.
+CREATE TABLE cdn_log_runs (
+    id bytea NOT NULL,
+    marks integer[] NOT NULL,
+    counted_at timestamptz NOT NULL DEFAULT now()
+);
+CREATE INDEX cdn_log_runs_by_id ON cdn_log_runs (id);
+CREATE INDEX cdn_log_runs_by_age ON cdn_log_runs (counted_at);

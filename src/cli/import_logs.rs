@@ -1,0 +1,127 @@
+//! `carom import-logs`.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use clap::Args;
+use flate2::bufread::MultiGzDecoder;
+use indicatif::HumanCount;
+use reqwest::Method;
+use serde::Serialize;
+use xxhash_rust::xxh3::Xxh3;
+
+use super::connect::Connect;
+use super::output;
+use crate::link::CODE_BYTES_MAX;
+use crate::protocol::ApiClient;
+use crate::protocol::api::{CDN_HITS_MAX, CdnHit, CdnHits, CountedHits};
+use crate::transfer::logs::{Entry, LogReader};
+
+const LINE_BYTES_MAX: u64 = 1 << 20;
+
+#[derive(Args)]
+#[command(after_help = "Example:\n  carom import-logs /var/log/varnish/varnishncsa.log*")]
+pub struct ImportLogs {
+    /// Logs of varnishncsa, CloudFront, Cloudflare Logpush or Fastly, gzipped or not; `-` is standard input
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Default, Serialize)]
+struct Totals {
+    #[serde(flatten)]
+    hits: CountedHits,
+    other_requests: u64,
+    unreadable_lines: u64,
+    #[serde(skip)]
+    first_unreadable: Option<String>,
+}
+
+impl ImportLogs {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let (api, mut totals) = (self.connect.client()?, Totals::default());
+        for file in &self.files {
+            import(file, &api, &mut totals)
+                .await
+                .with_context(|| format!("cannot import {}; it is safe to give it again", file.display()))?;
+        }
+        let [counted, already, unknown, others] =
+            [totals.hits.counted, totals.hits.already_counted, totals.hits.unknown, totals.other_requests]
+                .map(HumanCount);
+        if self.connect.json {
+            output::json(&totals)?;
+        } else {
+            output::line(format_args!(
+                "{counted} cache hits counted, {already} already counted, {unknown} on unknown codes; {others} other requests"
+            ))?;
+        }
+        ensure!(
+            totals.unreadable_lines == 0,
+            "{} lines could not be used, the first at {}",
+            totals.unreadable_lines,
+            totals.first_unreadable.unwrap_or_default()
+        );
+        Ok(())
+    }
+}
+
+fn open(file: &Path) -> std::io::Result<Box<dyn BufRead>> {
+    let mut input = BufReader::new(if file == Path::new("-") {
+        Box::new(std::io::stdin()) as Box<dyn Read>
+    } else {
+        Box::new(std::fs::File::open(file)?)
+    });
+    Ok(if input.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+        Box::new(BufReader::new(MultiGzDecoder::new(input)))
+    } else {
+        Box::new(input)
+    })
+}
+
+/// Each hit is marked with a hash of all the log before it, so the server knows the ones that it has had, whether
+/// the file has since been renamed, compressed or added to.
+async fn import(file: &Path, api: &ApiClient, totals: &mut Totals) -> anyhow::Result<()> {
+    let (mut input, mut reader, mut so_far) = (open(file)?, LogReader::default(), Xxh3::new());
+    let (mut line, mut run) = (Vec::new(), CdnHits::default());
+    for number in 1.. {
+        line.clear();
+        let is_over = input.by_ref().take(LINE_BYTES_MAX).read_until(b'\n', &mut line)? == 0;
+        so_far.update(line.trim_ascii());
+        match reader.read(&String::from_utf8_lossy(&line)) {
+            Entry::Hit { host, code } if code.len() + host.len() <= 2 * CODE_BYTES_MAX => {
+                if run.hits.is_empty() {
+                    run.id = format!("{:032x}", so_far.digest128());
+                }
+                run.hits.push(CdnHit { mark: so_far.digest() as i32, host, code });
+            }
+            Entry::Hit { .. } | Entry::Other => totals.other_requests += 1,
+            Entry::Nothing => {}
+            unusable => {
+                let why = if unusable == Entry::Silent {
+                    "it does not say whether the cache answered; for varnishncsa, end the format with %{Varnish:handling}x"
+                } else {
+                    "it is in no known format, or lacks a field"
+                };
+                totals.unreadable_lines += 1;
+                totals
+                    .first_unreadable
+                    .get_or_insert_with(|| format!("{}, line {number}: {why} (see docs/cdn.md)", file.display()));
+            }
+        }
+        if run.hits.len() == CDN_HITS_MAX || is_over && !run.hits.is_empty() {
+            let CountedHits { counted, already_counted, unknown } =
+                api.fetch(Method::POST, "cdn-hits", &std::mem::take(&mut run)).await?;
+            totals.hits.counted += counted;
+            totals.hits.already_counted += already_counted;
+            totals.hits.unknown += unknown;
+        }
+        if is_over {
+            break;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,54 @@
+//! Where a domain is purged, and the clicks that a CDN has answered.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub const CDN_HITS_MAX: usize = 5000;
+
+/// No `Debug`, because of the token.
+#[derive(Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, default)]
+pub struct NewZone {
+    /// Cloudflare's zone id, or Fastly's service id.
+    pub zone: Option<String>,
+    pub token: Option<String>,
+    /// Each generic cache's address; for the others, an API other than the provider's own.
+    pub urls: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Zone {
+    pub zone: Option<String>,
+    pub urls: Vec<String>,
+    /// Purges that have not been sent yet.
+    pub waiting: u64,
+    /// Why the last attempt failed, if it did.
+    pub error: Option<String>,
+}
+
+/// A run of cache hits from a log.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CdnHits {
+    /// A hash of the log up to and including the first of these.
+    pub id: String,
+    #[schema(max_items = 5000)]
+    pub hits: Vec<CdnHit>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CdnHit {
+    /// A short hash of the log up to and including this hit, by which one that has been counted is known.
+    pub mark: i32,
+    pub host: String,
+    pub code: String,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct CountedHits {
+    pub counted: u64,
+    pub already_counted: u64,
+    /// Hits on codes that are not links.
+    pub unknown: u64,
+}

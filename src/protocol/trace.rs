@@ -1,0 +1,116 @@
+//! Following an API call from an edge to a writer: its request id, its W3C trace context, and optional OTLP spans.
+
+use std::time::{Duration, SystemTime};
+
+use http::{HeaderMap, HeaderValue};
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use crate::link::PublicUrl;
+use crate::trouble::Trouble;
+
+pub const REQUEST_ID_HEADER: &str = "x-request-id";
+pub const TRACEPARENT_HEADER: &str = "traceparent";
+/// Spans beyond this are dropped: a slow collector must not slow calls.
+const QUEUED_SPANS_MAX: usize = 4096;
+const EXPORT_INTERVAL: Duration = Duration::from_millis(500);
+
+/// One program's part in one call.
+pub struct Span {
+    pub request_id: String,
+    pub trace_id: u128,
+    id: u64,
+    parent: Option<u64>,
+    is_sampled: bool,
+    started: SystemTime,
+}
+
+fn parse_traceparent(text: &str) -> Option<(u128, u64, bool)> {
+    let ["00", trace, parent, flags] = text.split('-').collect::<Vec<_>>()[..] else { return None };
+    let number = |digits: &str, len: usize| u128::from_str_radix(digits, 16).ok().filter(|_| digits.len() == len);
+    Some((
+        number(trace, 32).filter(|&id| id != 0)?,
+        number(parent, 16).filter(|&id| id != 0)? as u64,
+        number(flags, 2)? & 1 == 1,
+    ))
+}
+
+impl Span {
+    /// Carries on from the caller's fields, where they are well formed.
+    pub fn begin(fields: &HeaderMap) -> Self {
+        let field = |name| fields.get(name).and_then(|value| value.to_str().ok());
+        let context = field(TRACEPARENT_HEADER).and_then(parse_traceparent);
+        let is_plain = |id: &&str| {
+            (1..=128).contains(&id.len())
+                && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte))
+        };
+        Self {
+            request_id: field(REQUEST_ID_HEADER)
+                .filter(is_plain)
+                .map_or_else(|| format!("{:016x}", rand::random::<u64>()), Into::into),
+            trace_id: context.map_or_else(rand::random, |(trace, ..)| trace),
+            id: rand::random(),
+            parent: context.map(|(_, parent, _)| parent),
+            is_sampled: context.is_none_or(|(.., is_sampled)| is_sampled),
+            started: SystemTime::now(),
+        }
+    }
+
+    pub fn request_id_value(&self) -> HeaderValue {
+        self.request_id.parse().expect("it is plain text")
+    }
+
+    /// Makes the next program's span a child of this one.
+    pub fn pass_on(&self, fields: &mut HeaderMap) {
+        fields.insert(REQUEST_ID_HEADER, self.request_id_value());
+        let context = format!("00-{:032x}-{:016x}-0{}", self.trace_id, self.id, u8::from(self.is_sampled));
+        fields.insert(TRACEPARENT_HEADER, context.parse().expect("it is plain text"));
+    }
+}
+
+/// Sends spans to a collector as OTLP over HTTP, in JSON.
+#[derive(Clone, Default)]
+pub struct Tracer(Option<mpsc::Sender<Value>>);
+
+fn attribute(key: &str, value: impl ToString) -> Value {
+    json!({"key": key, "value": {"stringValue": value.to_string()}})
+}
+
+impl Tracer {
+    pub fn start(collector: Option<&PublicUrl>, service: &'static str) -> anyhow::Result<Self> {
+        let Some(collector) = collector else { return Ok(Self(None)) };
+        let url = collector.url().join("/v1/traces")?;
+        let (http, (sender, mut queue)) =
+            (super::outside_client(&url, Duration::from_secs(5))?, mpsc::channel(QUEUED_SPANS_MAX));
+        tokio::spawn(async move {
+            let (mut spans, mut trouble) = (Vec::new(), Trouble::new("export traces"));
+            while queue.recv_many(&mut spans, QUEUED_SPANS_MAX).await > 0 {
+                let scope = json!({"scope": {"name": "carom"}, "spans": std::mem::take(&mut spans)});
+                let body = json!({"resourceSpans": [{"resource": {"attributes": [attribute("service.name", service)]}, "scopeSpans": [scope]}]});
+                trouble.note(async { Ok(http.post(url.clone()).json(&body).send().await?.error_for_status()?) }.await);
+                tokio::time::sleep(EXPORT_INTERVAL).await;
+            }
+        });
+        Ok(Self(Some(sender)))
+    }
+
+    /// `name` must not hold a query, where a YOURLS client puts its key.
+    pub fn end(&self, span: &Span, name: &str, status: u16) {
+        const SERVER: u8 = 2;
+        const ERROR: u8 = 2;
+        let Some(queue) = self.0.as_ref().filter(|_| span.is_sampled) else { return };
+        let nanos =
+            |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_nanos().to_string();
+        let _ = queue.try_send(json!({
+            "traceId": format!("{:032x}", span.trace_id),
+            "spanId": format!("{:016x}", span.id),
+            "parentSpanId": span.parent.map(|parent| format!("{parent:016x}")).unwrap_or_default(),
+            "name": name,
+            "kind": SERVER,
+            "startTimeUnixNano": nanos(span.started),
+            "endTimeUnixNano": nanos(SystemTime::now()),
+            "attributes": [attribute("request.id", &span.request_id), {"key": "http.response.status_code", "value": {"intValue": status.to_string()}}],
+            "status": {"code": if status >= 500 { ERROR } else { 0 }},
+        }));
+    }
+}

@@ -1,0 +1,148 @@
+//! Finding the clicks that a CDN answered by itself, in its logs.
+
+use serde_json::{Map, Value};
+
+use crate::link::split_short_url;
+
+/// What one line of a log says.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// A redirect from the cache, which the origin never saw.
+    Hit {
+        host: String,
+        code: String,
+    },
+    /// Any other request.
+    Other,
+    /// A blank line or a comment.
+    Nothing,
+    /// A request, without a word on how the cache handled it.
+    Silent,
+    Unreadable,
+}
+
+/// The names that Cloudflare, CloudFront and Fastly's suggested formats give each field.
+const HOST: &[&str] = &["ClientRequestHost", "x-host-header", "host", "req_host"];
+const PATH: &[&str] = &["ClientRequestURI", "ClientRequestPath", "cs-uri-stem", "url", "path"];
+const METHOD: &[&str] = &["ClientRequestMethod", "cs-method", "request_method", "method", "request"];
+const STATUS: &[&str] = &["EdgeResponseStatus", "sc-status", "response_status", "status"];
+const HANDLING: &[&str] = &["CacheCacheStatus", "x-edge-result-type", "response_state", "cache_status", "fastly_state"];
+
+/// Reads lines in order, since a CloudFront log names its columns in a comment.
+#[derive(Default)]
+pub struct LogReader {
+    columns: Vec<String>,
+}
+
+impl LogReader {
+    pub fn read(&mut self, line: &str) -> Entry {
+        let line = line.trim_start_matches('\u{feff}').trim();
+        if let Some(names) = line.strip_prefix("#Fields:") {
+            self.columns = names.split_whitespace().map(Into::into).collect();
+        }
+        if line.is_empty() || line.starts_with('#') {
+            return Entry::Nothing;
+        }
+        if !self.columns.is_empty() {
+            return by_name(|name| {
+                Some(line.split('\t').nth(self.columns.iter().position(|column| column == name)?)?.into())
+            });
+        }
+        // Fastly may put a syslog prefix first. A brace after a quote is inside something that a visitor sent.
+        match line
+            .find(['{', '"'])
+            .filter(|&start| line[start..].starts_with('{'))
+            .map(|start| serde_json::from_str::<Map<String, Value>>(&line[start..]))
+        {
+            Some(Ok(fields)) => {
+                by_name(|name| fields.get(name).map(|value| value.as_str().map_or(value.to_string(), Into::into)))
+            }
+            Some(Err(_)) => Entry::Unreadable,
+            None => ncsa(line).unwrap_or(Entry::Unreadable),
+        }
+    }
+}
+
+fn by_name(field: impl Fn(&str) -> Option<String>) -> Entry {
+    match [HOST, PATH, METHOD, STATUS, HANDLING].map(|names| names.iter().find_map(|name| field(name))) {
+        [Some(host), Some(path), Some(method), Some(status), Some(handling)] => {
+            judge(&host, &path, &method, &status, &handling)
+        }
+        [Some(_), Some(_), Some(_), Some(_), None] => Entry::Silent,
+        _ => Entry::Unreadable,
+    }
+}
+
+/// `… "GET http://host/path HTTP/1.1" 302 0 "referrer" "agent" hit`
+fn ncsa(line: &str) -> Option<Entry> {
+    let (request, rest) = line.split_once('"')?.1.split_once("\" ")?;
+    let (method, target) = request.split_once(' ')?;
+    let status = rest.split(' ').next().filter(|status| status.parse::<u16>().is_ok())?;
+    // Only what follows the last quoted field: a visitor can put "hit" in any of those.
+    let handling = rest.rsplit('"').next()?.split(' ').rfind(|word| word.starts_with(char::is_alphabetic));
+    Some(handling.map_or(Entry::Silent, |handling| {
+        judge("", target.split(' ').next().unwrap_or_default(), method, status, handling)
+    }))
+}
+
+fn judge(host: &str, target: &str, method: &str, status: &str, handling: &str) -> Entry {
+    // Every other state went to the origin, or may have: HITPASS, RefreshHit, revalidated, HIT-STALE, updating.
+    let is_hit = ["hit", "hit-cluster", "hit-wait", "hit-wait-cluster", "hit-cluster-wait", "originshieldhit"]
+        .iter()
+        .any(|state| handling.eq_ignore_ascii_case(state));
+    if !is_hit || method != "GET" || !["301", "302", "307", "308"].contains(&status) {
+        return Entry::Other;
+    }
+    let (url_host, code) = split_short_url(target.split('?').next().unwrap_or_default());
+    // CloudFront encodes a path once more, and no code has a `%` in it.
+    Entry::Hit { host: url_host.map_or(host.into(), |host| host.to_string()), code: split_short_url(&code).1 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_true_hits_count_in_each_format() {
+        let formats = [
+            (
+                "",
+                r#"192.0.2.1 - - [01/Jan/2026:00:00:00 +0000] "GET http://go.example/caf%C3%A9?a HTTP/1.1" 302 0 "-" "{hit} \" hit" STATE"#,
+                "hit",
+                &["miss", "hitpass", "hitmiss", "pass"][..],
+            ),
+            (
+                "#Fields: cs-method cs-uri-stem sc-status x-edge-result-type x-host-header",
+                "GET\t/caf%25C3%25A9\t302\tSTATE\tgo.example",
+                "Hit",
+                &["RefreshHit", "Miss"],
+            ),
+            (
+                "",
+                r#"{"ClientRequestHost":"go.example","ClientRequestURI":"/caf%C3%A9?a","ClientRequestMethod":"GET","EdgeResponseStatus":302,"CacheCacheStatus":"STATE"}"#,
+                "hit",
+                &["revalidated", "expired", "updating"],
+            ),
+            (
+                "",
+                r#"<134>2026-01-01T00:00:00Z cache-1 log[1]: {"host":"go.example","url":"/caf%C3%A9","request_method":"GET","response_status":302,"response_state":"STATE"}"#,
+                "HIT-CLUSTER",
+                &["HITPASS", "MISS-CLUSTER", "HIT-STALE"],
+            ),
+        ];
+        for (header, line, hit, others) in formats {
+            let mut reader = LogReader::default();
+            assert_eq!(reader.read(header), Entry::Nothing);
+            let line_of_hit = line.replace("STATE", hit);
+            assert_eq!(reader.read(&line_of_hit), Entry::Hit { host: "go.example".into(), code: "café".into() });
+            for other in others
+                .iter()
+                .map(|state| line.replace("STATE", state))
+                .chain([line_of_hit.replace("GET", "HEAD"), line_of_hit.replace("302", "410")])
+            {
+                assert_eq!(reader.read(&other), Entry::Other, "{other}");
+            }
+        }
+        assert_eq!(LogReader::default().read(r#"192.0.2.1 - - [x] "GET /a HTTP/1.1" 302 0 "-" "hit""#), Entry::Silent);
+    }
+}

@@ -1,0 +1,50 @@
+//! The writer's metrics.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::Histogram;
+use prometheus_client::registry::Registry;
+
+type Labels<const N: usize> = [(&'static str, String); N];
+
+fn latency() -> Histogram {
+    Histogram::new([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0])
+}
+
+pub struct Metrics {
+    pub answers: Family<Labels<2>, Counter>,
+    pub call_duration: Family<Labels<1>, Histogram, fn() -> Histogram>,
+    pub commit_duration: Histogram,
+    pub clicks: Counter,
+    pub creates_paused: Gauge,
+    pub purges_waiting: Gauge,
+}
+
+impl Metrics {
+    pub fn register(registry: &mut Registry) -> Self {
+        let metrics = Self {
+            answers: Family::default(),
+            call_duration: Family::new_with_constructor(latency),
+            commit_duration: latency(),
+            clicks: Counter::default(),
+            creates_paused: Gauge::default(),
+            purges_waiting: Gauge::default(),
+        };
+        registry.register("answers", "Responses, by call and status", metrics.answers.clone());
+        registry.register("call_duration_seconds", "Time to answer a call", metrics.call_duration.clone());
+        registry.register(
+            "commit_duration_seconds",
+            "Time to store a group of links durably",
+            metrics.commit_duration.clone(),
+        );
+        registry.register("clicks", "Clicks received from edges, repeats included", metrics.clicks.clone());
+        registry.register(
+            "creates_paused",
+            "1 while an edge holds links that the database lacks",
+            metrics.creates_paused.clone(),
+        );
+        registry.register("purges_waiting", "CDN purges that have not been sent", metrics.purges_waiting.clone());
+        metrics
+    }
+}

@@ -1,0 +1,115 @@
+//! CDN zones, and the durable queue of purges.
+
+use std::time::Duration;
+
+use super::edges::IS_LIVE;
+use super::links::column;
+use super::{Store, StoreError};
+use crate::link::DomainId;
+use crate::protocol::api::{NewZone, Zone};
+
+/// Follows a `changed` that returns links' `domain_id`, `code` and `rev`.
+pub(super) const QUEUE_PURGES: &str = "INSERT INTO purges (domain_id, code, rev)
+                                       SELECT domain_id, code, rev FROM changed WHERE domain_id IN (SELECT domain_id FROM cdn_zones)";
+
+pub struct Purge {
+    id: i64,
+    /// `None` for all of the domain.
+    pub code: Option<String>,
+    /// How many edges lacked the change when this was read.
+    edges_behind: i64,
+}
+
+/// The purges that should be sent now, each with the count of edges that lack its change. An edge that has not
+/// finished its first sync is not serving, and has nothing old to serve.
+fn due() -> String {
+    format!(
+        "SELECT purges.*, lagging.all_edges FROM purges, LATERAL (
+             SELECT count(*) AS all_edges, count(*) FILTER (WHERE {IS_LIVE}) AS live_edges
+             FROM edges WHERE edges.rev < purges.rev AND state <> 'syncing') AS lagging
+         WHERE coalesce(all_edges < edges_behind, live_edges = 0 OR queued_at < now() - interval '5 seconds')"
+    )
+}
+
+impl Store {
+    pub async fn put_zone(&self, domain: DomainId, zone: &NewZone) -> Result<(), StoreError> {
+        let sql = "INSERT INTO cdn_zones (domain_id, zone, token, urls) VALUES ($1, $2, $3, $4)
+                   ON CONFLICT (domain_id) DO UPDATE SET (zone, token, urls, not_before, failures, error) = ($2, $3, $4, now(), 0, NULL)";
+        self.calls
+            .commit(
+                sql,
+                &[
+                    &(domain.0 as i32),
+                    &zone.zone.as_deref(),
+                    &zone.token.as_deref(),
+                    &column(&zone.urls, String::as_str),
+                ],
+            )
+            .await
+            .map(drop)
+    }
+
+    pub async fn remove_zone(&self, domain: DomainId) -> Result<(), StoreError> {
+        let sql = "WITH gone AS (DELETE FROM purges WHERE domain_id = $1) DELETE FROM cdn_zones WHERE domain_id = $1";
+        self.calls.commit(sql, &[&(domain.0 as i32)]).await.map(drop)
+    }
+
+    pub async fn zone(&self, domain: DomainId) -> Result<Option<Zone>, StoreError> {
+        let sql = "SELECT zone, urls, error, (SELECT count(*) FROM purges WHERE domain_id = $1 AND edges_behind IS NULL) FROM cdn_zones WHERE domain_id = $1";
+        let rows = self.calls.query(sql, &[&(domain.0 as i32)]).await?;
+        Ok(rows.first().map(|row| Zone {
+            zone: row.get(0),
+            urls: row.get(1),
+            error: row.get(2),
+            waiting: row.get::<_, i64>(3) as u64,
+        }))
+    }
+
+    /// The domains whose zones are free and have purges due, and how many purges have never been sent.
+    pub async fn domains_to_purge(&self) -> Result<(Vec<DomainId>, i64), StoreError> {
+        let sql = format!(
+            "SELECT ARRAY(SELECT domain_id FROM cdn_zones WHERE not_before <= now() AND EXISTS ({} AND purges.domain_id = cdn_zones.domain_id) LIMIT 16),
+                    (SELECT count(*) FROM purges WHERE edges_behind IS NULL)",
+            due()
+        );
+        let row = self.jobs.query(&sql, &[]).await?.remove(0);
+        Ok((column(&row.get::<_, Vec<i32>>(0), |&id| DomainId(id as u32)), row.get(1)))
+    }
+
+    /// Keeps other writers off the zone for a while, and gives it with its count of failures in a row.
+    pub async fn claim_zone(&self, domain: DomainId) -> Result<Option<(NewZone, u32)>, StoreError> {
+        let sql = "UPDATE cdn_zones SET not_before = now() + interval '15 seconds' WHERE domain_id = $1 AND not_before <= now() RETURNING zone, token, urls, failures";
+        let rows = self.jobs.query(sql, &[&(domain.0 as i32)]).await?;
+        Ok(rows.first().map(|row| {
+            (NewZone { zone: row.get(0), token: row.get(1), urls: row.get(2) }, row.get::<_, i32>(3) as u32)
+        }))
+    }
+
+    pub async fn due_purges(&self, domain: DomainId, limit: i64) -> Result<Vec<Purge>, StoreError> {
+        let rows = self
+            .jobs
+            .query(&format!("{} AND domain_id = $1 ORDER BY id LIMIT $2", due()), &[&(domain.0 as i32), &limit])
+            .await?;
+        Ok(column(&rows, |row| Purge { id: row.get("id"), code: row.get("code"), edges_behind: row.get("all_edges") }))
+    }
+
+    /// A purge that was sent while some edge lacked the change stays, to be sent again.
+    pub async fn finish_purges(&self, domain: DomainId, sent: &[Purge]) -> Result<(), StoreError> {
+        let sql = "WITH sent AS (SELECT * FROM unnest($2, $3) AS sent (id, behind)),
+                        done AS (DELETE FROM purges USING sent WHERE purges.id = sent.id AND behind = 0),
+                        kept AS (UPDATE purges SET edges_behind = behind FROM sent WHERE purges.id = sent.id AND behind > 0)
+                   UPDATE cdn_zones SET (not_before, failures, error) = (now(), 0, NULL) WHERE domain_id = $1";
+        self.jobs
+            .query(
+                sql,
+                &[&(domain.0 as i32), &column(sent, |purge| purge.id), &column(sent, |purge| purge.edges_behind)],
+            )
+            .await
+            .map(drop)
+    }
+
+    pub async fn put_off_zone(&self, domain: DomainId, wait: Duration, cause: &str) -> Result<(), StoreError> {
+        let sql = "UPDATE cdn_zones SET (not_before, failures, error) = (now() + $2 * interval '1 millisecond', failures + 1, $3) WHERE domain_id = $1";
+        self.jobs.query(sql, &[&(domain.0 as i32), &(wait.as_millis() as i64), &cause]).await.map(drop)
+    }
+}
