@@ -1,6 +1,7 @@
 //! Black-box tests: the real programs, real sockets and real Postgres. One binary, a file for each promise.
 //!
-//! `CAROM_TEST_IO` picks the edge's driver. Tests marked `ignore` need root; `make test` runs them when it is root.
+//! `CAROM_TEST_IO` picks the edge's driver, and `CAROM_TEST_PGBOUNCER` puts PgBouncer between writers and Postgres.
+//! Tests marked `ignore` need root; `make test` runs them when it is root.
 
 mod harness;
 
@@ -8,6 +9,7 @@ mod abuse;
 mod access;
 mod api;
 mod bad_clients;
+mod cdn;
 mod clicks;
 mod commands;
 mod crashes;
@@ -17,12 +19,14 @@ mod domains;
 mod durability;
 mod exporting;
 mod feed;
+mod fleet;
 mod framing;
 mod host;
 mod importing;
 mod listing;
 mod loadgen;
 mod managing;
+mod observing;
 mod postgres_tls;
 mod redirects;
 mod restores;

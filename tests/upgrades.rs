@@ -37,7 +37,8 @@ fn twenty_upgrades_under_load_drop_no_connection_and_no_click() {
     // Three connections that are caught in the middle of something.
     let (mut in_head, mut in_body, mut unread) = (edge.connect(), edge.connect(), edge.connect());
     let big = format!("https://shop.example/{}", "x".repeat(30_000));
-    let (path, body) = (stack.api.shorten(&big), json!({"long_url": "https://a.example/"}).to_string());
+    let api = Api::new(edge.address, &stack.admin_key);
+    let (path, body) = (api.shorten(&big), json!({"long_url": "https://a.example/"}).to_string());
     in_head.send("GET /robots.txt HTTP/1.1\r\nHo");
     in_body.send(format!(
         "POST /api/v1/urls HTTP/1.1\r\nHost: h\r\n{}Transfer-Encoding: chunked\r\n\r\n{:x}\r\n{}",

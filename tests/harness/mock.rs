@@ -9,6 +9,13 @@ pub struct Received {
     /// The request line and the fields, in lower case.
     pub head: String,
     pub url: url::Url,
+    body: Vec<u8>,
+}
+
+impl Received {
+    pub fn json(&self) -> super::Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
 }
 
 pub struct Mock {
@@ -33,7 +40,7 @@ impl Mock {
                         head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0)
                     ];
                 let _ = stream.read_exact(&mut body);
-                let request = Received { head, url };
+                let request = Received { head, url, body };
                 let (status, body) = answer(&request);
                 received.lock().unwrap().push(request);
                 let head = format!("HTTP/1.1 {status}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n", body.len());

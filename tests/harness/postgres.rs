@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use carom::supervisor::{Account, find_postgres};
 
-use super::{Process, Signal, TempDir, address, run, scratch};
+use super::{Peer, Process, Signal, TempDir, address, run, scratch, system_program};
 
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     find_postgres().into_iter().next().expect("Postgres 15 or later is not installed; run `make test`").0
@@ -36,6 +36,31 @@ impl Postgres {
             .arg(postgres.cluster()))
         .success();
         postgres
+    }
+
+    /// A running replica of this one.
+    pub fn standby(&self) -> Self {
+        let mut standby = Self { process: None, address: address(), dir: scratch() };
+        Self::give(&File::open(standby.dir.path()).unwrap());
+        run(Self::program("pg_basebackup")
+            .args(["-R", "--no-sync", "-c", "fast", "-d", &self.url(), "-D"])
+            .arg(standby.cluster()))
+        .success();
+        standby.restart(&[]);
+        standby
+    }
+
+    /// PgBouncer in front of this, as it is shipped, and its URL.
+    pub fn pooler(&self) -> (Peer, String) {
+        let at = address();
+        let conf = include_str!("../../tuning/pgbouncer.ini")
+            .replace("127.0.0.1", &at.ip().to_string())
+            .replace("5432", &self.address.port().to_string())
+            .replace("6432\n", &format!("{}\n", at.port()));
+        let mut pgbouncer = Account::for_postgres(None).unwrap().command(&system_program("pgbouncer"));
+        pgbouncer.arg("conf");
+        let files = [("conf", conf.as_str()), ("userlist.txt", "\"carom\" \"secret\"\n")];
+        (Peer::start(pgbouncer, &files, at), format!("postgres://carom:secret@{at}/postgres"))
     }
 
     pub fn give(file: &File) {

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use super::{
-    Answer, Api, CAROM, Client, Postgres, Process, Ran, TempDir, Value, address, command, json, run, scratch, wait_for,
+    Answer, Api, CAROM, Client, Peer, Postgres, Process, Ran, TempDir, Value, address, command, json, run, scratch,
+    wait_for,
 };
 
 pub const PUBLIC_URL: &str = "https://go.example";
@@ -68,16 +69,9 @@ impl Edge {
     /// `command` ends with the program.
     pub fn launch_with(mut command: Command, dir: TempDir, writers: &[SocketAddr], key: &str, args: &[&str]) -> Self {
         let (address, admin) = (address(), address());
-        let writers: Vec<String> = writers.iter().map(|writer| format!("http://{writer}")).collect();
-        command.args([
-            "edge",
-            "--writer",
-            &writers.join(","),
-            "--listen",
-            &address.to_string(),
-            "--admin-listen",
-            &admin.to_string(),
-        ]);
+
+        command.args(["edge", "--listen", &address.to_string(), "--admin-listen", &admin.to_string()]);
+        command.args(writers.iter().map(|writer| format!("--writer=http://{writer}")));
         command.args(args).env("CAROM_KEY", key).env("CAROM_DATA_DIR", dir.path().join("data"));
         let mut process = Process::start(&mut command, dir.path().join("edge.log"));
         process.wait_for_log("loop 0 uses");
@@ -135,6 +129,9 @@ pub struct Stack {
     pub edge: Edge,
     pub writer: Writer,
     pub postgres: Postgres,
+    /// By which writers reach it.
+    pub database_url: String,
+    _pooler: Option<Peer>,
     /// Through the edge, as an admin.
     pub api: Api,
     pub admin_key: String,
@@ -148,13 +145,24 @@ impl Stack {
 
     pub fn with(writer_args: &[&str], edge_args: &[&str]) -> Self {
         let postgres = Postgres::start();
+        let (pooler, pooled_url) = std::env::var_os("CAROM_TEST_PGBOUNCER").map(|_| postgres.pooler()).unzip();
+        let database_url = pooled_url.unwrap_or(postgres.url());
         let key = |role| {
-            run(&mut command(CAROM, &["keys", "create", "--role", role, "--database-url", &postgres.url()])).success()
+            run(&mut command(CAROM, &["keys", "create", "--role", role, "--database-url", &database_url])).success()
         };
         let (admin_key, edge_key) = (key("admin"), key("edge"));
-        let writer = Writer::start(&postgres.url(), writer_args);
+        let writer = Writer::start(&database_url, writer_args);
         let edge = Edge::launch(&[writer.address], &edge_key, edge_args).ready();
-        Self { api: Api::new(edge.address, &admin_key), edge, writer, postgres, admin_key, edge_key }
+        Self {
+            api: Api::new(edge.address, &admin_key),
+            edge,
+            writer,
+            postgres,
+            database_url,
+            _pooler: pooler,
+            admin_key,
+            edge_key,
+        }
     }
 
     pub fn another_edge(&self) -> Edge {

@@ -20,13 +20,13 @@ pub struct Purge {
     edges_behind: i64,
 }
 
-/// The purges that should be sent now, each with the count of edges that lack its change. An edge that has not
-/// finished its first sync is not serving, and has nothing old to serve.
+/// The purges that should be sent now, each with the count of edges that lack its change. One that was last
+/// known to be syncing counts, because it may have begun to serve since.
 fn due() -> String {
     format!(
         "SELECT purges.*, lagging.all_edges FROM purges, LATERAL (
              SELECT count(*) AS all_edges, count(*) FILTER (WHERE {IS_LIVE}) AS live_edges
-             FROM edges WHERE edges.rev < purges.rev AND state <> 'syncing') AS lagging
+             FROM edges WHERE edges.rev < purges.rev) AS lagging
          WHERE coalesce(all_edges < edges_behind, live_edges = 0 OR queued_at < now() - interval '5 seconds')"
     )
 }

@@ -1,0 +1,46 @@
+groups:
+  - name: carom-objectives
+    rules:
+      # 99.99% leaves 0.01% for errors. At 14.4 times that, a month's allowance lasts two days.
+      - alert: CaromAvailability
+        expr: |
+          sum(rate(carom_edge_answers_total{kind="visit", status=~"5.."}[1h])) / sum(rate(carom_edge_answers_total{kind="visit"}[1h])) > 14.4 * 0.0001
+          and
+          sum(rate(carom_edge_answers_total{kind="visit", status=~"5.."}[5m])) / sum(rate(carom_edge_answers_total{kind="visit"}[5m])) > 14.4 * 0.0001
+        labels: {severity: page}
+        annotations: {summary: Visitors get errors faster than 99.99% availability allows.}
+      - alert: CaromRedirectsSlow
+        expr: histogram_quantile(0.99, sum by (le, instance) (rate(carom_edge_redirect_duration_seconds_bucket[5m]))) > 0.02
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: The redirect p99 is above 20 ms. Look at major faults and loop stalls.}
+      - alert: CaromCreatesSlow
+        expr: histogram_quantile(0.99, sum by (le) (rate(carom_writer_call_duration_seconds_bucket{call="POST /api/v1/urls"}[5m]))) > 0.1
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: The create p99 is above 100 ms. Look at commit latency.}
+      - alert: CaromFeedLag
+        expr: carom_edge_feed_lag_seconds > 30
+        for: 1m
+        labels: {severity: page}
+        annotations: {summary: An edge is not getting changes. It still serves the links that it has.}
+
+  - name: carom-data
+    rules:
+      - alert: CaromCreatesPaused
+        expr: carom_writer_creates_paused > 0 or carom_edge_feed_diverged > 0
+        labels: {severity: page}
+        annotations: {summary: An edge and the database disagree. Run `carom edges`.}
+      - alert: CaromTableDamaged
+        expr: carom_edge_table_damaged_shards > 0
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: An edge has not been able to repair its table.}
+      - alert: CaromClicksDropped
+        expr: increase(carom_edge_clicks_dropped_total[10m]) > 0
+        labels: {severity: ticket}
+        annotations: {summary: An edge is dropping clicks. Look at its spool.}
+      - alert: CaromPurgesStuck
+        expr: min_over_time(carom_writer_purges_waiting[10m]) > 0
+        labels: {severity: ticket}
+        annotations: {summary: The CDN is not taking purges. Run `carom domains cdn HOST`.}
