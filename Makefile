@@ -5,7 +5,7 @@ ROOT_TESTS := $(if $(filter 0,$(shell id -u)),--include-ignored)
 # The tests spend much of their time waiting for other processes.
 TEST_THREADS ?= 4
 
-.PHONY: run test bench soak fuzz
+.PHONY: run test bench bench-store soak fuzz
 
 run:
 	@tools/need build-essential postgresql
@@ -32,3 +32,7 @@ fuzz:
 bench:
 	@tools/need build-essential postgresql nginx haproxy
 	cargo bench --locked --bench compare -- $(ARGS)
+
+bench-store:
+	@tools/need build-essential postgresql
+	cargo bench --locked --bench store

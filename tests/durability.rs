@@ -55,7 +55,7 @@ fn the_writer_rides_out_a_postgres_crash() {
     stack.edge.get("/unknown").is(503);
     stack.edge.get(&path).is(302);
     stack.postgres.restart(&[]);
-    stack.edge.get(&stack.api.shorten("https://shop.example/b")).is(302);
+    stack.edge.catch_up().get(&stack.api.shorten("https://shop.example/b")).is(302);
     stack.api.expect_clicks(&path, 2);
 }
 
@@ -65,6 +65,7 @@ fn a_commit_that_no_standby_confirmed_is_not_acknowledged() {
     stack.api.shorten("https://shop.example/a");
     // The writer must wait for the standby even though the database's default is not to.
     stack.postgres.restart(&["synchronous_standby_names=absent", "synchronous_commit=off"]);
+    stack.edge.catch_up();
     std::thread::scope(|scope| {
         let create = scope.spawn(|| stack.api.post("urls", json!({"long_url": "https://shop.example/b"})));
         wait_for("the commit to wait", || {

@@ -20,6 +20,7 @@ mod durability;
 mod exporting;
 mod feed;
 mod fleet;
+mod formats;
 mod framing;
 mod host;
 mod importing;

@@ -104,7 +104,7 @@ impl Carom {
 }
 
 /// Adds links as the writer would store them, but many times faster. Codes differ in more than case, because
-/// nginx's map ignores it.
+/// nginx's map ignores it. The background jobs are told that they have already read them.
 pub fn add_links(postgres: &Postgres, batch: usize, count: usize) {
     postgres.change(&format!(
         "SET LOCAL work_mem = '1GB';
@@ -115,7 +115,8 @@ pub fn add_links(postgres: &Postgres, batch: usize, count: usize) {
                FROM generate_series(1, {count} + {count} / 100) AS n,
                     LATERAL (SELECT translate(left(encode(sha256(int8send(n + ({batch}::bigint << 32))), 'base64'), 7), '+/', 'aZ') AS code) AS made
                LIMIT {count}) AS codes
-         ON CONFLICT DO NOTHING"
+         ON CONFLICT DO NOTHING;
+         UPDATE installation SET indexed_rev = currval('revs'), swept_rev = currval('revs')"
     ));
 }
 

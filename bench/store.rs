@@ -1,0 +1,134 @@
+//! `make bench-store`: importing, finding links and counting clicks, with the whole stack on this machine.
+
+#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
+#[path = "../tests/harness/mod.rs"]
+mod harness;
+
+use std::fs::File;
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use harness::{CAROM, LOADGEN, Links, Postgres, Process, Signal, Stack, Value, json, run};
+
+const MILLION: u64 = 1_000_000;
+
+fn destination(number: u64) -> String {
+    format!(
+        "https://shop.example/catalogue/item/{number}?utm_source=newsletter&utm_campaign=autumn-sale-{}",
+        number % 97
+    )
+}
+
+fn write_rows(path: PathBuf, numbers: std::ops::Range<u64>) -> PathBuf {
+    let mut file = BufWriter::new(File::create(&path).unwrap());
+    writeln!(file, "code,long_url,created_at").unwrap();
+    for number in numbers {
+        // Distinct, and in no order.
+        let code = number.wrapping_mul(0x9e37_79b9_7f4b) % (1 << 36);
+        writeln!(file, "{code:09x},{},2024-03-01T12:00:00Z", destination(number)).unwrap();
+    }
+    path
+}
+
+fn stack() -> Stack {
+    let mut stack = Stack::start();
+    stack.postgres.restart(&["shared_buffers=512MB", "max_wal_size=4GB", "jit=off", "random_page_cost=1.1"]);
+    stack.edge.catch_up();
+    stack
+}
+
+fn seconds(work: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    work();
+    started.elapsed().as_secs_f64()
+}
+
+fn copy_seconds(file: &Path) -> f64 {
+    let mut stack = stack();
+    stack.writer.process.kill();
+    let postgres: &Postgres = &stack.postgres;
+    postgres.sql("ALTER TABLE links ALTER rev SET DEFAULT nextval('revs'), ALTER seq SET DEFAULT currval('revs'), ALTER owner_id SET DEFAULT 1");
+    seconds(|| {
+        drop(postgres.sql(&format!("\\copy links (code, long_url, created_at) FROM '{}' CSV HEADER", file.display())))
+    })
+}
+
+/// Its seconds, and its peak memory in megabytes.
+fn import(stack: &Stack, file: &Path) -> (f64, u64) {
+    let mut peak_kb = 0;
+    let seconds = seconds(|| {
+        let mut import = Process::start(stack.command(CAROM, &["import"]).arg(file), file.with_extension("log"));
+        while let Some(kb) = std::fs::read_to_string(format!("/proc/{}/status", import.pid()))
+            .unwrap()
+            .lines()
+            .find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse().ok())
+        {
+            peak_kb = kb;
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        assert!(import.wait().success(), "{}", import.log());
+    });
+    (seconds, peak_kb / 1000)
+}
+
+fn main() {
+    let dir = harness::scratch();
+    let small = write_rows(dir.path().join("1.csv"), 0..MILLION);
+    let large = write_rows(dir.path().join("4.csv"), MILLION..5 * MILLION);
+    let (copy, stack) = (copy_seconds(&small), stack());
+    let (took, megabytes) = import(&stack, &small);
+    println!("import 1M rows: {took:.1} s, {:.2} times \\copy's {copy:.1} s, in {megabytes} MB", took / copy);
+
+    let links = Links::seed(stack.edge.address, &stack.admin_key, 10_000);
+    let mut load = stack.command(LOADGEN, &["--json", "--cores", "0", "--duration", "20m", "--links"]);
+    let mut visits = Process::start(
+        load.arg(&links.file).args(["--rate", "2000", "--connections", "16"]),
+        dir.path().join("visits"),
+    );
+    let (mut creates, (took, megabytes)) = std::thread::scope(|scope| {
+        let (importing, mut creates) = (scope.spawn(|| import(&stack, &large)), Vec::new());
+        while !importing.is_finished() {
+            creates.push(seconds(|| drop(stack.api.shorten("https://a.example/"))));
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        (creates, importing.join().unwrap())
+    });
+    assert!(visits.stop(Signal::INT).success());
+    creates.sort_by(f64::total_cmp);
+    println!(
+        "import 4M more: {took:.1} s, in {megabytes} MB; create p99 meanwhile {:.0} ms",
+        creates[creates.len() * 99 / 100] * 1e3
+    );
+    println!("redirects meanwhile: {}", visits.log().parse::<Value>().unwrap());
+
+    let indexing = seconds(|| {
+        while stack.postgres.sql("SELECT indexed_rev < (SELECT max(rev) FROM links) - 10000 FROM installation") == "t" {
+            std::thread::sleep(Duration::from_secs(1));
+        }
+    });
+    println!("the search index caught up {indexing:.0} s later");
+    stack.postgres.sql("ANALYZE");
+    let slowest = |call: &dyn Fn(u64)| (0..9).map(|round| seconds(|| call(round * 555_555))).fold(0.0, f64::max) * 1e3;
+    for query in
+        ["limit=100", "search=N", "search=catalogue", "search=absent", "search=autumn+N", "tag=absent", "state=expired"]
+    {
+        let list =
+            |number: u64| drop(stack.api.get(&format!("urls?{}", query.replace('N', &number.to_string()))).is(200));
+        println!("5M links, {query}: slowest of 9 {:.1} ms", slowest(&list));
+    }
+    let reuse = |number| drop(stack.api.post("urls", json!({"long_url": destination(number), "reuse": true})).json());
+    println!("5M links, reuse: slowest of 9 {:.1} ms", slowest(&reuse));
+
+    let before = stack.clicks_stored();
+    let mut load = stack.command(
+        LOADGEN,
+        &["--json", "--cores", "0", "--duration", "10s", "--rate", "10000", "--mix", "uniform", "--links"],
+    );
+    links.add(stack.edge.address, 90_000);
+    let clicks = run(load.arg(&links.file)).success().parse::<Value>().unwrap()["redirects"].as_u64().unwrap();
+    println!(
+        "10,000 clicks a second over 100,000 links: all in stats {:.1} s after the last",
+        seconds(|| stack.expect_clicks(before + clicks))
+    );
+}

@@ -1,0 +1,47 @@
+//! What an earlier release stored still opens, whole. The files in `data/` are never rewritten.
+
+use crate::harness::*;
+
+const V1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/v1");
+
+#[test]
+fn a_version_1_database_table_and_spool_open_whole() {
+    let key = |name: &str| std::fs::read_to_string(format!("{V1}/{name}.txt")).unwrap().trim().to_owned();
+    let (postgres, dir) = (Postgres::start(), scratch());
+    let dump = std::fs::File::open(format!("{V1}/database.sql")).unwrap();
+    assert!(
+        Postgres::program("psql")
+            .args(["-Xq", "-o", "/dev/null", "-v", "ON_ERROR_STOP=1", &postgres.url()])
+            .stdin(dump)
+            .status()
+            .unwrap()
+            .success()
+    );
+    run(command("tar", &["--no-same-owner", "-xzf", &format!("{V1}/edge.tar.gz"), "-C"]).arg(dir.path())).success();
+    let check = |edge: &Edge| {
+        edge.get("/plain").is(302).leads_to("https://shop.example/edited");
+        edge.get("/caf%C3%A9?a=1").is(308).leads_to("https://shop.example/caf%C3%A9?a=1#top");
+        edge.get_on("brand.example", "/plain").leads_to("https://shop.example/brand");
+        edge.get_on("brand.example", "/").leads_to("https://shop.example/");
+        ["/deleted", "/disabled"].iter().for_each(|path| drop(edge.get(path).is(410)));
+    };
+
+    // The table alone, and then the database alone.
+    let mut writer = Writer::start(&postgres.url(), &[]);
+    writer.process.kill();
+    let edge = Edge::launch_with(command(CAROM, &[]), dir, &[writer.address], &key("edge-key"), &[]).ready();
+    check(&edge);
+    writer.restart();
+    let fresh = Edge::launch(&[writer.address], &key("edge-key"), &[]).ready();
+    check(&fresh);
+
+    let api = Api::new(edge.catch_up().address, &key("admin-key"));
+    let link = api.get("urls/caf%C3%A9").is(200).json();
+    assert_eq!(
+        [&link["title"], &link["tags"], &link["expires_at"]],
+        [&json!("Menu"), &json!(["food"]), &json!("2200-01-01T00:00:00Z")]
+    );
+    // Three in the database, five in the spool, and two just now.
+    api.expect_clicks("/plain", 3 + 5 + 2);
+    edge.get(&api.shorten("https://shop.example/new")).is(302);
+}
