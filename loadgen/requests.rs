@@ -15,6 +15,26 @@ const PICKS: usize = 128;
 /// What a desktop browser sends when it follows a link: about 700 bytes with the request line.
 const BROWSER_FIELDS: &str = include_str!("browser-fields.txt");
 
+/// User agents, each after its share in a hundred.
+const AGENTS: &str = include_str!("visitors.txt");
+
+/// The fields of a hundred visitors. Two in five have no referrer, and the rest come from a few sites more than others.
+fn visitors(host: &str) -> Vec<String> {
+    let shares = AGENTS.lines().filter_map(|line| line.split_once(' '));
+    let agents = shares.flat_map(|(share, agent)| std::iter::repeat_n(agent, share.parse().expect("it is a number")));
+    let visitor = |(number, agent): (usize, &str)| {
+        let lines = BROWSER_FIELDS.lines().filter_map(|line| match line.split(':').next() {
+            Some("User-Agent") => Some(format!("User-Agent: {agent}\r\n")),
+            Some("Referer") => {
+                (number % 5 > 1).then(|| format!("Referer: https://site{}.example/\r\n", 100 / (number * 37 % 100 + 1)))
+            }
+            _ => Some(format!("{line}\r\n")),
+        });
+        format!(" HTTP/1.1\r\nHost: {host}\r\n{}", String::from_iter(lines))
+    };
+    agents.enumerate().map(visitor).collect()
+}
+
 #[derive(Clone, Copy)]
 pub enum Request {
     Follow(Target),
@@ -31,7 +51,9 @@ pub struct Requests<'a> {
     /// This thread's share of the links, for `Mix::Each`.
     unvisited: std::iter::StepBy<std::ops::Range<usize>>,
     picked: Vec<Target>,
-    follow_fields: String,
+    visitors: Vec<String>,
+    /// The one who makes the next request.
+    visitor: usize,
     create_fields: String,
 }
 
@@ -46,7 +68,8 @@ impl<'a> Requests<'a> {
             zipf: Zipf::new(links.len().max(1) as f64, options.zipf_s).expect("the exponent is not negative"),
             unvisited: (number..links.len()).step_by(of),
             picked: Vec::with_capacity(PICKS),
-            follow_fields: format!(" HTTP/1.1\r\nHost: {host}\r\n{}", BROWSER_FIELDS.replace('\n', "\r\n")),
+            visitors: visitors(host),
+            visitor: 0,
             create_fields: format!(
                 "POST /api/v1/urls HTTP/1.1\r\nHost: {host}\r\nAuthorization: Bearer {key}\r\nContent-Type: application/json\r\n"
             ),
@@ -57,6 +80,7 @@ impl<'a> Requests<'a> {
     #[inline]
     pub fn next(&mut self) -> Option<Request> {
         let Options { misses, creates, .. } = *self.options;
+        self.visitor = (self.visitor + 37) % self.visitors.len();
         match if misses + creates > 0.0 { self.random.random() } else { 1.0 } {
             draw if draw < misses => return Some(Request::Miss(self.random.random())),
             draw if draw < misses + creates => return Some(Request::Create(self.random.random())),
@@ -88,12 +112,13 @@ impl<'a> Requests<'a> {
         let end: &[u8] = if closes { b"Connection: close\r\n\r\n" } else { b"Connection: keep-alive\r\n\r\n" };
         match request {
             Request::Follow(target) => {
-                for part in [b"GET ", self.links.path(target), self.follow_fields.as_bytes(), end] {
+                for part in [b"GET ", self.links.path(target), self.visitors[self.visitor].as_bytes(), end] {
                     out.extend_from_slice(part);
                 }
             }
             Request::Miss(_) => {
-                write!(out, "GET {}{}", self.describe(request), self.follow_fields).expect("a Vec takes any write");
+                write!(out, "GET {}{}", self.describe(request), self.visitors[self.visitor])
+                    .expect("a Vec takes any write");
                 out.extend_from_slice(end);
             }
             Request::Create(number) => {

@@ -7,11 +7,13 @@ mod harness;
 
 mod abuse;
 mod access;
+mod analytics;
 mod api;
 mod bad_clients;
 mod cdn;
 mod clicks;
 mod commands;
+mod console;
 mod crashes;
 mod damage;
 mod destinations;

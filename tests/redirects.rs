@@ -43,7 +43,7 @@ fn each_status_redirects_with_the_right_caching_and_methods() {
 fn an_unknown_code_gets_a_page_that_is_never_cached() {
     let stack = Stack::start();
     let mut client = stack.edge.connect();
-    for path in ["/nothing", "/%ff%00", "/a/b/c", "/%", &format!("/{}", "x".repeat(5000)), "/-/"] {
+    for path in ["/nothing", "/%ff%00", "/a/b/c", "/%", &format!("/{}", "x".repeat(5000))] {
         assert!(is_readable_page(&client.get(path).is(404)), "{path}");
     }
     assert_ne!(client.request("HEAD", "/nothing", "", "").is(404).field("content-length"), Some("0"));

@@ -24,6 +24,10 @@ sub vcl_recv {
     if (req.method != "GET") {
         return (pass);
     }
+    # The API and the console.
+    if (req.url ~ "^/(api/v1/|-/|\?|$)") {
+        return (pass);
+    }
     # No redirect depends on a cookie, and one would keep it out of the cache.
     unset req.http.Cookie;
 }

@@ -151,6 +151,8 @@ impl Bench {
     fn throughput(&mut self) {
         let (_epoll_edge, epoll) =
             self.carom.edge("Carom on epoll", &["--cores", &self.machine.server, "--io", "epoll"]);
+        let (_totals_edge, totals) =
+            self.carom.edge("Carom, totals only", &["--cores", &self.machine.server, "--totals-only"]);
         self.carom.pause_writer();
         let loads: [(&str, &[&str]); 4] = [
             ("Unpipelined, Zipf", &[]),
@@ -159,8 +161,9 @@ impl Bench {
             ("A connection each, on half a core", &["--reconnect", "1"]),
         ];
         let [zipf, uniform, pipelined, reconnecting] = loads.map(|(load, args)| {
-            let targets = [&self.carom.target, &self.floor.target, &self.nginx.target, &self.haproxy.target, &epoll];
-            let all = self.flat_out(&targets[..if args.is_empty() { 5 } else { 4 }], args);
+            let targets =
+                [&self.carom.target, &self.floor.target, &self.nginx.target, &self.haproxy.target, &epoll, &totals];
+            let all = self.flat_out(&targets[..if args.is_empty() { 6 } else { 4 }], args);
             self.report.rates(load, &all);
             self.report.throughput_chart.push((load, all[..4].to_vec()));
             all
@@ -173,11 +176,12 @@ impl Bench {
             faster_peer,
             1.8,
         );
+        self.report.ratio("unpipelined, Zipf, against totals only", &zipf[0], &zipf[5], 0.93);
         self.report.ratio("unpipelined, uniform, against the floor", &uniform[0], &uniform[1], 0.75);
         self.report.ratio("pipelined 16 deep, Zipf, against the floor", &pipelined[0], &pipelined[1], 0.5);
         self.report.ratio("a connection for each request, against nginx", &reconnecting[0], &reconnecting[2], 1.0);
         self.nginx_top_rate = Some(zipf[2].rate());
-        self.other_redirects += epoll.redirects.get();
+        self.other_redirects += epoll.redirects.get() + totals.redirects.get();
         self.check_clicks();
     }
 

@@ -31,6 +31,11 @@ pub struct Connect {
 }
 
 impl Connect {
+    /// To the `serve` that runs in this directory, as its admin.
+    pub fn local(data_dir: &DataDir) -> Self {
+        Self { data_dir: Some(data_dir.path().into()), url: None, key: None, json: false }
+    }
+
     pub fn client(&self) -> anyhow::Result<ApiClient> {
         let local = DataDir::choose(self.data_dir.as_deref()).and_then(|dir| Ok((local_server(&dir)?, dir)));
         let (endpoint, data_dir) = match (&self.url, local) {

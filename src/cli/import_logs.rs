@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::connect::Connect;
 use super::output;
+use crate::clicks::Classifier;
 use crate::link::CODE_BYTES_MAX;
 use crate::protocol::ApiClient;
 use crate::protocol::api::{CDN_HITS_MAX, CdnHit, CdnHits, CountedHits};
@@ -86,17 +87,28 @@ fn open(file: &Path) -> std::io::Result<Box<dyn BufRead>> {
 /// the file has since been renamed, compressed or added to.
 async fn import(file: &Path, api: &ApiClient, totals: &mut Totals) -> anyhow::Result<()> {
     let (mut input, mut reader, mut so_far) = (open(file)?, LogReader::default(), Xxh3::new());
-    let (mut line, mut run) = (Vec::new(), CdnHits::default());
+    let (mut line, mut run, mut classifier) = (Vec::new(), CdnHits::default(), Classifier::default());
     for number in 1.. {
         line.clear();
         let is_over = input.by_ref().take(LINE_BYTES_MAX).read_until(b'\n', &mut line)? == 0;
         so_far.update(line.trim_ascii());
         match reader.read(&String::from_utf8_lossy(&line)) {
-            Entry::Hit { host, code } if code.len() + host.len() <= 2 * CODE_BYTES_MAX => {
+            Entry::Hit { host, code, visit } if code.len() + host.len() <= 2 * CODE_BYTES_MAX => {
                 if run.hits.is_empty() {
                     run.id = format!("{:032x}", so_far.digest128());
                 }
-                run.hits.push(CdnHit { mark: so_far.digest() as i32, host, code });
+                // Classified here, so that no user agent is sent on.
+                let traits = visit.agent.map(|agent| {
+                    let mut traits = Vec::new();
+                    classifier.write_traits(
+                        agent.as_bytes(),
+                        visit.referrer.as_bytes(),
+                        visit.country.as_bytes(),
+                        &mut traits,
+                    );
+                    String::from_utf8(traits).expect("traits are text")
+                });
+                run.hits.push(CdnHit { mark: so_far.digest() as i32, host, code, at: visit.at, traits });
             }
             Entry::Hit { .. } | Entry::Other => totals.other_requests += 1,
             Entry::Nothing => {}

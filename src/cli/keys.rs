@@ -120,3 +120,16 @@ fn row(key: Key) -> [String; 8] {
         or_dash(key.revoked_at.map(output::time)),
     ]
 }
+
+#[derive(Args)]
+pub struct LoginLink {
+    #[command(flatten)]
+    connect: Connect,
+}
+
+impl LoginLink {
+    pub async fn run(self) -> anyhow::Result<()> {
+        let link = self.connect.client()?.login_link().await?;
+        if self.connect.json { output::json(&link) } else { output::line(link.url) }
+    }
+}

@@ -101,6 +101,8 @@ enum Command {
     Blocklist(blocklist::Blocklist),
     /// List the edges, each with its lag
     Edges(edges::Edges),
+    /// Print a link that signs in to the web console, once
+    LoginLink(keys::LoginLink),
     /// Bring links in from another shortener, a server's map or a spreadsheet
     Import(import::Import),
     /// Count the clicks that a CDN answered, from its logs
@@ -190,6 +192,7 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
         Command::Import(import) => runtime()?.block_on(import.run()),
         Command::ImportLogs(logs) => runtime()?.block_on(logs.run()),
         Command::Export(export) => runtime()?.block_on(export.run()),
+        Command::LoginLink(link) => runtime()?.block_on(link.run()),
         Command::Table(table) => table.run(),
         Command::Keys(keys) => runtime()?.block_on(keys.run()),
     }

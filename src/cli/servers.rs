@@ -1,6 +1,8 @@
 //! `carom serve`, `carom writer` and `carom edge`.
 
+use super::connect::Connect;
 use std::ffi::{OsStr, OsString};
+use std::io::IsTerminal;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
@@ -171,8 +173,7 @@ impl Serve {
         edge_environment.extend(admin.map(|address| ("CAROM_ADMIN_LISTEN".into(), address.to_string().into())));
         let mut writer_environment =
             [environment::<WriterSettings>(matches), environment::<FrontSettings>(matches)].concat();
-        // The edge keeps the API to its host, and commands on this machine go round the edge.
-        writer_environment.retain(|(variable, _)| variable != "CAROM_MANAGEMENT_HOST");
+
         writer_environment.push(("CAROM_PUBLIC_URL".into(), public_url.into()));
 
         let banner = format!(
@@ -186,6 +187,7 @@ impl Serve {
             ManagementHost::Any if !self.edge.proxy_protocol => format!("http://{}", reachable(listen[0])),
             _ => "unix:writer.sock".into(),
         };
+        let local = Connect::local(&data_dir);
         let config = supervisor::Config {
             data_dir,
             database_url: self.database_url,
@@ -194,7 +196,14 @@ impl Serve {
             writer_environment,
             local_url,
         };
-        supervisor::run(config, || drop(output::line(banner))).await
+        supervisor::run(config, || {
+            let _ = output::line(banner);
+            // Never into a log, which others may read.
+            if std::io::stdout().is_terminal() {
+                tokio::spawn(offer_console(local));
+            }
+        })
+        .await
     }
 }
 
@@ -210,6 +219,11 @@ fn environment<Settings: Args>(matches: &ArgMatches) -> Vec<(String, OsString)> 
             Some((sources::variable_of(long), matches.get_raw(id)?.collect::<Vec<_>>().join(OsStr::new(","))))
         })
         .collect()
+}
+
+async fn offer_console(local: Connect) -> anyhow::Result<()> {
+    let link = local.client()?.login_link().await?;
+    output::line(format_args!("Or open the console, with this link that signs in once:\n\n  {}\n", link.url))
 }
 
 fn reachable(mut address: SocketAddr) -> SocketAddr {

@@ -105,11 +105,14 @@ impl Stats {
         if self.connect.json {
             return output::json(&stats);
         }
-        output::facts(&[
-            ("link", stats.short_url),
-            ("leads to", stats.long_url),
-            ("created", output::time(stats.created_at)),
-            ("clicks", stats.clicks.to_string()),
-        ])
+        let top = |shares: &[api::Share]| {
+            shares.iter().take(5).map(|share| format!("{} {}", share.name, share.clicks)).collect::<Vec<_>>().join(", ")
+        };
+        let breakdowns = stats.report.breakdowns().into_iter().filter(|(_, shares)| !shares.is_empty());
+        let mut facts =
+            vec![("link", stats.short_url), ("leads to", stats.long_url), ("created", output::time(stats.created_at))];
+        facts.extend(breakdowns.map(|(name, shares)| (name, format!("{} (last 30 days)", top(shares)))));
+        facts.extend([("bots", stats.bot_clicks.to_string()), ("clicks", stats.clicks.to_string())]);
+        output::facts(&facts)
     }
 }

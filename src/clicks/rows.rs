@@ -37,6 +37,22 @@ impl<'a> Row<'a> {
         out.extend_from_slice(link.code);
     }
 
+    /// Writes a row that describes one click.
+    #[inline]
+    pub fn encode_detail(link: LinkKey, hour: i32, out: &mut Vec<u8>, write_traits: impl FnOnce(&mut Vec<u8>)) {
+        let start = out.len();
+        Self::encode_link(link, 1, out);
+        out.extend_from_slice(&hour.to_be_bytes());
+        write_traits(out);
+        let key_len = (out.len() - start - PREFIX_BYTES) as u16;
+        out[start..][..2].copy_from_slice(&key_len.to_le_bytes());
+    }
+
+    /// Whether it counts clicks, as against describing some that another row counts.
+    pub fn is_total(&self) -> bool {
+        self.link().is_some_and(|(_, dimensions)| dimensions.is_empty())
+    }
+
     /// The link that was clicked, and the dimensions that follow it.
     #[inline]
     pub fn link(&self) -> Option<(LinkKey<'a>, &'a [u8])> {

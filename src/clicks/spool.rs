@@ -214,6 +214,11 @@ fn report_damage(run: &Run, reader: &BatchReader<File>) {
 }
 
 impl Appender {
+    /// Details may use only half of the spool, so that they never crowd out totals.
+    pub fn has_room_for_details(&self, waiting_bytes: usize) -> bool {
+        self.spool.bytes() + (waiting_bytes as u64) < self.spool.bytes_max / 2
+    }
+
     /// Adds rows. They survive the death of the process at once, and a power cut from their first merge: waiting
     /// for the disk here would back up into the cores' rings.
     pub fn append(&mut self, rows: Rows) -> io::Result<()> {

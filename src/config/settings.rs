@@ -31,6 +31,14 @@ pub struct FrontSettings {
     #[arg(long, value_name = "SECONDS", default_value_t = 0)]
     pub cdn_ttl: u32,
 
+    /// Count clicks, and keep nothing else about them: no times, countries, referrers, devices or bots
+    #[arg(long)]
+    pub totals_only: bool,
+
+    /// An MMDB file, such as GeoLite2 Country, in which edges look visitors up
+    #[arg(long, value_name = "FILE")]
+    pub geoip: Option<std::path::PathBuf>,
+
     /// How long to go on serving after SIGTERM, with /readyz failing, so that clients can move
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration)]
     pub drain_delay: Duration,
@@ -110,6 +118,10 @@ pub struct WriterSettings {
     /// How long an expired link and its stats are kept, so that it can be extended
     #[arg(long, value_name = "TIME", default_value = "30d", value_parser = parse_duration)]
     pub expired_grace: Duration,
+
+    /// How long clicks are kept by the hour, before they are rolled up into days
+    #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_duration)]
+    pub hourly_stats_age: Duration,
 
     /// A file or URL that lists bad hosts or URLs; repeatable
     #[arg(long, value_name = "SOURCE", value_delimiter = ',')]

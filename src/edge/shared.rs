@@ -16,7 +16,7 @@ use tokio::sync::mpsc;
 use super::domains::Domains;
 use super::gate::Gate;
 use super::stats::CoreStats;
-use crate::clicks::TALLY_BYTES;
+use crate::clicks::{SIGHTINGS_BYTES, TALLY_BYTES};
 use crate::config::FrontSettings;
 use crate::http::response::Prepared;
 use crate::ring::SocketId;
@@ -24,6 +24,8 @@ use crate::table::{Manifest, Table};
 
 /// Tallies that a core can fill before the collector takes any: about 750,000 different links.
 pub const TALLIES_PER_CORE: usize = 32;
+/// About 22,000 clicks whose details can wait for the collector.
+pub const SIGHTING_BUFFERS_PER_CORE: usize = 32;
 const HANDED_SOCKETS_MAX: usize = 256;
 
 /// Where the edge is in its life. It goes through the first three, or the first and the last two.
@@ -60,6 +62,7 @@ pub struct Shared {
     /// The thread that empties the click rings.
     pub collector: OnceLock<Thread>,
     pub clicks_dropped: AtomicU64,
+    pub details_dropped: AtomicU64,
     /// Whether the table holds, or once held, all of the feed.
     pub synced: AtomicBool,
     stage: AtomicU8,
@@ -79,6 +82,8 @@ pub struct Mailbox {
     pub connections: CachePadded<AtomicUsize>,
     pub full_tallies: ArrayQueue<Vec<u8>>,
     pub empty_tallies: ArrayQueue<Vec<u8>>,
+    pub full_sightings: ArrayQueue<Vec<u8>>,
+    pub empty_sightings: ArrayQueue<Vec<u8>>,
 }
 
 /// Names a connection, and never a later one with the same socket id.
@@ -123,6 +128,7 @@ impl Shared {
             calls,
             collector: OnceLock::new(),
             clicks_dropped: AtomicU64::new(0),
+            details_dropped: AtomicU64::new(0),
             synced: AtomicBool::new(manifest.synced),
             stage: AtomicU8::new(Stage::Serving as u8),
             loops_calling: AtomicUsize::new(cores),
@@ -153,8 +159,11 @@ impl Shared {
 
 impl Mailbox {
     fn new(parked_max: usize) -> std::io::Result<Self> {
-        let empty_tallies = ArrayQueue::new(TALLIES_PER_CORE);
-        while empty_tallies.push(Vec::with_capacity(TALLY_BYTES)).is_ok() {}
+        let buffers = |count, bytes| {
+            let ring = ArrayQueue::new(count);
+            while ring.push(Vec::with_capacity(bytes)).is_ok() {}
+            ring
+        };
         Ok(Self {
             waker: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             stats: Arc::default(),
@@ -162,7 +171,9 @@ impl Mailbox {
             sockets: ArrayQueue::new(HANDED_SOCKETS_MAX),
             connections: CachePadded::default(),
             full_tallies: ArrayQueue::new(TALLIES_PER_CORE),
-            empty_tallies,
+            empty_tallies: buffers(TALLIES_PER_CORE, TALLY_BYTES),
+            full_sightings: ArrayQueue::new(SIGHTING_BUFFERS_PER_CORE),
+            empty_sightings: buffers(SIGHTING_BUFFERS_PER_CORE, SIGHTINGS_BYTES),
         })
     }
 

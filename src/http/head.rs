@@ -31,7 +31,19 @@ pub struct Head<'a> {
     pub host: &'a [u8],
     pub persistence: Persistence,
     pub expects_continue: bool,
+    pub visitor: Visitor<'a>,
     pub(super) framing: Framing,
+}
+
+/// The fields that analytics reads. Each is empty if it is absent, and the last if it is repeated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Visitor<'a> {
+    pub agent: &'a [u8],
+    pub referrer: &'a [u8],
+    pub forwarded_for: &'a [u8],
+    pub cloudflare_country: &'a [u8],
+    pub cloudfront_country: &'a [u8],
+    pub country: &'a [u8],
 }
 
 impl<'a> Head<'a> {
@@ -76,6 +88,7 @@ impl<'a> Head<'a> {
             host: target.authority.or(fields.host).unwrap_or_default(),
             persistence,
             expects_continue: fields.expects_continue && !is_http_10,
+            visitor: fields.visitor,
             framing: fields.framing(is_http_10)?,
         }))
     }
@@ -151,6 +164,7 @@ struct Fields<'a> {
     transfer_encoding: Option<&'a [u8]>,
     asks_close: bool,
     asks_keep_alive: bool,
+    visitor: Visitor<'a>,
     expects_continue: bool,
 }
 
@@ -177,6 +191,12 @@ impl<'a> Fields<'a> {
                         fields.asks_keep_alive |= option.eq_ignore_ascii_case(b"keep-alive");
                     }
                 }
+                10 if is("user-agent") => fields.visitor.agent = value,
+                7 if is("referer") => fields.visitor.referrer = value,
+                15 if is("x-forwarded-for") => fields.visitor.forwarded_for = value,
+                12 if is("cf-ipcountry") => fields.visitor.cloudflare_country = value,
+                25 if is("cloudfront-viewer-country") => fields.visitor.cloudfront_country = value,
+                14 if is("x-country-code") => fields.visitor.country = value,
                 6 if is("expect") => {
                     if !value.eq_ignore_ascii_case(b"100-continue") {
                         return Err(Rejection {

@@ -8,7 +8,7 @@ pub mod response;
 mod tests;
 
 pub use decoder::{Decoder, Event};
-pub use head::{Head, Method};
+pub use head::{Head, Method, Visitor};
 
 pub const HEAD_BYTES_MAX: usize = 64 * 1024;
 pub const FIELDS_MAX: usize = 128;

@@ -84,6 +84,10 @@ impl ApiClient {
         Ok(Self { server: Server::new(endpoint)?, key })
     }
 
+    pub async fn login_link(&self) -> anyhow::Result<super::api::LoginLink> {
+        self.call(self.request(Method::POST, "login-links")).await
+    }
+
     /// `path` follows `/api/v1/`.
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.server.request(method, &format!("/api/v1/{path}")).timeout(CALL_TIMEOUT);

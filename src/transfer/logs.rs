@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use crate::link::split_short_url;
+use crate::link::time::Time;
 
 /// What one line of a log says.
 #[derive(Debug, PartialEq, Eq)]
@@ -11,6 +12,7 @@ pub enum Entry {
     Hit {
         host: String,
         code: String,
+        visit: Visit,
     },
     /// Any other request.
     Other,
@@ -21,12 +23,26 @@ pub enum Entry {
     Unreadable,
 }
 
+/// What a log says of the visitor, as far as it says anything.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Visit {
+    pub at: Option<Time>,
+    pub agent: Option<String>,
+    pub referrer: String,
+    pub country: String,
+}
+
 /// The names that Cloudflare, CloudFront and Fastly's suggested formats give each field.
 const HOST: &[&str] = &["ClientRequestHost", "x-host-header", "host", "req_host"];
 const PATH: &[&str] = &["ClientRequestURI", "ClientRequestPath", "cs-uri-stem", "url", "path"];
 const METHOD: &[&str] = &["ClientRequestMethod", "cs-method", "request_method", "method", "request"];
 const STATUS: &[&str] = &["EdgeResponseStatus", "sc-status", "response_status", "status"];
 const HANDLING: &[&str] = &["CacheCacheStatus", "x-edge-result-type", "response_state", "cache_status", "fastly_state"];
+
+const AGENT: &[&str] = &["ClientRequestUserAgent", "cs(User-Agent)", "request_user_agent", "user_agent"];
+const REFERRER: &[&str] = &["ClientRequestReferer", "cs(Referer)", "request_referer", "referer"];
+const COUNTRY: &[&str] = &["ClientCountry", "c-country", "geo_country_code", "geo_country", "country"];
+const TIME: &[&str] = &["EdgeStartTimestamp", "timestamp"];
 
 /// Reads lines in order, since a CloudFront log names its columns in a comment.
 #[derive(Default)]
@@ -63,10 +79,35 @@ impl LogReader {
     }
 }
 
+impl Visit {
+    fn new(at: Option<Time>, agent: Option<&str>, referrer: Option<&str>, country: Option<&str>) -> Self {
+        Self {
+            at,
+            // CloudFront encodes it.
+            agent: agent.map(|agent| percent_encoding::percent_decode_str(agent).decode_utf8_lossy().into()),
+            referrer: referrer.filter(|&referrer| referrer != "-").unwrap_or_default().into(),
+            country: country.unwrap_or_default().to_ascii_uppercase(),
+        }
+    }
+}
+
 fn by_name(field: impl Fn(&str) -> Option<String>) -> Entry {
     match [HOST, PATH, METHOD, STATUS, HANDLING].map(|names| names.iter().find_map(|name| field(name))) {
         [Some(host), Some(path), Some(method), Some(status), Some(handling)] => {
-            judge(&host, &path, &method, &status, &handling)
+            let [agent, referrer, country, time] =
+                [AGENT, REFERRER, COUNTRY, TIME].map(|names| names.iter().find_map(|name| field(name)));
+            let time = time.or_else(|| Some(format!("{}T{}Z", field("date")?, field("time")?)));
+            // Logpush gives seconds or nanoseconds, unless it is asked for text.
+            let at =
+                time.and_then(|time| time.get(..10).and_then(|seconds| seconds.parse().ok()).or(time.parse().ok()));
+            judge(
+                &host,
+                &path,
+                &method,
+                &status,
+                &handling,
+                Visit::new(at, agent.as_deref(), referrer.as_deref(), country.as_deref()),
+            )
         }
         [Some(_), Some(_), Some(_), Some(_), None] => Entry::Silent,
         _ => Entry::Unreadable,
@@ -80,12 +121,16 @@ fn ncsa(line: &str) -> Option<Entry> {
     let status = rest.split(' ').next().filter(|status| status.parse::<u16>().is_ok())?;
     // Only what follows the last quoted field: a visitor can put "hit" in any of those.
     let handling = rest.rsplit('"').next()?.split(' ').rfind(|word| word.starts_with(char::is_alphabetic));
+    let time =
+        line.split(['[', ']']).nth(1).and_then(|time| jiff::Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", time).ok());
+    let quoted = |place| rest.split('"').nth(place);
+    let visit = Visit::new(time.and_then(|time| Time::new(time).ok()), quoted(3), quoted(1), None);
     Some(handling.map_or(Entry::Silent, |handling| {
-        judge("", target.split(' ').next().unwrap_or_default(), method, status, handling)
+        judge("", target.split(' ').next().unwrap_or_default(), method, status, handling, visit)
     }))
 }
 
-fn judge(host: &str, target: &str, method: &str, status: &str, handling: &str) -> Entry {
+fn judge(host: &str, target: &str, method: &str, status: &str, handling: &str, visit: Visit) -> Entry {
     // Every other state went to the origin, or may have: HITPASS, RefreshHit, revalidated, HIT-STALE, updating.
     let is_hit = ["hit", "hit-cluster", "hit-wait", "hit-wait-cluster", "hit-cluster-wait", "originshieldhit"]
         .iter()
@@ -95,7 +140,7 @@ fn judge(host: &str, target: &str, method: &str, status: &str, handling: &str) -
     }
     let (url_host, code) = split_short_url(target.split('?').next().unwrap_or_default());
     // CloudFront encodes a path once more, and no code has a `%` in it.
-    Entry::Hit { host: url_host.map_or(host.into(), |host| host.to_string()), code: split_short_url(&code).1 }
+    Entry::Hit { host: url_host.map_or(host.into(), |host| host.to_string()), code: split_short_url(&code).1, visit }
 }
 
 #[cfg(test)]
@@ -134,7 +179,9 @@ mod tests {
             let mut reader = LogReader::default();
             assert_eq!(reader.read(header), Entry::Nothing);
             let line_of_hit = line.replace("STATE", hit);
-            assert_eq!(reader.read(&line_of_hit), Entry::Hit { host: "go.example".into(), code: "café".into() });
+            assert!(
+                matches!(reader.read(&line_of_hit), Entry::Hit { host, code, .. } if host == "go.example" && code == "café")
+            );
             for other in others
                 .iter()
                 .map(|state| line.replace("STATE", state))

@@ -28,6 +28,7 @@ pub fn start(writer: &Arc<Writer>) {
     repeat(writer, "look for a hung writer", 2 * SECOND, async |writer| {
         Ok(writer.store.free_stuck_lock().await.map(|()| false)?)
     });
+    repeat(writer, "roll hours up into days", 5 * SECOND, async |writer| writer.roll_up().await);
     repeat(writer, "delete old rows", MINUTE, async |writer| Ok(writer.store.forget_old_rows().await?));
     for number in 0..writer.settings.blocklist_feed.len() {
         let refresh = move |writer: Arc<Writer>| async move {

@@ -24,7 +24,7 @@ pub fn generate() -> Secret {
     format!("carom_{}", Alphanumeric.sample_string(&mut rand::rng(), 40)).as_str().into()
 }
 
-fn hash(key: &str) -> [u8; 32] {
+pub(super) fn hash(key: &str) -> [u8; 32] {
     Sha256::digest(key).into()
 }
 

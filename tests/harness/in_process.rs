@@ -71,6 +71,10 @@ impl Core {
             rows.clear();
             rings.empty_tallies.push(rows).unwrap();
         }
+        if let Some(mut sightings) = rings.full_sightings.pop() {
+            sightings.clear();
+            rings.empty_sightings.push(sightings).unwrap();
+        }
         checked
     }
 }

@@ -1,5 +1,6 @@
 //! Starting Carom's parts, and talking to them.
 
+mod browser;
 mod client;
 mod load;
 mod mock;
@@ -13,6 +14,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
+pub use browser::Browser;
 pub use client::{Answer, Api, Client};
 pub use load::{Links, Load};
 pub use mock::Mock;

@@ -119,7 +119,7 @@ impl Edge {
 
     /// Returns once the edge has every change that was committed before the call.
     pub fn catch_up(&self) -> &Self {
-        wait_for("the edge to catch up", || self.get("/-/never-a-link").status == 404);
+        wait_for("the edge to catch up", || matches!(self.get("/never-a-link").status, 404 | 302));
         self
     }
 }

@@ -22,7 +22,8 @@ use crate::transfer::{self, Column, DateOrder, Dates, Format, Reading, Row, Sour
 use report::Report;
 use survey::Survey;
 
-const CHUNK_LINES: usize = 2000;
+/// A create waits for the chunk that is being stored.
+const CHUNK_LINES: usize = 1000;
 const CHUNK_BYTES: usize = 2 << 20;
 /// No link is this long, and a chunk with such a line could pass the limit on a request.
 const LINE_BYTES_MAX: usize = 1 << 20;

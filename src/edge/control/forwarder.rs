@@ -20,8 +20,11 @@ use crate::protocol::{CLIENT_HEADER, EDGE_KEY_HEADER, HOST_HEADER, LEAVING_HEADE
 const CONCURRENT_CALLS_MAX: usize = 256;
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
 /// The only request fields that reach the writer. Forwarding headers, and our own, are not among them.
-const PASSED_ON: [&str; 7] = [
+const PASSED_ON: [&str; 10] = [
     "authorization",
+    "cookie",
+    "origin",
+    "sec-fetch-site",
     "content-type",
     "content-encoding",
     "accept",

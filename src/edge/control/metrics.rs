@@ -95,6 +95,11 @@ impl Collector for Metrics {
             ("hot_cache_misses", "Redirects from the table.", self.sum(|stats| stats.hot_misses.get())),
             ("loop_stalls", "Turns of a serving loop that took over 20 ms.", self.sum(|stats| stats.stalls.get())),
             ("major_faults", "Page faults that waited for the disk.", major_faults as u64),
+            (
+                "click_details_dropped",
+                "Clicks that were counted and not described.",
+                self.shared.details_dropped.load(Relaxed),
+            ),
             ("clicks_dropped", "Clicks that could not be kept.", self.shared.clicks_dropped.load(Relaxed)),
         ] {
             out.encode_descriptor(name, help, None, MetricType::Counter)?

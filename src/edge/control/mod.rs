@@ -3,6 +3,7 @@
 
 mod admin;
 mod collector;
+mod describer;
 mod follower;
 mod forwarder;
 mod keepers;

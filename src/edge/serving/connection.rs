@@ -93,7 +93,7 @@ pub struct Connection {
     /// The last verdict of the feed, which also holds for this many bytes of input that had arrived before its read.
     #[serde(skip)]
     verdict: (Freshness, usize),
-    /// The address that a balancer has given in place of its own.
+    /// The address that a balancer has given in place of its own; or the peer, if countries are wanted.
     pub client: Option<IpAddr>,
     peer_is_done: bool,
     #[serde(skip)]
@@ -218,7 +218,7 @@ impl Connection {
             head.persistence = Persistence::Close;
         }
         let start = self.output.len();
-        match cx.responder.respond(&head, self.verdict.0, cx.buffers.equip(&mut self.output)) {
+        match cx.responder.respond(&head, self.client, self.verdict.0, cx.buffers.equip(&mut self.output)) {
             Outcome::Answered => {
                 cx.stats.visits.count(&self.output[start..]);
                 cx.answered += 1;

@@ -181,7 +181,11 @@ impl<D: Driver> EventLoop<D> {
         } else if self.mailbox().connections.load(Relaxed) > self.limits.connections_max && !self.evict() {
             BUSY
         } else {
-            return self.attach(socket, Connection::new(self.cx.now_ms, expects_preamble));
+            let (front, mut connection) = (&self.shared.front, Connection::new(self.cx.now_ms, expects_preamble));
+            if !expects_preamble && (front.cdn.is_some() || front.geoip.is_some()) {
+                connection.client = peer_of(&socket);
+            }
+            return self.attach(socket, connection);
         };
         let (problem, mut answer) = (Prepared::problem(refusal), Vec::new());
         problem.write(&mut answer, self.cx.responder.date(), Persistence::Close, true);

@@ -11,6 +11,7 @@ mod pages;
 mod redirect;
 mod responder;
 mod stopping;
+mod witness;
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};

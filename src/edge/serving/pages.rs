@@ -53,7 +53,11 @@ fn page(status: u16, extra: Option<(&str, &str)>, title: &str, text: &str) -> Pr
         .collect();
     let html = format!(
         "<!doctype html><html lang=en><meta name=viewport content=\"width=device-width\"><title>{title}</title>\
-         <style>html{{color-scheme:light dark;font:17px/1.5 system-ui}}body{{max-width:30em;margin:20vh auto;padding:0 1em}}</style>\
+         <style>html{{color-scheme:light dark;font:15px/1.5 system-ui,sans-serif;padding:1em;\
+         background:light-dark(#f4f6f5,#0f1413);color:light-dark(#15201d,#e8eeec)}}\
+         body{{max-width:22rem;margin:18vh auto;padding:2rem;border-radius:.85rem;\
+         border:1px solid light-dark(#dde3e1,#2c3634);background:light-dark(#fff,#181f1e)}}\
+         h1{{margin:0;font-size:1.45rem;letter-spacing:-.02em}}p{{margin-bottom:0;color:light-dark(#5b6965,#97a5a1)}}</style>\
          <h1>{title}</h1><p>{text}</p></html>\n"
     );
     Prepared::new(status, &fields, html)

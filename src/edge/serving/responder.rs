@@ -1,6 +1,7 @@
 //! Deciding the answer to one request, from the hot cache or the table.
 
 use std::io::Write;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Cache};
@@ -10,6 +11,7 @@ use super::counter::Counter;
 use super::hot::{HotCache, Visit};
 use super::pages::Pages;
 use super::redirect::{self, Caching};
+use super::witness::Witness;
 use crate::edge::Shared;
 use crate::edge::domains::{Domains, Served};
 use crate::edge::stats::CoreStats;
@@ -57,6 +59,7 @@ struct Links {
     reader: Reader,
     hot: HotCache,
     counter: Counter,
+    witness: Witness,
     pages: Pages,
     caching: Caching,
     stats: Arc<CoreStats>,
@@ -94,6 +97,7 @@ impl Responder {
             reader: shared.table.reader(),
             hot: HotCache::default(),
             counter: Counter::new(shared.clone(), core),
+            witness: Witness::new(shared.clone(), core),
             pages: Pages::default(),
             caching: Caching::new(&shared.front),
             stats: shared.cores[core].stats.clone(),
@@ -121,9 +125,9 @@ impl Responder {
 
     /// Hands on the clicks counted so far and lets go of old mappings. Says whether no click is left behind.
     pub fn flush(&mut self) -> bool {
-        let Links { reader, hot, counter, .. } = &mut self.links;
+        let Links { reader, hot, counter, witness, .. } = &mut self.links;
         reader.refresh();
-        hot.flush(counter) & counter.hand_on()
+        witness.hand_on() & hot.flush(counter) & counter.hand_on()
     }
 
     /// Guesses which link the request at the start of `input` is for, and has its memory fetched while the head is
@@ -141,20 +145,27 @@ impl Responder {
     }
 
     pub fn is_for_writer(&self, head: &Head) -> bool {
-        (head.path.starts_with(b"/api/v1/") || head.path == b"/yourls-api.php")
+        (head.path.starts_with(b"/api/v1/") || head.path.starts_with(b"/-/") || head.path == b"/yourls-api.php")
             && self.shared.front.management_host.allows(head.host)
     }
 
     #[inline]
-    pub fn respond(&mut self, head: &Head, freshness: Freshness, out: &mut Vec<u8>) -> Outcome {
+    pub fn respond(&mut self, head: &Head, peer: Option<IpAddr>, freshness: Freshness, out: &mut Vec<u8>) -> Outcome {
         if self.is_for_writer(head) {
             return Outcome::NeedsWriter;
         }
         let Self { shared, domains, links, last_domain, scratch } = self;
+        links.witness.peer = peer;
         let [decoded, scratch @ ..] = &mut **scratch;
         let (served, path) = (domains.load().find(head.host), &head.path[1..]);
         let fixed = match path {
             _ if served.domain.removed => return write_page(&links.pages.gone, head, &links.date, out),
+            b"" if served.root.is_none()
+                && head.method != Method::Other
+                && shared.front.management_host.allows(head.host) =>
+            {
+                return Outcome::NeedsWriter;
+            }
             b"" => Some(served.root.as_ref().unwrap_or(&links.pages.home)),
             b"robots.txt" => Some(&served.robots),
             b"favicon.ico" => Some(&links.pages.favicon),
@@ -229,7 +240,7 @@ impl Links {
     /// Answers for `key`, unless the table has never heard of it.
     #[inline]
     fn answer(&mut self, key: LinkKey, head: &Head, is_exact: bool, out: &mut Vec<u8>) -> bool {
-        let Self { reader, hot, counter, pages, caching, stats, date, now_ms } = self;
+        let Self { reader, hot, counter, witness, pages, caching, stats, date, now_ms } = self;
         let (hash, now_ms) = (reader.hash(key), *now_ms);
         let visit = Visit {
             key,
@@ -242,6 +253,9 @@ impl Links {
         let uses_cache = is_exact && head.method != Method::Other;
         if uses_cache && let Some(response) = hot.serve(&visit) {
             stats.hot_hits.add(1);
+            if visit.is_click {
+                witness.note(key, &head.visitor, now_ms);
+            }
             out.extend_from_slice(response);
             end_head(out, date, head.persistence);
             return true;
@@ -272,6 +286,7 @@ impl Links {
                         }
                         if visit.is_click {
                             counter.add_one(hash, key);
+                            witness.note(key, &head.visitor, now_ms);
                         }
                         end_head(out, date, head.persistence);
                         return true;

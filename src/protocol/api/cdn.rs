@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::link::time::Time;
+
 pub const CDN_HITS_MAX: usize = 5000;
 
 /// No `Debug`, because of the token.
@@ -43,6 +45,9 @@ pub struct CdnHit {
     pub mark: i32,
     pub host: String,
     pub code: String,
+    pub at: Option<Time>,
+    /// The country, device, browser, system and referrer, with tabs between them. Empty for a bot.
+    pub traits: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]

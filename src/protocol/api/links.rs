@@ -152,12 +152,3 @@ pub struct LinkPage {
     /// `null` on the last page. A page before that may be short.
     pub next_cursor: Option<String>,
 }
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Stats {
-    pub short_code: String,
-    pub short_url: String,
-    pub long_url: String,
-    pub created_at: Time,
-    pub clicks: u64,
-}

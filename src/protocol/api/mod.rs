@@ -4,11 +4,13 @@ mod admin;
 mod cdn;
 mod links;
 mod schemas;
+mod stats;
 mod transfer;
 
 pub use admin::*;
 pub use cdn::*;
 pub use links::*;
+pub use stats::*;
 pub use transfer::*;
 
 use serde::{Deserialize, Deserializer};

@@ -39,7 +39,9 @@ pub async fn on_management_host(writer: State, request: Request, next: Next) -> 
                 (client_address(peer(&parts), hops, &writer.front.trusted_proxy), field(&parts, HOST.as_str()))
             }
         };
-    if !writer.front.management_host.allows(host.unwrap_or_default().as_bytes()) {
+    // Only commands on this machine come straight to the Unix socket.
+    let is_local = !via_edge && parts.extensions.get::<ConnectInfo<SocketAddr>>().is_none();
+    if !is_local && !writer.front.management_host.allows(host.unwrap_or_default().as_bytes()) {
         return Err(Problem::new(404, "the API does not answer on this host"));
     }
     let origin = Origin { address, reached_at: host.and_then(|host| format!("http://{host}").parse().ok()) };
@@ -71,7 +73,7 @@ impl Writer {
         Ok(self.keys.holder_of(key).await?)
     }
 
-    pub(super) async fn identify(&self, parts: &Parts, key: Option<&str>) -> Result<Caller, Problem> {
+    pub(in crate::writer) async fn identify(&self, parts: &Parts, key: Option<&str>) -> Result<Caller, Problem> {
         let origin = parts.extensions.get().cloned().unwrap_or(Origin { address: peer(parts), reached_at: None });
         let Some(key) = key else { return Ok(Caller { identity: Identity::Anonymous, origin }) };
         let identity = match self.signer.verify(key) {
@@ -120,7 +122,12 @@ macro_rules! extractors {
             type Rejection = Problem;
 
             async fn from_request_parts(parts: &mut Parts, writer: &Arc<Writer>) -> Result<Self, Problem> {
-                let caller = writer.identify(parts, bearer(parts)?).await?;
+                Self::admit(writer.identify(parts, bearer(parts)?).await?, writer)
+            }
+        }
+
+        impl $name {
+            pub fn admit(caller: Caller, writer: &Writer) -> Result<Self, Problem> {
                 let admits: fn(&Identity, Option<Role>, &Writer) -> bool = $admits;
                 match admits(&caller.identity, caller.key().map(|key| key.grant.role), writer) {
                     true => Ok(Self(caller)),

@@ -6,11 +6,14 @@ use axum::http::StatusCode;
 use super::State;
 use super::callers::Admin;
 use super::extract::{Body, Segment};
+use crate::clicks::Detail;
+use crate::link::time::Time;
 use crate::link::{Code, DomainId};
 use crate::protocol::Problem;
 use crate::protocol::api::{CDN_HITS_MAX, CdnHits, CountedHits, NewZone, Zone};
 use crate::writer::domains::unknown;
 use crate::writer::purge;
+use crate::writer::store::Hit;
 
 async fn domain(writer: &State, host: &str) -> Result<DomainId, Problem> {
     Ok(writer.site.refresh().await?.domain(Some(host)).map_err(|_| unknown(host))?.domain.id)
@@ -64,7 +67,15 @@ pub async fn count_hits(writer: State, _: Admin, Body(log): Body<CdnHits>) -> Re
     let hits: Vec<_> = log
         .hits
         .iter()
-        .map(|hit| (hit.mark, Code::parse(&hit.code).ok().map(|code| (domain(&hit.host), code))))
+        .map(|hit| Hit {
+            mark: hit.mark,
+            link: Code::parse(&hit.code).ok().map(|code| (domain(&hit.host), code)),
+            detail: hit
+                .traits
+                .as_ref()
+                .filter(|_| !writer.front.totals_only)
+                .and_then(|traits| Detail::new(hit.at.unwrap_or_else(Time::now).unix_ms(), traits)),
+        })
         .collect();
     Ok(Json(writer.store.add_cdn_hits(log.id.as_bytes(), &hits).await?))
 }

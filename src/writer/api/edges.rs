@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use super::State;
 use super::callers::{Admin, Edge};
 use super::extract::{Body, RawBody, Segment};
-use crate::clicks::Batch;
+use crate::clicks::{Batch, Row};
 use crate::link::time::Time;
 use crate::protocol::Problem;
 use crate::protocol::api::Edges;
@@ -48,7 +48,7 @@ pub async fn clicks(writer: State, _: Edge, RawBody(bytes): RawBody) -> Result<S
         ));
     };
     writer.store.add_clicks(&batch, sealed_at).await?;
-    writer.metrics.clicks.inc_by(batch.rows().fold(0, |sum, row| sum.saturating_add(row.clicks)));
+    writer.metrics.clicks.inc_by(batch.rows().filter(Row::is_total).fold(0, |sum, row| sum.saturating_add(row.clicks)));
     if let Some(service) = &writer.safe_browsing {
         service.note_clicks(&batch);
     }

@@ -9,7 +9,7 @@ use super::callers::{Creator, Manager, Member};
 use super::extract::{Body, Query, RawBody, Segment, parse_object};
 use crate::protocol::Problem;
 use crate::protocol::api::{
-    BULK_LINKS_MAX, Bulk, BulkResults, InDomain, Link, LinkChange, LinkPage, LinkQuery, NewLink, Stats,
+    BULK_LINKS_MAX, Bulk, BulkResults, InDomain, Link, LinkChange, LinkPage, LinkQuery, NewLink,
 };
 use crate::writer::caller::Caller;
 use crate::writer::commit::Idempotency;
@@ -121,18 +121,4 @@ pub async fn delete(
     Segment(code): Segment,
 ) -> Result<StatusCode, Problem> {
     writer.delete(&caller, query.domain.as_deref(), &code).await.map(|()| StatusCode::NO_CONTENT)
-}
-
-/// Read a link's clicks
-#[utoipa::path(get, path = "/api/v1/urls/{code}/stats", tag = "links", operation_id = "read_stats", params(("code" = String, Path), InDomain),
-    responses((status = 200, description = "Its clicks.", body = Stats)))]
-pub async fn stats(
-    writer: State,
-    caller: Manager,
-    query: Query<InDomain>,
-    code: Segment,
-) -> Result<Json<Stats>, Problem> {
-    let Json(Link { short_code, short_url, long_url, created_at, click_count, .. }) =
-        read(writer, caller, query, code).await?;
-    Ok(Json(Stats { short_code, short_url, long_url, created_at, clicks: click_count }))
 }

@@ -1,15 +1,16 @@
 //! The writer's HTTP endpoints. The OpenAPI document is generated from these handlers.
 
-mod blocklist;
-mod callers;
+pub(super) mod blocklist;
+pub(super) mod callers;
 mod cdn;
-mod domains;
+pub(super) mod domains;
 mod edges;
-mod extract;
-mod keys;
+pub(super) mod extract;
+pub(super) mod keys;
 mod links;
 mod observe;
 mod openapi;
+pub(super) mod sharing;
 mod transfer;
 mod yourls;
 
@@ -29,13 +30,16 @@ use super::Writer;
 use crate::http::BODY_BYTES_MAX;
 use crate::protocol::{ALIVE_PATH, CLICKS_PATH, FEED_PATH, Problem};
 
-type State = axum::extract::State<Arc<Writer>>;
+pub(super) type State = axum::extract::State<Arc<Writer>>;
 
 pub fn routes(writer: Arc<Writer>) -> Router {
     let (api, document) = OpenApiRouter::with_openapi(openapi::outline())
         .routes(routes!(links::create, links::list))
         .routes(routes!(links::read, links::edit, links::delete))
-        .routes(routes!(links::stats))
+        .routes(routes!(sharing::stats))
+        .routes(routes!(sharing::overview))
+        .routes(routes!(sharing::qr))
+        .routes(routes!(sharing::login_link))
         .routes(routes!(links::bulk))
         .routes(routes!(keys::create, keys::list))
         .routes(routes!(keys::revoke))
@@ -51,6 +55,7 @@ pub fn routes(writer: Arc<Writer>) -> Router {
         .split_for_parts();
     api.route("/api/v1/openapi.json", get(([(CONTENT_TYPE, "application/json")], openapi::finish(document))))
         .route("/yourls-api.php", get(yourls::answer).post(yourls::answer))
+        .merge(super::console::routes())
         .method_not_allowed_fallback(async || {
             Problem::new(405, "this endpoint does not take that method; see the Allow header")
         })

@@ -3,31 +3,75 @@
 use std::collections::{BTreeMap, HashSet};
 
 use super::connection::Connection;
+use super::periods::{self, Periods};
 use super::{LinkId, Store, StoreError, StoredLink};
-use crate::clicks::Batch;
+use crate::clicks::{Batch, Detail};
+use crate::link::DomainId;
 use crate::link::time::Time;
 use crate::protocol::api::CountedHits;
 
 /// An older batch is refused. Ids are kept a day longer, to allow for clocks that differ.
 pub const BATCH_AGE_MAX_DAYS: i32 = 7;
 
-/// Clicks by code and domain. Every transaction locks its rows in this one order, so none can deadlock.
-type Totals<'a> = BTreeMap<(&'a str, i32), i64>;
+/// A cache hit from a CDN's log.
+pub struct Hit<'a> {
+    pub mark: i32,
+    pub link: Option<LinkId>,
+    pub detail: Option<Detail<'a>>,
+}
 
-async fn add(connection: &mut Connection, totals: Totals<'_>) -> Result<(), StoreError> {
-    let ((codes, domains), clicks): ((Vec<&str>, Vec<i32>), Vec<i64>) = totals.into_iter().unzip();
-    let sql = "INSERT INTO click_totals (code, domain_id, clicks) SELECT * FROM unnest($1, $2, $3)
-               ON CONFLICT (code, domain_id) DO UPDATE SET clicks = click_totals.clicks + excluded.clicks";
-    connection.query(sql, &[&codes, &domains, &clicks]).await.map(drop)
+#[derive(Default)]
+struct Clicks<'a> {
+    /// All clicks and the bots' part, by code and domain. Every transaction locks these rows in this one order, and
+    /// only then the periods, so none can deadlock.
+    totals: BTreeMap<(&'a str, i32), (u64, u64)>,
+    periods: Periods<'a>,
+}
+
+impl<'a> Clicks<'a> {
+    fn count(&mut self, code: &'a str, domain: DomainId, clicks: u64) {
+        let (all, _) = self.totals.entry((code, domain.0 as i32)).or_default();
+        *all = all.saturating_add(clicks);
+    }
+
+    fn describe(&mut self, code: &'a str, domain: DomainId, detail: Detail, clicks: u64) {
+        self.periods.entry((code, domain.0.into(), detail.hour)).or_default().note(detail, clicks);
+        if detail.traits.is_empty() {
+            let (_, bots) = self.totals.entry((code, domain.0 as i32)).or_default();
+            *bots = bots.saturating_add(clicks);
+        }
+    }
+
+    async fn store(self, connection: &mut Connection) -> Result<(), StoreError> {
+        let signed = |clicks: u64| clicks.try_into().unwrap_or(i64::MAX);
+        let (codes, domains): (Vec<&str>, Vec<i32>) = self.totals.keys().copied().unzip();
+        let (clicks, bots): (Vec<i64>, Vec<i64>) =
+            self.totals.values().map(|&(all, bots)| (signed(all), signed(bots))).unzip();
+        let sql = "INSERT INTO click_totals AS stored (code, domain_id, clicks, bot_clicks) SELECT * FROM unnest($1, $2, $3, $4)
+                   ON CONFLICT (code, domain_id) DO UPDATE
+                   SET clicks = stored.clicks + excluded.clicks, bot_clicks = stored.bot_clicks + excluded.bot_clicks";
+        connection.query(sql, &[&codes, &domains, &clicks, &bots]).await?;
+        periods::add(connection, self.periods).await
+    }
 }
 
 impl Store {
+    pub async fn bot_clicks(&self, (domain, code): &LinkId) -> Result<u64, StoreError> {
+        let sql = "SELECT bot_clicks FROM click_totals WHERE code = $1 AND domain_id = $2";
+        Ok(self
+            .calls
+            .query(sql, &[&code.as_str(), &(domain.0 as i32)])
+            .await?
+            .first()
+            .map_or(0, |row| row.get::<_, i64>(0) as u64))
+    }
+
     /// Counts the hits that follow the longest start which this run shares with one that has been counted.
-    pub async fn add_cdn_hits(&self, id: &[u8], hits: &[(i32, Option<LinkId>)]) -> Result<CountedHits, StoreError> {
-        let ids: HashSet<LinkId> = hits.iter().filter_map(|(_, link)| link.clone()).collect();
+    pub async fn add_cdn_hits(&self, id: &[u8], hits: &[Hit<'_>]) -> Result<CountedHits, StoreError> {
+        let ids: HashSet<LinkId> = hits.iter().filter_map(|hit| hit.link.clone()).collect();
         let links = self.links(&Vec::from_iter(ids)).await?;
         let known: HashSet<LinkId> = links.iter().filter(|link| !link.content.deleted).map(StoredLink::id).collect();
-        let marks: Vec<i32> = hits.iter().map(|(mark, _)| *mark).collect();
+        let marks: Vec<i32> = hits.iter().map(|hit| hit.mark).collect();
 
         let mut connection = self.clicks.get().await?;
         connection.begin(&format!("SELECT pg_advisory_xact_lock({})", xxhash_rust::xxh3::xxh3_64(id) >> 1)).await?;
@@ -36,16 +80,16 @@ impl Store {
             .await?;
         let shared_len = |run: Vec<i32>| run.iter().zip(&marks).take_while(|(theirs, ours)| theirs == ours).count();
         let done = earlier.iter().map(|row| shared_len(row.get(0))).max().unwrap_or(0);
-        let (mut totals, mut counted) = (Totals::new(), 0);
-        for (domain, code) in
-            hits[done..].iter().filter_map(|(_, link)| link.as_ref()).filter(|link| known.contains(link))
-        {
-            *totals.entry((code.as_str(), domain.0 as i32)).or_default() += 1;
+        let (mut clicks, mut counted) = (Clicks::default(), 0);
+        for hit in &hits[done..] {
+            let Some((domain, code)) = hit.link.as_ref().filter(|link| known.contains(link)) else { continue };
+            clicks.count(code.as_str(), *domain, 1);
+            hit.detail.into_iter().for_each(|detail| clicks.describe(code.as_str(), *domain, detail, 1));
             counted += 1;
         }
         if done < hits.len() {
             connection.query("INSERT INTO cdn_log_runs (id, marks) VALUES ($1, $2)", &[&id, &marks]).await?;
-            add(&mut connection, totals).await?;
+            clicks.store(&mut connection).await?;
         }
         connection.commit("").await?;
         Ok(CountedHits { counted, already_counted: done as u64, unknown: (hits.len() - done) as u64 - counted })
@@ -53,13 +97,14 @@ impl Store {
 
     /// Adds a batch's counts, unless that has been done before: its id commits with them.
     pub async fn add_clicks(&self, batch: &Batch, sealed_at: Time) -> Result<(), StoreError> {
-        let mut totals = Totals::new();
+        let mut clicks = Clicks::default();
         for row in batch.rows() {
-            if let Some((link, _dimensions)) = row.link()
-                && let Ok(code) = std::str::from_utf8(link.code)
-            {
-                let total = totals.entry((code, link.domain.0 as i32)).or_default();
-                *total = total.saturating_add_unsigned(row.clicks);
+            let Some((link, dimensions)) = row.link() else { continue };
+            let Ok(code) = str::from_utf8(link.code) else { continue };
+            if dimensions.is_empty() {
+                clicks.count(code, link.domain, row.clicks);
+            } else if let Some(detail) = Detail::decode(dimensions) {
+                clicks.describe(code, link.domain, detail, row.clicks);
             }
         }
         let mut connection = self.clicks.get().await?;
@@ -69,7 +114,7 @@ impl Store {
             // The first commit may not have reached a standby, and only a commit that writes waits for one.
             connection.query("UPDATE click_batches SET sealed_at = sealed_at WHERE id = $1", &[&batch.id()]).await?;
         } else {
-            add(&mut connection, totals).await?;
+            clicks.store(&mut connection).await?;
         }
         connection.commit("").await
     }

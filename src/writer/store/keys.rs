@@ -42,6 +42,18 @@ fn role(row: &Row) -> Role {
     row.get::<_, &str>("role").parse().expect("a stored role is known")
 }
 
+pub(super) fn holder(row: &Row) -> KeyHolder {
+    let domains = row.get::<_, Option<Vec<i32>>>("domain_ids").map(|ids| column(&ids, |&id| DomainId(id as u32)));
+    let grant = Grant {
+        role: role(row),
+        owner: OwnerId(row.get("owner_id")),
+        rate: number(row, "rate"),
+        quota: number(row, "quota"),
+        domains,
+    };
+    KeyHolder { id: KeyId(row.get("id")), grant }
+}
+
 impl Store {
     /// The owner with this name, made if there is none.
     pub async fn ensure_owner(&self, name: &str) -> Result<OwnerId, StoreError> {
@@ -72,18 +84,7 @@ impl Store {
 
     pub async fn key_holder(&self, sha256: &[u8]) -> Result<Option<KeyHolder>, StoreError> {
         let rows = self.calls.query("SELECT * FROM keys WHERE sha256 = $1 AND revoked_at IS NULL", &[&sha256]).await?;
-        Ok(rows.first().map(|row| {
-            let domains =
-                row.get::<_, Option<Vec<i32>>>("domain_ids").map(|ids| column(&ids, |&id| DomainId(id as u32)));
-            let grant = Grant {
-                role: role(row),
-                owner: OwnerId(row.get("owner_id")),
-                rate: number(row, "rate"),
-                quota: number(row, "quota"),
-                domains,
-            };
-            KeyHolder { id: KeyId(row.get("id")), grant }
-        }))
+        Ok(rows.first().map(holder))
     }
 
     /// Every key, or just one.

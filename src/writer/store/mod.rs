@@ -6,6 +6,7 @@
 mod blocklist;
 mod clicks;
 mod connection;
+mod counts;
 mod creating;
 mod domains;
 mod edges;
@@ -15,7 +16,9 @@ mod keys;
 mod links;
 mod listing;
 mod migrate;
+mod periods;
 mod purges;
+mod sessions;
 mod tls;
 mod upkeep;
 
@@ -25,8 +28,9 @@ use tokio_postgres::error::SqlState;
 use crate::config::Secret;
 use crate::protocol::Problem;
 pub use blocklist::SweepPlace;
-pub use clicks::BATCH_AGE_MAX_DAYS;
+pub use clicks::{BATCH_AGE_MAX_DAYS, Hit};
 use connection::{Connector, Pool};
+pub use counts::{Breakdown, Counts, leaders};
 pub use creating::{Answer, CodeWish, Draft};
 pub use domains::StoredDomain;
 pub use feed::{Change, Mismatch};
@@ -34,6 +38,7 @@ pub use installation::Versions;
 pub use keys::{Grant, KeyHolder, KeyId, OwnerId};
 pub use links::{Content, LinkId, StoredLink};
 pub use listing::{BLOCK_SEQS, BlockWords, Filter};
+pub use periods::Scope;
 pub use purges::Purge;
 
 #[derive(Clone)]

@@ -29,6 +29,7 @@ impl Store {
         // The counts go first and outside the lock, which must never wait for a batch of clicks. A crash in between
         // leaves the links to be found again.
         self.jobs.query("DELETE FROM click_totals WHERE (code, domain_id) IN (SELECT code, domain_id FROM links WHERE rev = ANY ($1))", &[&revs]).await?;
+        self.jobs.query("DELETE FROM click_periods WHERE (code, scope) IN (SELECT code, domain_id FROM links WHERE rev = ANY ($1))", &[&revs]).await?;
         // By revision, so that a link whose expiry has just been put off is left alone.
         let sql = "UPDATE links SET rev = nextval('revs'), deleted = true, long_url = NULL, title = NULL, tags = NULL,
                        starts_at = NULL, expires_at = NULL, imported_clicks = 0 WHERE rev = ANY ($1)";
@@ -49,6 +50,7 @@ impl Store {
                 format!("click_batches WHERE sealed_at < now() - interval '{} days'", BATCH_AGE_MAX_DAYS + 1),
             ),
             ("answers", "id", format!("answers WHERE created_at < now() - interval '{ANSWER_AGE_MAX_HOURS} hours'")),
+            ("sessions", "sha256", "sessions WHERE expires_at < now()".into()),
             ("cdn_log_runs", "id", "cdn_log_runs WHERE counted_at < now() - interval '400 days'".into()),
             (
                 "edges",

@@ -1,0 +1,63 @@
+//! A click as a core saw it. It is copied to the collector to be classified, and never leaves memory.
+
+use std::net::IpAddr;
+
+use crate::link::{DomainId, LinkKey};
+
+/// The capacity of a buffer of sightings: about 700 of them.
+pub const SIGHTINGS_BYTES: usize = 128 * 1024;
+const FIELD_BYTES_MAX: usize = u8::MAX as usize;
+const FIELDS: usize = 6;
+/// The hour, the domain, and the length of each field.
+const PREFIX_BYTES: usize = 8 + FIELDS;
+pub const SIGHTING_BYTES_MAX: usize = PREFIX_BYTES + FIELDS * FIELD_BYTES_MAX;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sighting<'a> {
+    pub link: LinkKey<'a>,
+    pub hour: i32,
+    pub agent: &'a [u8],
+    pub referrer: &'a [u8],
+    pub country: &'a [u8],
+    pub forwarded_for: &'a [u8],
+    pub peer: Option<IpAddr>,
+}
+
+impl<'a> Sighting<'a> {
+    #[inline]
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        let peer = self.peer.map(|peer| match peer {
+            IpAddr::V4(peer) => peer.to_ipv6_mapped().octets(),
+            IpAddr::V6(peer) => peer.octets(),
+        });
+        // Proxies add at the right, so it is the left that can go.
+        let hops = &self.forwarded_for[self.forwarded_for.len().saturating_sub(FIELD_BYTES_MAX)..];
+        let fields =
+            [self.link.code, self.agent, self.referrer, self.country, hops, peer.as_ref().map_or(&[][..], |peer| peer)]
+                .map(|field| &field[..field.len().min(FIELD_BYTES_MAX)]);
+        out.extend_from_slice(&self.hour.to_le_bytes());
+        out.extend_from_slice(&self.link.domain.0.to_le_bytes());
+        out.extend_from_slice(&fields.map(|field| field.len() as u8));
+        fields.into_iter().for_each(|field| out.extend_from_slice(field));
+    }
+
+    /// Takes the first from `bytes`.
+    #[inline]
+    pub fn take(bytes: &mut &'a [u8]) -> Option<Self> {
+        let (hour, rest) = bytes.split_first_chunk()?;
+        let (domain, rest) = rest.split_first_chunk()?;
+        let (lengths, rest) = rest.split_first_chunk::<FIELDS>()?;
+        *bytes = rest;
+        let [code, agent, referrer, country, forwarded_for, peer] =
+            lengths.map(|len| bytes.split_off(..usize::from(len)).expect("a core wrote it whole"));
+        Some(Self {
+            link: LinkKey { domain: DomainId(u32::from_le_bytes(*domain)), code },
+            hour: i32::from_le_bytes(*hour),
+            agent,
+            referrer,
+            country,
+            forwarded_for,
+            peer: <[u8; 16]>::try_from(peer).ok().map(|peer| IpAddr::from(peer).to_canonical()),
+        })
+    }
+}

@@ -1,0 +1,161 @@
+//! What every page shares: its frame, its form fields, and how it fails.
+
+use axum::http::StatusCode;
+use axum::response::{Html, IntoResponse, Redirect, Response};
+use maud::{DOCTYPE, Markup, html};
+
+use super::visit::{Fields, Visit};
+use crate::link::time::Time;
+use crate::protocol::Problem;
+
+fn document(title: &str, navigation: Markup, content: Markup) -> Html<String> {
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            meta charset="utf-8";
+            meta name="viewport" content="width=device-width, initial-scale=1";
+            meta name="robots" content="noindex";
+            title { (title) " · Carom" }
+            link rel="icon" href="/-/icon.svg";
+            link rel="stylesheet" href="/-/console.css";
+            script src="/-/console.js" defer {}
+            header { a.brand href="/-/" { img src="/-/icon.svg" alt=""; "Carom" } (navigation) }
+            main { (content) }
+        }
+    };
+    Html(page.into_string())
+}
+
+fn status(problem: &Problem) -> StatusCode {
+    StatusCode::from_u16(problem.status).expect("a problem has a status")
+}
+
+impl Visit {
+    /// A page, which has the status of the problem that it shows, if any.
+    pub fn page(&self, title: &str, problem: Option<&Problem>, content: Markup) -> Response {
+        let places = [
+            ("Links", "/-/"),
+            ("Analytics", "/-/analytics"),
+            ("Keys", "/-/admin/keys"),
+            ("Domains", "/-/admin/domains"),
+            ("Blocklist", "/-/admin/blocklist"),
+            ("Edges", "/-/admin/edges"),
+        ];
+        let navigation = html! {
+            @if self.caller.key().is_some() {
+                nav {
+                    @for (name, path) in &places[..if self.caller.is_admin() { 6 } else { 2 }] {
+                        a href=(path) aria-current=[(*name == title).then_some("page")] { (name) }
+                    }
+                }
+                form method="post" action="/-/sign-out" { button.quiet { "Sign out" } }
+            } @else if title != "Sign in" {
+                a.button.quiet href="/-/sign-in" { "Sign in" }
+            }
+        };
+        (problem.map_or(StatusCode::OK, status), document(title, navigation, content)).into_response()
+    }
+}
+
+/// A problem that takes the whole page.
+pub struct Failure(pub Problem);
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        Self(problem)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let Self(problem) = self;
+        if problem.status == 401 {
+            return Redirect::to("/-/sign-in").into_response();
+        }
+        let content = html! {
+            section.card.narrow { h1 { (problem.title) } p.sentence { (problem.detail) } a href="/-/" { "Back to the start" } }
+        };
+        (status(&problem), document(&problem.title, html! {}, content)).into_response()
+    }
+}
+
+/// A form as it was typed, and what was wrong with it.
+pub struct Form<'a> {
+    pub values: &'a Fields,
+    pub problem: Option<&'a Problem>,
+}
+
+impl Form<'_> {
+    /// A problem with one field begins with that field's name.
+    pub fn error(&self, name: &str) -> Option<&str> {
+        self.problem?.detail.strip_prefix(name)?.strip_prefix(": ")
+    }
+
+    pub fn field(&self, name: &str, label: &str, kind: &str, hint: &str) -> Markup {
+        let (error, error_id) = (self.error(name), format!("{name}-error"));
+        html! {
+            div.field {
+                label for=(name) { (label) }
+                input id=(name) name=(name) type=(kind) value=[self.values.0.get(name).filter(|_| kind != "password")]
+                    placeholder=(hint) autocapitalize="off" spellcheck="false"
+                    aria-invalid=[error.map(|_| "true")] aria-describedby=[error.map(|_| &error_id)] autofocus[error.is_some()];
+                @if let Some(error) = error { p.error.sentence id=(error_id) { (error) } }
+            }
+        }
+    }
+
+    pub fn choice(&self, name: &str, label: &str, options: &[&str]) -> Markup {
+        html! {
+            div.field {
+                label for=(name) { (label) }
+                select id=(name) name=(name) {
+                    @for &option in options { option selected[self.values.get(name) == Some(option)] { (option) } }
+                }
+            }
+        }
+    }
+
+    pub fn checkbox(&self, name: &str, label: &str) -> Markup {
+        html! { label.check { input type="checkbox" name=(name) checked[self.values.get(name).is_some()]; (label) } }
+    }
+
+    /// The problem, unless one of these fields shows it.
+    pub fn other_error(&self, shown: &[&str]) -> Markup {
+        let problem = self.problem.filter(|_| shown.iter().all(|name| self.error(name).is_none()));
+        html! { @if let Some(problem) = problem { p.error.sentence role="alert" { (problem.detail) } } }
+    }
+}
+
+/// A button that asks again before it does something that cannot be undone.
+pub fn confirmed(label: &str, warning: &str, action: &str, subject: &str) -> Markup {
+    html! {
+        details.confirm {
+            summary.button.quiet { (label) }
+            form method="post" {
+                input type="hidden" name="subject" value=(subject);
+                p { (warning) }
+                button.danger name="action" value=(action) { "Yes, " (label.to_lowercase()) }
+            }
+        }
+    }
+}
+
+pub fn copy_button(text: &str) -> Markup {
+    html! { button type="button" data-copy=(text) aria-live="polite" { "Copy" } }
+}
+
+pub fn empty(title: &str, advice: &str) -> Markup {
+    html! { div.empty { strong { (title) } p { (advice) } } }
+}
+
+pub fn day(time: Time) -> String {
+    time.timestamp().strftime("%-d %b %Y").to_string()
+}
+
+pub fn number(count: u64) -> String {
+    indicatif::HumanCount(count).to_string()
+}
+
+pub fn without_scheme(url: &str) -> &str {
+    url.split_once("://").map_or(url, |(_, rest)| rest)
+}

@@ -1,0 +1,71 @@
+//! The web console: pages made on the server, whose forms call the same code as the API.
+
+mod admin;
+mod frame;
+mod home;
+mod link;
+mod report;
+mod sign_in;
+mod visit;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::Request;
+use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY};
+use axum::http::{HeaderValue, Method};
+use axum::middleware::{Next, from_fn};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+
+use super::Writer;
+use super::caller::Origin;
+use crate::protocol::Problem;
+use frame::Failure;
+
+const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; form-action 'self'; \
+                      base-uri 'none'; frame-ancestors 'none'";
+
+type Page = Result<Response, Failure>;
+
+pub fn routes() -> Router<Arc<Writer>> {
+    let file = |kind: &'static str, text: &'static str| get(([(CONTENT_TYPE, kind)], text));
+    Router::new()
+        .route("/", get(home::show))
+        .route("/-/", get(home::show).post(home::shorten))
+        .route("/-/sign-in", get(sign_in::show).post(sign_in::submit))
+        .route("/-/sign-out", post(sign_in::sign_out))
+        .route("/-/link", get(link::show).post(link::change))
+        .route("/-/link/qr/{format}", get(link::qr))
+        .route("/-/clicks.csv", get(report::download))
+        .route("/-/analytics", get(report::overview))
+        .route("/-/admin/{section}", get(admin::show).post(admin::change))
+        .route("/-/console.css", file("text/css", include_str!("console.css")))
+        .route("/-/console.js", file("text/javascript", include_str!("console.js")))
+        .route("/-/icon.svg", file("image/svg+xml", include_str!("icon.svg")))
+        .route("/-/{*rest}", get(async || Failure(Problem::new(404, "there is no such page"))))
+        .layer(from_fn(guard))
+}
+
+/// A page cannot forge either field, and a browser sends at least one with every form.
+fn is_from_our_page(request: &Request) -> bool {
+    let field = |name| request.headers().get(name).and_then(|value| value.to_str().ok());
+    if let Some(site) = field("sec-fetch-site") {
+        return site == "same-origin";
+    }
+    let ours = request.extensions().get::<Origin>().and_then(|origin| origin.reached_at.as_ref());
+    let theirs = field("origin").and_then(|origin| origin.parse::<url::Url>().ok());
+    ours.zip(theirs).is_some_and(|(ours, theirs)| ours.url().authority() == theirs.authority())
+}
+
+async fn guard(request: Request, next: Next) -> Response {
+    let mut response = if request.method() == Method::POST && !is_from_our_page(&request) {
+        Failure(Problem::new(403, "that form was sent from another site, so nothing was changed")).into_response()
+    } else {
+        next.run(request).await
+    };
+    response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static(POLICY));
+    // A private link has its token in the address.
+    response.headers_mut().insert(REFERRER_POLICY, HeaderValue::from_static("same-origin"));
+    response
+}

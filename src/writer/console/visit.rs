@@ -1,0 +1,115 @@
+//! One request to the console: who it is from, and what it says.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, Request};
+use axum::http::header::COOKIE;
+use axum::http::request::Parts;
+use jiff::civil::DateTime;
+use jiff::tz::TimeZone;
+
+use super::frame::Failure;
+use crate::link::time::Time;
+use crate::protocol::Problem;
+use crate::writer::Writer;
+use crate::writer::api::State;
+use crate::writer::api::extract::RawBody;
+use crate::writer::caller::{Caller, Identity};
+use crate::writer::keys::hash;
+
+pub const SESSION_COOKIE: &str = "carom_session";
+
+/// A query or a form. A field that is blank is as good as absent.
+#[derive(Clone, Default)]
+pub struct Fields(pub BTreeMap<String, String>);
+
+impl Fields {
+    fn parse(encoded: &[u8]) -> Self {
+        Self(url::form_urlencoded::parse(encoded).into_owned().collect())
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.get(name).map(Into::into)
+    }
+
+    pub fn list(&self, name: &str) -> Option<Vec<String>> {
+        Some(self.get(name)?.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect())
+    }
+
+    pub fn parsed<T: std::str::FromStr>(&self, name: &str, wanted: &str) -> Result<Option<T>, Problem> {
+        self.get(name).map(|text| text.parse().map_err(|_| Problem::field(name, format!("give {wanted}")))).transpose()
+    }
+
+    /// From a `date` or `datetime-local` input, in UTC.
+    pub fn time(&self, name: &str) -> Result<Option<Time>, Problem> {
+        let convert = |time: DateTime| Time::new(TimeZone::UTC.to_timestamp(time).ok()?).ok();
+        let given = self.parsed(name, "a date, such as 2030-01-31")?;
+        given.map(|time| convert(time).ok_or_else(|| Problem::field(name, "give a date after 1970"))).transpose()
+    }
+}
+
+/// `path` with those of `pairs` that have a value.
+pub fn address<'a>(path: &str, pairs: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> String {
+    let pairs = pairs.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    format!("{path}?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
+}
+
+pub struct Visit {
+    pub writer: Arc<Writer>,
+    pub caller: Caller,
+    pub query: Fields,
+    pub form: Fields,
+    pub parts: Parts,
+}
+
+pub fn session(parts: &Parts) -> Option<&str> {
+    let cookies = parts.headers.get_all(COOKIE).iter().filter_map(|field| field.to_str().ok());
+    cookies
+        .flat_map(|field| field.split(';'))
+        .find_map(|cookie| cookie.trim().strip_prefix(SESSION_COOKIE)?.strip_prefix('='))
+}
+
+impl FromRequest<Arc<Writer>> for Visit {
+    type Rejection = Failure;
+
+    async fn from_request(request: Request, writer: &Arc<Writer>) -> Result<Self, Failure> {
+        let (parts, body) = request.into_parts();
+        let query = Fields::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        let form = Fields::parse(&RawBody::from_request(Request::from_parts(parts.clone(), body), writer).await?.0);
+        let mut caller = writer.identify(&parts, None).await?;
+        // Only a link's token may be in an address, never a key.
+        if let Some(token) = query.get("token") {
+            let token = writer
+                .signer
+                .verify(token)
+                .ok_or_else(|| Problem::new(404, "this private link is incomplete; copy all of it"))?;
+            caller.identity = Identity::Token(token);
+        } else if let Some(secret) = session(&parts)
+            && let Some(key) = writer.store.session_holder(&hash(secret)).await.map_err(Problem::from)?
+        {
+            caller.identity = Identity::Key(key);
+        }
+        Ok(Self { writer: writer.clone(), caller, query, form, parts })
+    }
+}
+
+impl Visit {
+    /// The caller as one of the API's roles, if it has that role.
+    pub fn admit<Role>(&self, check: fn(Caller, &Writer) -> Result<Role, Problem>) -> Result<Role, Problem> {
+        check(self.caller.clone(), &self.writer)
+    }
+
+    pub fn state(&self) -> State {
+        axum::extract::State(self.writer.clone())
+    }
+
+    /// `path`, with these fields of this request's query.
+    pub fn carry(&self, path: &str, names: &[&str]) -> String {
+        address(path, names.iter().map(|&name| (name, self.query.get(name))))
+    }
+}

@@ -1,0 +1,34 @@
+//! Sessions of the console, and the one-time links that begin them.
+
+use std::time::Duration;
+
+use super::Writer;
+use super::keys::{generate, hash};
+use super::store::KeyHolder;
+use crate::config::{ManagementHost, Secret};
+use crate::protocol::Problem;
+use crate::protocol::api::LoginLink;
+
+pub const SESSION_LIFE: Duration = Duration::from_secs(14 * 24 * 3600);
+const LINK_LIFE: Duration = Duration::from_secs(15 * 60);
+
+impl Writer {
+    pub(super) async fn begin_session(&self, key: &KeyHolder) -> Result<Secret, Problem> {
+        let secret = generate();
+        self.store.add_session(&hash(secret.reveal()), key.id, false, SESSION_LIFE).await?;
+        Ok(secret)
+    }
+
+    pub(super) async fn login_link(&self, key: &KeyHolder) -> Result<LoginLink, Problem> {
+        let (secret, mut url) = (generate(), self.site.get().public_url.url().clone());
+        match &self.front.management_host {
+            ManagementHost::Any => {}
+            ManagementHost::Only(host) => url.set_host(Some(host.as_str())).expect("it is a host"),
+            ManagementHost::None => {
+                return Err(Problem::new(409, "there is no console, because --management-host is `none`"));
+            }
+        }
+        self.store.add_session(&hash(secret.reveal()), key.id, true, LINK_LIFE).await?;
+        Ok(LoginLink { url: format!("{}/-/sign-in?once={}", url.origin().ascii_serialization(), secret.reveal()) })
+    }
+}

@@ -1,0 +1,99 @@
+//! Reports of clicks, for one link or for all of a caller's.
+
+use std::ops::Range;
+
+use super::Writer;
+use super::caller::Caller;
+use super::store::{Breakdown, Counts, Scope, leaders};
+use crate::clicks::{hour_of, start_of};
+use crate::link::time::Time;
+use crate::link::{Code, DomainId};
+use crate::protocol::Problem;
+use crate::protocol::api::{Interval, Link, Overview, Point, Report, Share, Stats, StatsQuery, TopLink};
+
+const DAY_MS: i64 = 86_400_000;
+const SHARES_MAX: usize = 50;
+const TOP_LINKS_MAX: usize = 10;
+
+fn range(query: &StatsQuery) -> Result<(Range<i32>, Interval), Problem> {
+    let now_ms = Time::now().unix_ms() + 1;
+    let to_ms = query.to.map_or(now_ms, Time::unix_ms);
+    let from_ms = query.from.map_or((to_ms - 30 * DAY_MS).max(0), Time::unix_ms);
+    if from_ms >= to_ms {
+        return Err(Problem::field("from", "it must be before `to`, which is now unless it is given"));
+    }
+    let interval = query.interval.unwrap_or(if to_ms - from_ms <= 3 * DAY_MS { Interval::Hour } else { Interval::Day });
+    // Nothing has happened in the future, and the end of the last interval must still be a time.
+    let floor = |ms: i64| hour_of(ms.min(now_ms + DAY_MS)) / interval.hours() * interval.hours();
+    Ok((floor(from_ms)..floor(to_ms - 1) + interval.hours(), interval))
+}
+
+fn shares(breakdown: Breakdown, people: u64) -> Vec<Share> {
+    let mut top = leaders(breakdown, SHARES_MAX);
+    let rest = people.saturating_sub(top.iter().map(|(_, clicks)| clicks).sum());
+    top.extend((rest > 0).then(|| ("other".into(), rest)));
+    top.into_iter().map(|(name, clicks)| Share { name, clicks }).collect()
+}
+
+impl Writer {
+    /// Also gives an owner's clicks by link.
+    async fn report(&self, scope: Scope<'_>, query: &StatsQuery) -> Result<(Report, Breakdown), Problem> {
+        let (hours, interval) = range(query)?;
+        let (mut sum, mut series) = (Counts::default(), Vec::<Point>::new());
+        for (hour, counts) in self.store.periods(scope, hours.clone()).await? {
+            let at = start_of(hour - hour % interval.hours());
+            if series.last().is_none_or(|last| last.at != at) {
+                series.push(Point { at, clicks: 0, bot_clicks: 0 });
+            }
+            let point = series.last_mut().expect("there is one");
+            (point.clicks, point.bot_clicks) = (point.clicks + counts.clicks, point.bot_clicks + counts.bot_clicks);
+            sum.add(&counts);
+        }
+        let [countries, devices, browsers, systems, referrers] =
+            sum.traits.map(|names| shares(names, sum.clicks - sum.bot_clicks));
+        let (from, to) = (start_of(hours.start), start_of(hours.end));
+        Ok((Report { from, to, interval, series, countries, devices, browsers, systems, referrers }, sum.links))
+    }
+
+    pub(super) async fn stats(&self, caller: &Caller, code: &str, query: &StatsQuery) -> Result<Stats, Problem> {
+        let (site, link) = self.find(caller, query.domain.as_deref(), code).await?;
+        let (report, _) = self.report(Scope::Link(link.domain, link.code.as_str()), query).await?;
+        let bot_clicks = self.store.bot_clicks(&link.id()).await?;
+        let Link { short_code, short_url, long_url, created_at, click_count: clicks, .. } = site.show(link);
+        Ok(Stats { short_code, short_url, long_url, created_at, clicks, bot_clicks: bot_clicks.min(clicks), report })
+    }
+
+    pub(super) async fn overview(&self, caller: &Caller, query: &StatsQuery) -> Result<Overview, Problem> {
+        if query.domain.is_some() {
+            return Err(Problem::field("domain", "these stats are for all of your links, on every domain"));
+        }
+        let (report, links) = self.report(Scope::Owner(caller.owner()), query).await?;
+        let id = |name: &str| {
+            let (domain, code) = name.split_once('/')?;
+            Some((DomainId(domain.parse().ok()?), Code::parse(code).ok()?))
+        };
+        // An owner's periods keep only their leading links, so they nominate, and each link's own periods decide.
+        let nominees: Vec<_> = leaders(links, 2 * TOP_LINKS_MAX).iter().filter_map(|(name, _)| id(name)).collect();
+        let (site, mut top_links) = (self.site.get(), Vec::new());
+        for link in self.store.links(&nominees).await?.into_iter().filter(|link| caller.may_manage(link)) {
+            let periods = self.store.periods(Scope::Link(link.domain, link.code.as_str()), range(query)?.0).await?;
+            let Link { short_code, short_url, domain, .. } = site.show(link);
+            top_links.push(TopLink {
+                short_code,
+                short_url,
+                domain,
+                clicks: periods.iter().map(|(_, counts)| counts.clicks).sum(),
+            });
+        }
+        top_links.sort_by_key(|link| std::cmp::Reverse(link.clicks));
+        top_links.truncate(TOP_LINKS_MAX);
+        let (clicks, bot_clicks) = report.totals();
+        Ok(Overview { clicks, bot_clicks, top_links, report })
+    }
+
+    pub(super) async fn roll_up(&self) -> anyhow::Result<bool> {
+        let oldest_ms =
+            Time::now().unix_ms().saturating_sub_unsigned(self.settings.hourly_stats_age.as_millis() as u64);
+        Ok(self.store.roll_up(hour_of(oldest_ms.max(0)) / 24 * 24).await?)
+    }
+}

@@ -1,0 +1,100 @@
+//! Clicks by the hour and by the day. A period is one row, so a link's detail costs one write however varied it is.
+
+use std::collections::BTreeMap;
+
+use super::connection::Connection;
+use super::counts::{Counts, raise};
+use super::links::column;
+use super::{OwnerId, Store, StoreError};
+use crate::link::DomainId;
+
+/// Periods are read, added to and written back, so one transaction at a time may change them.
+const LOCK: i64 = i64::from_be_bytes(*b"caromsta");
+const ROLLED_UP_ROWS_MAX: i64 = 2000;
+
+/// Counts by code, scope and hour.
+pub(super) type Periods<'a> = BTreeMap<(&'a str, i64, i32), Counts>;
+
+/// Whose clicks.
+#[derive(Clone, Copy)]
+pub enum Scope<'a> {
+    Link(DomainId, &'a str),
+    Owner(OwnerId),
+}
+
+async fn lock(connection: &mut Connection) -> Result<(), StoreError> {
+    connection.script(&format!("SELECT pg_advisory_xact_lock({LOCK})")).await.map(drop)
+}
+
+/// Adds to the periods of this length. The caller has the lock.
+async fn merge(connection: &mut Connection, periods: Periods<'_>, hours: i16) -> Result<(), StoreError> {
+    let (keys, mut counts): (Vec<_>, Vec<Counts>) = periods.into_iter().unzip();
+    let (codes, scopes, starts) = (column(&keys, |key| key.0), column(&keys, |key| key.1), column(&keys, |key| key.2));
+    let sql = "SELECT place, counts FROM unnest($1, $2, $3) WITH ORDINALITY AS given (code, scope, hour, place), LATERAL (
+                   SELECT counts FROM click_periods WHERE (code, scope, hour, hours) = (given.code, given.scope, given.hour, $4) LIMIT 1) AS stored";
+    for row in connection.query(sql, &[&codes, &scopes, &starts, &hours]).await? {
+        counts[row.get::<_, i64>(0) as usize - 1].add(&Counts::decode(row.get(1)));
+    }
+    let encoded: Vec<Vec<u8>> = counts.into_iter().map(Counts::encode).collect();
+    let sql = "INSERT INTO click_periods (hours, code, scope, hour, counts) SELECT $4, * FROM unnest($1, $2, $3, $5)
+               ON CONFLICT (code, scope, hour, hours) DO UPDATE SET counts = excluded.counts";
+    connection.query(sql, &[&codes, &scopes, &starts, &hours, &column(&encoded, Vec::as_slice)]).await.map(drop)
+}
+
+/// Adds links' hours, and the same again for their owners.
+pub(super) async fn add(connection: &mut Connection, given: Periods<'_>) -> Result<(), StoreError> {
+    if given.is_empty() {
+        return Ok(());
+    }
+    let (codes, domains): (Vec<&str>, Vec<i32>) = given.keys().map(|&(code, domain, _)| (code, domain as i32)).unzip();
+    let sql =
+        "SELECT (SELECT owner_id FROM links WHERE (code, domain_id) = (given.code, given.domain_id) AND NOT deleted)
+               FROM unnest($1, $2) WITH ORDINALITY AS given (code, domain_id, place) ORDER BY place";
+    let (owners, mut periods) = (connection.query(sql, &[&codes, &domains]).await?, Periods::new());
+    for (((code, domain, hour), counts), row) in given.into_iter().zip(owners) {
+        let Some(owner) = row.get(0) else { continue };
+        let owned = periods.entry(("", owner, hour)).or_default();
+        owned.add(&counts);
+        raise(&mut owned.links, &format!("{domain}/{code}"), counts.clicks);
+        periods.insert((code, domain, hour), counts);
+    }
+    lock(connection).await?;
+    merge(connection, periods, 1).await
+}
+
+impl Store {
+    /// The periods that begin in these hours, each with its first hour, in order.
+    pub async fn periods(
+        &self,
+        scope: Scope<'_>,
+        hours: std::ops::Range<i32>,
+    ) -> Result<Vec<(i32, Counts)>, StoreError> {
+        let (code, scope) = match scope {
+            Scope::Link(domain, code) => (code, domain.0.into()),
+            Scope::Owner(owner) => ("", owner.0),
+        };
+        let sql = "SELECT hour, counts FROM click_periods WHERE code = $1 AND scope = $2 AND hour >= $3 AND hour < $4 ORDER BY hour";
+        let rows = self.calls.query(sql, &[&code, &scope, &hours.start, &hours.end]).await?;
+        Ok(column(&rows, |row| (row.get(0), Counts::decode(row.get(1)))))
+    }
+
+    /// Folds some of the hours before `before` into days, and says whether there were any.
+    pub async fn roll_up(&self, before: i32) -> Result<bool, StoreError> {
+        const OLD: &str = "SELECT ctid FROM click_periods WHERE hours = 1 AND hour < $1 ORDER BY hour LIMIT $2";
+        let mut connection = self.jobs.get().await?;
+        if connection.query(OLD, &[&before, &1_i64]).await?.is_empty() {
+            return Ok(false);
+        }
+        connection.begin("").await?;
+        lock(&mut connection).await?;
+        let sql = format!(
+            "DELETE FROM click_periods WHERE ctid = ANY (ARRAY({OLD})) RETURNING code, scope, hour / 24 * 24, counts"
+        );
+        let (rows, mut days) = (connection.query(&sql, &[&before, &ROLLED_UP_ROWS_MAX]).await?, Periods::new());
+        for row in &rows {
+            days.entry((row.get(0), row.get(1), row.get(2))).or_default().add(&Counts::decode(row.get(3)));
+        }
+        merge(&mut connection, days, 24).await?;
+        connection.commit("").await.map(|()| true)
+    }
+}
