@@ -72,10 +72,50 @@ fn import(stack: &Stack, file: &Path) -> (f64, u64) {
     (seconds, peak_kb / 1000)
 }
 
+/// In milliseconds.
+fn slowest(call: &dyn Fn(u64)) -> f64 {
+    (0..9).map(|round| seconds(|| call(round * 555_555))).fold(0.0, f64::max) * 1e3
+}
+
+fn clicks() {
+    let stack = stack();
+    let links = Links::seed(stack.edge.address, &stack.admin_key, 100_000);
+    let mut load = stack.command(
+        LOADGEN,
+        &["--json", "--cores", "0", "--duration", "10s", "--rate", "10000", "--mix", "uniform", "--links"],
+    );
+    let clicks = run(load.arg(&links.file)).success().parse::<Value>().unwrap()["redirects"].as_u64().unwrap();
+    println!(
+        "10,000 clicks a second over 100,000 links: all in stats {:.1} s after the last",
+        seconds(|| stack.expect_clicks(clicks))
+    );
+
+    // A year in which every day fills the lists of countries and referrers.
+    let (path, now) = (stack.api.shorten("https://a.example/"), harness::unix_seconds());
+    for day in 0..365 {
+        let hit = |number: i64| {
+            json!({"mark": number, "host": "", "code": &path[1..], "at": now - day * 86_400 - number * 72,
+    "traits": format!("C{}\tphone\tChrome\tAndroid\tsite{}.example", number % 97, (number * day) % 499)})
+        };
+        stack
+            .api
+            .post("cdn-hits", json!({"id": day.to_string(), "hits": (0..1200).map(hit).collect::<Vec<_>>()}))
+            .is(200);
+    }
+    harness::wait_for("the roll-up", || {
+        stack.postgres.sql(
+            "SELECT count(*) FROM click_periods WHERE hours = 1 AND hour < extract(epoch FROM now()) / 3600 - 8 * 24",
+        ) == "0"
+    });
+    let read = |_| drop(stack.api.get(&format!("urls{path}/stats?from=0")).is(200));
+    println!("stats of a year: slowest of 9 {:.1} ms", slowest(&read));
+}
+
 fn main() {
+    clicks();
     let dir = harness::scratch();
     let small = write_rows(dir.path().join("1.csv"), 0..MILLION);
-    let large = write_rows(dir.path().join("4.csv"), MILLION..5 * MILLION);
+    let more = write_rows(dir.path().join("more.csv"), MILLION..3 * MILLION / 2);
     let (copy, stack) = (copy_seconds(&small), stack());
     let (took, megabytes) = import(&stack, &small);
     println!("import 1M rows: {took:.1} s, {:.2} times \\copy's {copy:.1} s, in {megabytes} MB", took / copy);
@@ -86,21 +126,20 @@ fn main() {
         load.arg(&links.file).args(["--rate", "2000", "--connections", "16"]),
         dir.path().join("visits"),
     );
-    let (mut creates, (took, megabytes)) = std::thread::scope(|scope| {
-        let (importing, mut creates) = (scope.spawn(|| import(&stack, &large)), Vec::new());
+    let mut creates = std::thread::scope(|scope| {
+        let (importing, mut creates) = (scope.spawn(|| import(&stack, &more)), Vec::new());
         while !importing.is_finished() {
             creates.push(seconds(|| drop(stack.api.shorten("https://a.example/"))));
             std::thread::sleep(Duration::from_millis(50));
         }
-        (creates, importing.join().unwrap())
+        creates
     });
     assert!(visits.stop(Signal::INT).success());
     creates.sort_by(f64::total_cmp);
-    println!(
-        "import 4M more: {took:.1} s, in {megabytes} MB; create p99 meanwhile {:.0} ms",
-        creates[creates.len() * 99 / 100] * 1e3
-    );
-    println!("redirects meanwhile: {}", visits.log().parse::<Value>().unwrap());
+    println!("create p99 during an import: {:.0} ms", creates[creates.len() * 99 / 100] * 1e3);
+    println!("redirect p99 during it: {} µs", visits.log().parse::<Value>().unwrap()["latency_us"]["p99"]);
+    let (took, megabytes) = import(&stack, &write_rows(dir.path().join("rest.csv"), 3 * MILLION / 2..5 * MILLION));
+    println!("import 3.5M more: {took:.1} s, in {megabytes} MB");
 
     let indexing = seconds(|| {
         while stack.postgres.sql("SELECT indexed_rev < (SELECT max(rev) FROM links) - 10000 FROM installation") == "t" {
@@ -109,7 +148,7 @@ fn main() {
     });
     println!("the search index caught up {indexing:.0} s later");
     stack.postgres.sql("ANALYZE");
-    let slowest = |call: &dyn Fn(u64)| (0..9).map(|round| seconds(|| call(round * 555_555))).fold(0.0, f64::max) * 1e3;
+
     for query in
         ["limit=100", "search=N", "search=catalogue", "search=absent", "search=autumn+N", "tag=absent", "state=expired"]
     {
@@ -119,16 +158,4 @@ fn main() {
     }
     let reuse = |number| drop(stack.api.post("urls", json!({"long_url": destination(number), "reuse": true})).json());
     println!("5M links, reuse: slowest of 9 {:.1} ms", slowest(&reuse));
-
-    let before = stack.clicks_stored();
-    let mut load = stack.command(
-        LOADGEN,
-        &["--json", "--cores", "0", "--duration", "10s", "--rate", "10000", "--mix", "uniform", "--links"],
-    );
-    links.add(stack.edge.address, 90_000);
-    let clicks = run(load.arg(&links.file)).success().parse::<Value>().unwrap()["redirects"].as_u64().unwrap();
-    println!(
-        "10,000 clicks a second over 100,000 links: all in stats {:.1} s after the last",
-        seconds(|| stack.expect_clicks(before + clicks))
-    );
 }

@@ -200,6 +200,7 @@ fn a_purge_is_sent_despite_a_lagging_edge_and_again_when_it_catches_up() {
     let path = stack.api.shorten(PAGE);
     let tag = stack.edge.get(&path).field("surrogate-key").unwrap()[..16].to_owned();
     stack.api.call("PUT", ZONE, json!({"urls": [cache.url()]})).is(200);
+    wait_for("both edges to report", || stack.carom(&["edges"]).success().matches("following").count() == 2);
     lagging.catch_up().process.signal(Signal::STOP);
     stack.api.patch(&link(&path), json!({"long_url": OTHER})).is(200);
     let purges =

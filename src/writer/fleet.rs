@@ -19,7 +19,7 @@ const RESTING_INTERVAL: Duration = Duration::from_secs(2);
 const EDGES_MAX: NonZeroUsize = NonZeroUsize::new(10_000).unwrap();
 
 /// What this writer last stored of each edge.
-pub struct Fleet(Mutex<LruCache<String, (u64, Instant)>>);
+pub struct Fleet(Mutex<LruCache<String, (u64, bool, Instant)>>);
 
 impl Default for Fleet {
     fn default() -> Self {
@@ -31,9 +31,11 @@ impl Fleet {
     fn is_due(&self, edge: &FeedRequest) -> bool {
         let mut reported = self.0.lock().expect("no thread panics");
         let interval = |rev| if rev == edge.cursor.rev { RESTING_INTERVAL } else { MOVING_INTERVAL };
-        let is_due = reported.get(&edge.id).is_none_or(|&(rev, at)| at.elapsed() >= interval(rev));
+        let is_due = reported
+            .get(&edge.id)
+            .is_none_or(|&(rev, was_synced, at)| was_synced != edge.is_synced || at.elapsed() >= interval(rev));
         if is_due {
-            reported.put(edge.id.clone(), (edge.cursor.rev, Instant::now()));
+            reported.put(edge.id.clone(), (edge.cursor.rev, edge.is_synced, Instant::now()));
         }
         is_due
     }
