@@ -94,6 +94,6 @@ impl Writer {
     pub(super) async fn roll_up(&self) -> anyhow::Result<bool> {
         let oldest_ms =
             Time::now().unix_ms().saturating_sub_unsigned(self.settings.hourly_stats_age.as_millis() as u64);
-        Ok(self.store.roll_up(hour_of(oldest_ms.max(0)) / 24 * 24).await?)
+        Ok(self.store.roll_up(hour_of(oldest_ms.max(0)) / 24).await?)
     }
 }

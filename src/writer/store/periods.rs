@@ -78,9 +78,10 @@ impl Store {
         Ok(column(&rows, |row| (row.get(0), Counts::decode(row.get(1)))))
     }
 
-    /// Folds some of the hours before `before` into days, and says whether there were any.
+    /// Folds some of the hours before the day numbered `before` into days, and says whether there were any.
     pub async fn roll_up(&self, before: i32) -> Result<bool, StoreError> {
-        const OLD: &str = "SELECT ctid FROM click_periods WHERE hours = 1 AND hour < $1 ORDER BY hour LIMIT $2";
+        const OLD: &str =
+            "SELECT ctid FROM click_periods WHERE hours = 1 AND hour / 24 < $1 ORDER BY hour / 24 LIMIT $2";
         let mut connection = self.jobs.get().await?;
         if connection.query(OLD, &[&before, &1_i64]).await?.is_empty() {
             return Ok(false);

@@ -12,7 +12,8 @@ CREATE TABLE click_periods (
     counts bytea NOT NULL,
     PRIMARY KEY (code, scope, hour, hours)
 ) WITH (fillfactor = 80);
-CREATE INDEX click_periods_to_roll_up ON click_periods (hour) WHERE hours = 1;
+-- On the day, because the planner would take an index on the hour for finding one link's row, and read every link's.
+CREATE INDEX click_periods_to_roll_up ON click_periods ((hour / 24)) WHERE hours = 1;
 
 -- The console's sessions, and the one-time links that begin them.
 CREATE TABLE sessions (
