@@ -1,5 +1,7 @@
 //! Clicks by time and by visitor.
 
+use std::collections::BTreeMap;
+
 use maxminddb_writer::Database;
 use maxminddb_writer::paths::IpAddrWithMask;
 
@@ -31,21 +33,21 @@ fn shares(list: &Value) -> String {
     shares.collect::<Vec<_>>().join(", ")
 }
 
+/// It puts 198.51.100.0/24 in France.
+fn write_mmdb(dir: &TempDir) -> String {
+    let (mut countries, path) = (Database::default(), dir.path().join("countries.mmdb"));
+    countries.metadata.binary_format_major_version = 2;
+    let france = countries.insert_value(BTreeMap::from([("country", BTreeMap::from([("iso_code", "FR")]))])).unwrap();
+    countries.insert_node("198.51.100.0/24".parse::<IpAddrWithMask>().unwrap(), france);
+    countries.write_to(std::fs::File::create(&path).unwrap()).unwrap();
+    path.to_str().unwrap().into()
+}
+
 #[test]
 fn people_are_broken_down_bots_are_not_and_nobody_can_be_identified() {
-    let (dir, mut countries) = (scratch(), Database::default());
-    countries.metadata.binary_format_major_version = 2;
-    let france = countries
-        .insert_value(std::collections::BTreeMap::from([(
-            "country",
-            std::collections::BTreeMap::from([("iso_code", "FR")]),
-        )]))
-        .unwrap();
-    countries.insert_node("198.51.100.0/24".parse::<IpAddrWithMask>().unwrap(), france);
-    let mmdb = dir.path().join("countries.mmdb");
-    countries.write_to(std::fs::File::create(&mmdb).unwrap()).unwrap();
-    let mut stack =
-        Stack::with(&[], &["--cdn", "cloudflare", "--trusted-proxy", "127.0.0.0/8", "--geoip", mmdb.to_str().unwrap()]);
+    let dir = scratch();
+    let mmdb = write_mmdb(&dir);
+    let mut stack = Stack::with(&[], &["--cdn", "cloudflare", "--trusted-proxy", "127.0.0.0/8", "--geoip", &mmdb]);
     let (owner, mut client) = (stack.user("owner"), stack.edge.connect());
     let (path, lesser, theirs) = (owner.shorten(PAGE), owner.shorten(PAGE), stack.api.shorten(PAGE));
     let exposed = Edge::launch(&[stack.writer.address], &stack.edge_key, &["--cdn", "cloudflare"]).ready();
@@ -126,13 +128,13 @@ fn logs_feed_the_same_breakdowns_at_their_own_times_and_old_hours_become_days() 
         cloudflare(json!("2024-03-01T10:30:00Z")).to_string(),
         cloudflare(json!(1_709_330_400_000_000_000_u64)).to_string(),
         format!(
-            r#"192.0.2.1 - - [02/Mar/2024:09:00:00 +0000] "GET http://go.example/a HTTP/1.1" 302 0 "https://news.example/" "{FIREFOX}" hit"#
+            r#"198.51.100.1 - - [02/Mar/2024:09:00:00 +0000] "GET http://go.example/a HTTP/1.1" 302 0 "https://news.example/" "{FIREFOX}" hit"#
         ),
         "#Fields: date time cs-method cs-uri-stem sc-status x-edge-result-type x-host-header cs(User-Agent)".into(),
         "2024-03-05\t12:00:00\tGET\t/a\t302\tHit\tgo.example\tcurl/8.5.0".into(),
     ];
     std::fs::write(stack.edge.dir.path().join("log"), log.join("\n")).unwrap();
-    stack.carom(&["import-logs", "log"]).success();
+    stack.carom(&["import-logs", "log", "--geoip", &write_mmdb(&stack.edge.dir)]).success();
     wait_for("the roll-up", || stack.postgres.sql("SELECT count(*), min(hours) FROM click_periods") == "6|24");
 
     let between =
@@ -140,10 +142,7 @@ fn logs_feed_the_same_breakdowns_at_their_own_times_and_old_hours_become_days() 
     let march = between("2024-03-01", "2024-04-01").is(200).json();
     let point = |day: u8, clicks: u8, bots: u8| json!({"at": format!("2024-03-0{day}T00:00:00Z"), "clicks": clicks, "bot_clicks": bots});
     assert_eq!(march["series"], json!([point(1, 2, 0), point(2, 1, 0), point(5, 1, 1)]));
-    assert_eq!(
-        [shares(&march["countries"]), shares(&march["referrers"])],
-        ["DE 2, unknown 1", "direct 2, news.example 1"]
-    );
+    assert_eq!([shares(&march["countries"]), shares(&march["referrers"])], ["DE 2, FR 1", "direct 2, news.example 1"]);
     assert_eq!(between("2024-03-02", "2024-03-05").json()["series"], json!([point(2, 1, 0)]));
     assert_eq!(sum(&between("1970-01-01", "9999-01-01").is(200).json()["series"]), 4);
     between("2024-03-02", "2024-03-01").problem(400, "from");
@@ -157,4 +156,36 @@ fn totals_only_keeps_nothing_else() {
     visit(&mut stack.edge.connect(), &stack.api.shorten(PAGE), FIREFOX, "");
     stack.expect_clicks(1);
     assert_eq!(stack.postgres.sql("SELECT count(*) FROM click_periods"), "0");
+}
+
+#[test]
+fn details_that_are_stuck_delay_no_total_and_arrive_once() {
+    let stack = Stack::start();
+    let (path, mut client) = (stack.api.shorten(PAGE), stack.edge.connect());
+    stack.postgres.sql("ALTER TABLE click_periods RENAME TO away");
+    for clicks in 1..=3 {
+        visit(&mut client, &path, FIREFOX, "");
+        wait_for("the total", || stack.clicks_stored() == clicks);
+    }
+    stack.postgres.sql("ALTER TABLE away RENAME TO click_periods");
+    stack.expect_clicks(3);
+    assert_eq!(shares(&stats(&stack.api, &path, 3)["browsers"]), "Firefox 3");
+}
+
+#[test]
+fn adding_details_reads_only_their_own_rows() {
+    const LINKS: u64 = 2000;
+    let mut stack = Stack::start();
+    stack.postgres.sql("ALTER TABLE click_periods SET (autovacuum_enabled = false); ANALYZE click_periods");
+    let links = Links::seed(stack.edge.address, &stack.admin_key, LINKS as usize);
+    for round in 1..=2 {
+        links.check(stack.edge.catch_up().address);
+        stack.expect_clicks(round * LINKS);
+    }
+    // A backend reports its counters as it ends.
+    stack.writer.process.kill();
+    stack.postgres.sql("SELECT pg_terminate_backend(pid, 9000) FROM pg_stat_activity WHERE application_name = 'carom'");
+    let read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'click_periods'";
+    let read: u64 = stack.postgres.sql(read).parse().unwrap();
+    assert!((LINKS..20 * LINKS).contains(&read), "{read}");
 }

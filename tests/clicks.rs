@@ -32,7 +32,7 @@ fn totals_stay_exact_over_more_links_than_the_hot_cache_holds() {
     let report: Value = run(&mut stack.command(LOADGEN, &args)).success().parse().unwrap();
     assert!(stack.edge.process.stop(Signal::TERM).success());
     stack.edge.restart();
-    wait_for("the spool to empty", || std::fs::read_dir(stack.edge.data("spool")).unwrap().count() == 0);
+    wait_for("the spool to empty", || std::fs::read_dir(stack.edge.data("spool/totals")).unwrap().count() == 0);
     assert_eq!(stack.clicks_stored(), report["redirects"]);
 }
 
@@ -57,7 +57,7 @@ fn a_batch_that_is_sent_again_is_not_counted_again() {
     stack.edge.get("/nothing").is(404);
     stack.writer.process.kill();
     stack.edge.get(&path).is(302);
-    let spool = stack.edge.data("spool");
+    let spool = stack.edge.data("spool/totals");
     let find_sealed = || {
         std::fs::read_dir(&spool)
             .unwrap()

@@ -188,3 +188,13 @@ fn a_qr_code_reads_as_the_short_url() {
     let mut image = rqrr::PreparedImage::prepare_from_greyscale(side, side, |x, y| pixels[y * side + x]);
     assert_eq!(image.detect_grids()[0].decode().unwrap().1, format!("{PUBLIC_URL}{path}"));
 }
+
+#[test]
+fn without_a_writer_the_console_is_a_page_and_the_api_a_problem() {
+    let mut stack = Stack::start();
+    stack.writer.process.kill();
+    for path in ["/", "/?q=a", "/-/sign-in"] {
+        assert_eq!(stack.edge.get(path).is(503).field("content-type"), Some("text/html; charset=utf-8"));
+    }
+    stack.api.get("urls").problem(503, "writer");
+}

@@ -116,14 +116,14 @@ fn a_writer_that_hangs_holding_the_lock_does_not_stop_another() {
 
 #[test]
 fn the_spool_keeps_to_its_bound_and_the_cores_hold_the_rest() {
-    let mut stack = Stack::with(&[], &["--spool-bytes-max", "30000"]);
+    let mut stack = Stack::with(&[], &["--spool-bytes-max", "60000"]);
     let links = Links::seed(stack.edge.address, &stack.admin_key, 1000);
     stack.edge.catch_up();
     stack.writer.process.kill();
     let mut clicks = 0;
     while !stack.edge.process.log().contains("--spool-bytes-max") {
         clicks += links.check(stack.edge.address);
-        assert!(stack.edge.metric("spool_bytes") <= 31_000.0);
+        assert!(stack.edge.metric("spool_bytes") <= 61_000.0);
     }
     stack.writer.restart();
     stack.expect_clicks(clicks);

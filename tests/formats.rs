@@ -43,5 +43,12 @@ fn a_version_1_database_table_and_spool_open_whole() {
     );
     // Three in the database, five in the spool, and two just now.
     api.expect_clicks("/plain", 3 + 5 + 2);
+    let stored = || {
+        let stats = api.get("urls/plain/stats?from=2026-12-31T00:00:00Z&to=2027-01-01T00:00:00Z").is(200).json();
+        json!([stats["referrers"], stats["browsers"]])
+    };
+    let share = |name: &str, clicks: u8| json!({"name": name, "clicks": clicks});
+    let expected = json!([[share("news.example", 4), share("direct", 3)], [share("Firefox", 7)]]);
+    wait_for("the details from the database and the spool", || stored() == expected);
     edge.get(&api.shorten("https://shop.example/new")).is(302);
 }

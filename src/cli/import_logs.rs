@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::connect::Connect;
 use super::output;
-use crate::clicks::Classifier;
+use crate::clicks::{Classifier, Countries};
 use crate::link::CODE_BYTES_MAX;
 use crate::protocol::ApiClient;
 use crate::protocol::api::{CDN_HITS_MAX, CdnHit, CdnHits, CountedHits};
@@ -27,6 +27,10 @@ pub struct ImportLogs {
     /// Logs of varnishncsa, CloudFront, Cloudflare Logpush or Fastly, gzipped or not; `-` is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
+
+    /// An MMDB file that gives the country of an address, for lines that name no country
+    #[arg(long, value_name = "FILE")]
+    geoip: Option<PathBuf>,
 
     #[command(flatten)]
     connect: Connect,
@@ -45,8 +49,9 @@ struct Totals {
 impl ImportLogs {
     pub async fn run(self) -> anyhow::Result<()> {
         let (api, mut totals) = (self.connect.client()?, Totals::default());
+        let countries = self.geoip.as_deref().map(Countries::open).transpose()?;
         for file in &self.files {
-            import(file, &api, &mut totals)
+            import(file, countries.as_ref(), &api, &mut totals)
                 .await
                 .with_context(|| format!("cannot import {}; it is safe to give it again", file.display()))?;
         }
@@ -85,7 +90,12 @@ fn open(file: &Path) -> std::io::Result<Box<dyn BufRead>> {
 
 /// Each hit is marked with a hash of all the log before it, so the server knows the ones that it has had, whether
 /// the file has since been renamed, compressed or added to.
-async fn import(file: &Path, api: &ApiClient, totals: &mut Totals) -> anyhow::Result<()> {
+async fn import(
+    file: &Path,
+    countries: Option<&Countries>,
+    api: &ApiClient,
+    totals: &mut Totals,
+) -> anyhow::Result<()> {
     let (mut input, mut reader, mut so_far) = (open(file)?, LogReader::default(), Xxh3::new());
     let (mut line, mut run, mut classifier) = (Vec::new(), CdnHits::default(), Classifier::default());
     for number in 1.. {
@@ -97,16 +107,18 @@ async fn import(file: &Path, api: &ApiClient, totals: &mut Totals) -> anyhow::Re
                 if run.hits.is_empty() {
                     run.id = format!("{:032x}", so_far.digest128());
                 }
-                // Classified here, so that no user agent is sent on.
+                // Classified here, so that no user agent or address is sent on.
+                let looked_up = || countries?.of(visit.address?);
+                let country = if visit.country.len() == 2 { &visit.country } else { looked_up().unwrap_or_default() };
                 let traits = visit.agent.map(|agent| {
-                    let mut traits = Vec::new();
+                    let mut traits = String::new();
                     classifier.write_traits(
                         agent.as_bytes(),
                         visit.referrer.as_bytes(),
-                        visit.country.as_bytes(),
+                        country.as_bytes(),
                         &mut traits,
                     );
-                    String::from_utf8(traits).expect("traits are text")
+                    traits
                 });
                 run.hits.push(CdnHit { mark: so_far.digest() as i32, host, code, at: visit.at, traits });
             }

@@ -1,16 +1,44 @@
-//! A batch: rows with an id, which a writer applies exactly once.
+//! A batch: counts with an id, which a writer applies exactly once.
 
 use std::io::{self, Read, Write};
 
-use super::rows::{Row, Rows};
+use super::details::{self, Described};
+use super::rows::Rows;
 use crate::link::time::Time;
 
-const MAGIC: &[u8; 4] = b"CLK1";
-/// The magic, a checksum of all that follows, the length of the rows, the id and the time.
+/// The magic, a checksum of all that follows, the length of the body, the id and the time.
 const HEADER_BYTES: usize = 4 + 8 + 4 + 16 + 8;
-/// A batch ends with the row that passes this: about 6,000 rows, or a tenth of a second of Postgres's time.
-const ROWS_BYTES_TARGET: usize = 128 * 1024;
-const ROWS_BYTES_MAX: usize = 256 * 1024;
+const BODY_BYTES_MAX: usize = 256 * 1024;
+
+/// Totals and details travel apart, so that details can wait, or be dropped, and no click is late or lost for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Totals,
+    /// These describe clicks that totals count.
+    Details,
+}
+
+impl Kind {
+    /// They begin with the same byte.
+    fn magic(self) -> &'static [u8; 4] {
+        match self {
+            Self::Totals => b"CLK1",
+            Self::Details => b"CDT1",
+        }
+    }
+
+    fn of(batch: &[u8]) -> Option<Self> {
+        [Self::Totals, Self::Details].into_iter().find(|kind| batch.starts_with(kind.magic()))
+    }
+
+    /// A batch ends with the entry that passes this, which is at most a fifth of a second of Postgres's time.
+    fn bytes_target(self) -> usize {
+        match self {
+            Self::Totals => 128 * 1024,
+            Self::Details => 32 * 1024,
+        }
+    }
+}
 
 /// The bytes of a batch whose checksum has been verified.
 #[derive(Clone, Debug)]
@@ -21,8 +49,8 @@ fn checksum(batch: &[u8]) -> [u8; 8] {
 }
 
 fn declared_len(header: &[u8]) -> Option<usize> {
-    let rows_len = u32::from_le_bytes(header.get(12..16)?.try_into().ok()?) as usize;
-    (header.starts_with(MAGIC) && rows_len <= ROWS_BYTES_MAX).then_some(HEADER_BYTES + rows_len)
+    let body_len = u32::from_le_bytes(header.get(12..16)?.try_into().ok()?) as usize;
+    (Kind::of(header).is_some() && body_len <= BODY_BYTES_MAX).then_some(HEADER_BYTES + body_len)
 }
 
 impl Batch {
@@ -38,8 +66,28 @@ impl Batch {
         i64::from_le_bytes(self.0[32..40].try_into().expect("eight bytes"))
     }
 
+    pub fn kind(&self) -> Kind {
+        Kind::of(&self.0).expect("it has been parsed")
+    }
+
+    /// There are none in a batch of details.
     pub fn rows(&self) -> Rows<'_> {
-        Rows(&self.0[HEADER_BYTES..])
+        Rows(self.body(Kind::Totals))
+    }
+
+    /// There are none in a batch of totals.
+    pub fn details(&self) -> impl Iterator<Item = Described<'_>> {
+        details::read(self.body(Kind::Details))
+    }
+
+    /// How many it counts or describes.
+    pub fn clicks(&self) -> u64 {
+        let all = self.rows().map(|row| row.clicks).chain(self.details().map(|described| described.clicks));
+        all.fold(0, u64::saturating_add)
+    }
+
+    fn body(&self, kind: Kind) -> &[u8] {
+        if self.kind() == kind { &self.0[HEADER_BYTES..] } else { &[] }
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -47,34 +95,41 @@ impl Batch {
     }
 }
 
-/// Cuts a stream of rows into batches, each with a new id.
+/// Cuts a stream of entries into batches, each with a new id.
 pub(super) struct BatchWriter<W> {
+    kind: Kind,
     out: W,
     batch: Vec<u8>,
 }
 
 impl<W: Write> BatchWriter<W> {
-    pub fn new(out: W) -> Self {
-        Self { out, batch: vec![0; HEADER_BYTES] }
+    pub fn new(kind: Kind, out: W) -> Self {
+        Self { kind, out, batch: vec![0; HEADER_BYTES] }
+    }
+
+    /// For appending to.
+    #[inline]
+    pub fn body(&mut self) -> &mut Vec<u8> {
+        &mut self.batch
     }
 
     #[inline]
-    pub fn push(&mut self, row: Row) -> io::Result<()> {
-        row.encode(&mut self.batch);
-        if self.batch.len() >= ROWS_BYTES_TARGET { self.end_batch() } else { Ok(()) }
+    pub fn is_full(&self) -> bool {
+        self.batch.len() >= self.kind.bytes_target()
     }
 
-    pub fn finish(mut self) -> io::Result<W> {
-        if self.batch.len() > HEADER_BYTES {
-            self.end_batch()?;
+    pub fn out(&mut self) -> &mut W {
+        &mut self.out
+    }
+
+    /// Writes the batch, unless it is empty, and begins another.
+    pub fn end(&mut self) -> io::Result<()> {
+        let body_len = (self.batch.len() - HEADER_BYTES) as u32;
+        if body_len == 0 {
+            return Ok(());
         }
-        Ok(self.out)
-    }
-
-    fn end_batch(&mut self) -> io::Result<()> {
-        let rows_len = (self.batch.len() - HEADER_BYTES) as u32;
-        self.batch[..4].copy_from_slice(MAGIC);
-        self.batch[12..16].copy_from_slice(&rows_len.to_le_bytes());
+        self.batch[..4].copy_from_slice(self.kind.magic());
+        self.batch[12..16].copy_from_slice(&body_len.to_le_bytes());
         rand::fill(&mut self.batch[16..32]);
         self.batch[32..40].copy_from_slice(&Time::now().unix_ms().to_le_bytes());
         let sum = checksum(&self.batch);
@@ -112,7 +167,8 @@ impl<R: Read> BatchReader<R> {
                 }
             }
             self.fill(4096)?;
-            let skipped = memchr::memchr(MAGIC[0], &self.pending[1..]).map_or(self.pending.len(), |next| next + 1);
+            let skipped =
+                memchr::memchr(Kind::Totals.magic()[0], &self.pending[1..]).map_or(self.pending.len(), |next| next + 1);
             self.pending.drain(..skipped);
             self.damaged_bytes += skipped;
         }

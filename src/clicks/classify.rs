@@ -1,16 +1,12 @@
 //! Reducing a request's user agent, referrer and country to a few traits.
 
-use std::sync::LazyLock;
-
 use hashbrown::HashMap;
-use woothee::parser::Parser;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use super::agent::{UNKNOWN, software};
 
 const REMEMBERED_AGENTS_MAX: usize = 16_384;
 const REFERRER_BYTES_MAX: usize = 100;
-const UNKNOWN: &str = "unknown";
-
-static BOTS: LazyLock<isbot::Bots> = LazyLock::new(isbot::Bots::default);
 
 pub struct Classifier {
     /// By a seeded hash of the agent. `None` is a bot.
@@ -26,7 +22,7 @@ impl Default for Classifier {
 
 impl Classifier {
     /// Appends a `Detail`'s traits.
-    pub fn write_traits(&mut self, agent: &[u8], referrer: &[u8], country: &[u8], out: &mut Vec<u8>) {
+    pub fn write_traits(&mut self, agent: &[u8], referrer: &[u8], country: &[u8], out: &mut String) {
         if self.agents.len() == REMEMBERED_AGENTS_MAX {
             self.agents.clear();
         }
@@ -34,35 +30,10 @@ impl Classifier {
         let Some(software) = known.or_insert_with(|| software(&String::from_utf8_lossy(agent))) else { return };
         // Cloudflare sends XX when it does not know.
         let is_country = country.len() == 2 && country.iter().all(u8::is_ascii_uppercase) && country != b"XX";
-        for part in [if is_country { country } else { UNKNOWN.as_bytes() }, b"\t", software.as_bytes(), b"\t"] {
-            out.extend_from_slice(part);
-        }
-        out.extend(source(referrer).iter().map(u8::to_ascii_lowercase));
+        out.extend(if is_country { country } else { UNKNOWN.as_bytes() }.iter().map(|&byte| char::from(byte)));
+        out.extend(["\t", software, "\t"]);
+        out.extend(source(referrer).iter().map(|byte| char::from(byte.to_ascii_lowercase())));
     }
-}
-
-/// The device, browser and system, unless it is a bot. Every browser claims to be Mozilla or Opera.
-fn software(agent: &str) -> Option<String> {
-    let found = Parser::new().parse(agent).unwrap_or_default();
-    if !(agent.starts_with("Mozilla/") || agent.starts_with("Opera"))
-        || found.category == "crawler"
-        || BOTS.is_bot(agent)
-    {
-        return None;
-    }
-    let device = match found.category {
-        _ if found.os == "iPad" || found.os == "Android" && !agent.contains("Mobile") => "tablet",
-        "pc" => "desktop",
-        "smartphone" | "mobilephone" => "phone",
-        _ => UNKNOWN,
-    };
-    let system = match found.os {
-        "iPhone" | "iPad" | "iPod" => "iOS",
-        "Mac OSX" => "macOS",
-        name if name.starts_with("Windows") => "Windows",
-        name => name,
-    };
-    Some(format!("{device}\t{}\t{system}", found.name).replace(woothee::woothee::VALUE_UNKNOWN, UNKNOWN))
 }
 
 /// The referrer's host, without `www.`.
@@ -89,25 +60,9 @@ mod tests {
     const FIREFOX: &str = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0";
 
     fn traits(agent: &str, referrer: &str) -> String {
-        let mut out = Vec::new();
+        let mut out = String::new();
         Classifier::default().write_traits(agent.as_bytes(), referrer.as_bytes(), b"XX", &mut out);
-        String::from_utf8(out).unwrap()
-    }
-
-    #[test]
-    fn previews_crawlers_and_scripts_are_bots() {
-        for agent in [
-            "",
-            "curl/8.5.0",
-            "WhatsApp/2.23.20.0",
-            "Slackbot-LinkExpanding 1.0 (+https://api.slack.com/robots)",
-            "Mozilla/5.0 (compatible; Discordbot/2.0; +https://discordapp.com)",
-            "Mozilla/5.0 AppleWebKit/537.36 (KHTML, like Gecko; compatible; GPTBot/1.2)",
-            "Mozilla/5.0 (Windows NT 6.1; WOW64) SkypeUriPreview Preview/0.5",
-            "Mozilla/5.0 (Macintosh) AppleWebKit/601.2.4 (KHTML, like Gecko) Safari/601.2.4 facebookexternalhit/1.1",
-        ] {
-            assert_eq!(traits(agent, ""), "", "{agent}");
-        }
+        out
     }
 
     #[test]

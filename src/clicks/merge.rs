@@ -5,25 +5,33 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::io::{self, Read, Write};
 
-use super::batch::{Batch, BatchReader, BatchWriter};
+use super::batch::{Batch, BatchReader, BatchWriter, Kind};
 use super::rows::{Row, Rows};
 
-/// A key's first 16 bytes, which hold all of a generated code. Comparing these settles nearly every comparison.
+/// The first bytes of a key, padded. Comparing these as a number settles nearly every comparison.
 #[inline]
-fn prefix(key: &[u8]) -> u128 {
-    let mut start = [0; 16];
-    let len = key.len().min(16);
+pub(super) fn prefix<const BYTES: usize>(key: &[u8]) -> [u8; BYTES] {
+    let mut start = [0; BYTES];
+    let len = key.len().min(BYTES);
     start[..len].copy_from_slice(&key[..len]);
-    u128::from_be_bytes(start)
+    start
 }
 
-/// Writes rows in the order of their keys.
-pub fn write_sorted<W: Write>(rows: Rows, out: W) -> io::Result<W> {
-    let mut sorted: Vec<(u128, Row)> = rows.map(|row| (prefix(row.key), row)).collect();
+#[inline]
+fn push(writer: &mut BatchWriter<impl Write>, row: Row) -> io::Result<()> {
+    row.encode(writer.body());
+    if writer.is_full() { writer.end() } else { Ok(()) }
+}
+
+/// Batches of these rows, in the order of their keys.
+pub fn sorted_batches(rows: Rows) -> Vec<u8> {
+    let mut sorted: Vec<(u128, Row)> = rows.map(|row| (u128::from_be_bytes(prefix(row.key)), row)).collect();
     sorted.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.key.cmp(b.1.key)));
-    let mut writer = BatchWriter::new(out);
-    sorted.into_iter().try_for_each(|(_, row)| writer.push(row))?;
-    writer.finish()
+    let mut batches = Vec::new();
+    let mut writer = BatchWriter::new(Kind::Totals, &mut batches);
+    let written = sorted.into_iter().try_for_each(|(_, row)| push(&mut writer, row)).and_then(|()| writer.end());
+    written.expect("a Vec takes any write");
+    batches
 }
 
 struct Run<'a, R> {
@@ -42,7 +50,7 @@ impl<R: Read> Run<'_, R> {
             if let Some((row, len)) = self.batch.as_ref().and_then(|batch| Row::decode(&batch.rows().0[self.offset..]))
             {
                 self.offset += len;
-                (front.0, front.2, front.4) = (prefix(row.key), row.key.len(), row.clicks);
+                (front.0, front.2, front.4) = (u128::from_be_bytes(prefix(row.key)), row.key.len(), row.clicks);
                 front.1.clear();
                 front.1.extend_from_slice(row.key.get(16..).unwrap_or_default());
                 return Ok(true);
@@ -56,7 +64,7 @@ impl<R: Read> Run<'_, R> {
 }
 
 /// Writes one row for each key in the sorted `inputs`.
-pub fn merge<R: Read, W: Write>(inputs: &mut [BatchReader<R>], out: W) -> io::Result<W> {
+pub(super) fn merge(inputs: &mut [BatchReader<impl Read>], out: impl Write) -> io::Result<()> {
     let mut runs: Vec<_> = inputs.iter_mut().map(|reader| Run { reader, batch: None, offset: 0 }).collect();
     let mut fronts = BinaryHeap::new();
     for (number, run) in runs.iter_mut().enumerate() {
@@ -65,7 +73,7 @@ pub fn merge<R: Read, W: Write>(inputs: &mut [BatchReader<R>], out: W) -> io::Re
             fronts.push(front);
         }
     }
-    let mut writer = BatchWriter::new(out);
+    let mut writer = BatchWriter::new(Kind::Totals, out);
     let (mut key, mut next_key, mut clicks) = (Vec::new(), Vec::new(), 0u64);
     while let Some(mut front) = fronts.peek_mut() {
         let Reverse((start, rest, len, run, more_clicks)) = &*front;
@@ -75,7 +83,7 @@ pub fn merge<R: Read, W: Write>(inputs: &mut [BatchReader<R>], out: W) -> io::Re
         next_key.truncate(*len);
         if next_key != key {
             if clicks > 0 {
-                writer.push(Row { key: &key, clicks })?;
+                push(&mut writer, Row { key: &key, clicks })?;
             }
             std::mem::swap(&mut key, &mut next_key);
             clicks = 0;
@@ -86,7 +94,7 @@ pub fn merge<R: Read, W: Write>(inputs: &mut [BatchReader<R>], out: W) -> io::Re
         }
     }
     if clicks > 0 {
-        writer.push(Row { key: &key, clicks })?;
+        push(&mut writer, Row { key: &key, clicks })?;
     }
-    writer.finish()
+    writer.end()
 }

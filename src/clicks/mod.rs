@@ -1,17 +1,23 @@
 //! Counting clicks, and keeping the counts until a writer has them. docs/table-format.md gives the bytes.
 
+mod agent;
 mod batch;
 mod classify;
+mod countries;
 mod detail;
+mod details;
 mod merge;
 mod rows;
 mod sighting;
 mod spool;
 mod tally;
 
-pub use batch::{Batch, BatchReader};
+pub use batch::{Batch, BatchReader, Kind};
 pub use classify::Classifier;
+pub use countries::Countries;
 pub use detail::{Detail, hour_of, start_of};
+pub use details::{Described, DetailWriter};
+pub use merge::sorted_batches;
 pub use rows::{Row, Rows};
 pub use sighting::{SIGHTING_BYTES_MAX, SIGHTINGS_BYTES, Sighting};
 pub use spool::{Appender, Sealed, Spool};

@@ -1,23 +1,27 @@
-//! Counts on disk, waiting for a writer: a directory of sorted runs that never change.
+//! Counts on disk, waiting for a writer: a directory of runs of batches, all of one kind, that never change.
 //!
 //! A file is named for the range of appends that it holds. A merged file appears whole, by a rename, before its
 //! inputs go, so after a crash any file whose range lies inside another's is a leftover. `open` files may be
 //! merged again; `sealed` ones may have been sent, and only ever get deleted.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
-use super::batch::{Batch, BatchReader};
-use super::merge::{merge, write_sorted};
-use super::rows::Rows;
+use super::batch::{Batch, BatchReader, Kind};
+use super::details::condense;
+use super::merge::merge;
 
 /// Fewer runs than this are not worth merging yet.
 const MERGE_RUNS_MIN: usize = 8;
 /// Bounds the memory and descriptors of one merge.
 const MERGE_RUNS_MAX: usize = 32;
+/// Details shrink little when they are merged, so that is done early only to keep the files few.
+const TIDIED_DETAILS_BYTES_MAX: u64 = 512 << 10;
+/// Details are merged in memory, which takes about four times their size.
+const SEALED_DETAILS_BYTES_MAX: u64 = 8 << 20;
 
 #[derive(Clone, Copy, Debug)]
 struct Run {
@@ -46,6 +50,7 @@ impl Run {
 }
 
 pub struct Spool {
+    pub kind: Kind,
     dir: PathBuf,
     bytes: AtomicU64,
     bytes_max: u64,
@@ -69,7 +74,7 @@ pub struct Sealed {
 
 impl Spool {
     /// Opens or creates the spool in `dir`, which the caller must have to itself.
-    pub fn open(dir: &Path, bytes_max: u64) -> io::Result<(Arc<Self>, Appender)> {
+    pub fn open(dir: &Path, kind: Kind, bytes_max: u64) -> io::Result<(Arc<Self>, Appender)> {
         fs::create_dir_all(dir)?;
         let mut found = Vec::new();
         for entry in fs::read_dir(dir)? {
@@ -94,8 +99,14 @@ impl Spool {
         File::open(dir)?.sync_all()?;
         let next = runs.last().map_or(0, |run| run.last + 1);
         let bytes = AtomicU64::new(runs.iter().map(|run| run.bytes).sum());
-        let spool =
-            Arc::new(Self { dir: dir.into(), bytes, bytes_max, runs: Mutex::new(runs), merging: Mutex::default() });
+        let spool = Arc::new(Self {
+            kind,
+            dir: dir.into(),
+            bytes,
+            bytes_max,
+            runs: Mutex::new(runs),
+            merging: Mutex::default(),
+        });
         Ok((spool.clone(), Appender { spool, next }))
     }
 
@@ -112,7 +123,7 @@ impl Spool {
             let alike = open.iter().rev().take(MERGE_RUNS_MAX).take_while(|run| {
                 let is_alike = newer_bytes == 0 || run.bytes <= 2 * newer_bytes + 4096;
                 newer_bytes += run.bytes;
-                is_alike
+                is_alike && (self.kind == Kind::Totals || newer_bytes <= TIDIED_DETAILS_BYTES_MAX)
             });
             let count = alike.count();
             if count < MERGE_RUNS_MIN {
@@ -131,18 +142,14 @@ impl Spool {
         let run = match oldest {
             None => return Ok(None),
             Some(run) if run.sealed => run,
-            Some(_) => self.replace(
-                self.open_runs().chunks(MERGE_RUNS_MAX).next().expect("there is an open run"),
-                true,
-                &mut replaced,
-            )?,
+            Some(_) => self.replace(&self.oldest_open_runs(), true, &mut replaced)?,
         };
         Ok(Some(Sealed { run, reader: BatchReader::new(File::open(self.dir.join(run.name()))?) }))
     }
 
     /// Deletes a sealed file whose batches have all been delivered.
     pub fn discard(&self, sealed: Sealed) -> io::Result<()> {
-        report_damage(&sealed.run, &sealed.reader);
+        self.report_damage(&sealed.run, &sealed.reader);
         // Were an input of this file to reappear without it after a power cut, it would be counted again.
         File::open(&self.dir)?.sync_all()?;
         fs::remove_file(self.dir.join(sealed.run.name()))?;
@@ -161,13 +168,30 @@ impl Spool {
         self.runs.lock().expect("no thread panics").iter().filter(|run| !run.sealed).copied().collect()
     }
 
+    /// As many as one merge can take.
+    fn oldest_open_runs(&self) -> Vec<Run> {
+        let mut older_bytes = 0;
+        let fits = |run: &Run| {
+            let has_room = self.kind == Kind::Totals || older_bytes < SEALED_DETAILS_BYTES_MAX;
+            older_bytes += run.bytes;
+            has_room
+        };
+        self.open_runs().into_iter().take(MERGE_RUNS_MAX).take_while(fits).collect()
+    }
+
     fn replace(&self, inputs: &[Run], sealed: bool, replaced: &mut Vec<Run>) -> io::Result<Run> {
         let open = |run: &Run| File::open(self.dir.join(run.name())).map(BatchReader::new);
         let mut readers = inputs.iter().map(open).collect::<io::Result<Vec<_>>>()?;
         let merged = Run { first: inputs[0].first, last: inputs[inputs.len() - 1].last, sealed, bytes: 0 };
-        let merged = self.create(merged, |file| merge(&mut readers, file)?.sync_data())?;
+        let merged = self.create(merged, |file| {
+            match self.kind {
+                Kind::Totals => merge(&mut readers, file)?,
+                Kind::Details => condense(&mut readers, file)?,
+            }
+            file.sync_data()
+        })?;
         self.record(inputs, Some(merged));
-        inputs.iter().zip(&readers).for_each(|(run, reader)| report_damage(run, reader));
+        inputs.iter().zip(&readers).for_each(|(run, reader)| self.report_damage(run, reader));
         replaced.extend(inputs);
         self.delete(replaced).map(|()| merged)
     }
@@ -201,32 +225,28 @@ impl Spool {
         runs.sort_by_key(|run| run.first);
         self.bytes.store(runs.iter().map(|run| run.bytes).sum(), Ordering::Relaxed);
     }
-}
 
-fn report_damage(run: &Run, reader: &BatchReader<File>) {
-    if reader.damaged_bytes > 0 {
-        tracing::error!(
-            "{} bytes of the spool file {} are damaged; the clicks in them are lost",
-            reader.damaged_bytes,
-            run.name()
-        );
+    fn report_damage(&self, run: &Run, reader: &BatchReader<File>) {
+        if reader.damaged_bytes > 0 {
+            let (bytes, path) = (reader.damaged_bytes, self.dir.join(run.name()));
+            tracing::error!("{bytes} bytes of {} are damaged; the counts in them are lost", path.display());
+        }
     }
 }
 
 impl Appender {
-    /// Details may use only half of the spool, so that they never crowd out totals.
-    pub fn has_room_for_details(&self, waiting_bytes: usize) -> bool {
-        self.spool.bytes() + (waiting_bytes as u64) < self.spool.bytes_max / 2
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.spool.bytes() + bytes as u64 <= self.spool.bytes_max
     }
 
-    /// Adds rows. They survive the death of the process at once, and a power cut from their first merge: waiting
-    /// for the disk here would back up into the cores' rings.
-    pub fn append(&mut self, rows: Rows) -> io::Result<()> {
-        if self.spool.bytes() + rows.0.len() as u64 > self.spool.bytes_max {
-            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, "the spool has reached --spool-bytes-max"));
+    /// Adds whole batches; those of totals must be in the order of their keys. They survive the death of the process
+    /// at once, and a power cut from their first merge: waiting for the disk here would back up into the cores' rings.
+    pub fn append(&mut self, batches: &[u8]) -> io::Result<()> {
+        if !self.has_room(batches.len()) {
+            return Err(io::Error::new(io::ErrorKind::QuotaExceeded, "they fill their half of --spool-bytes-max"));
         }
         let run = Run { first: self.next, last: self.next, sealed: false, bytes: 0 };
-        let run = self.spool.create(run, |file| write_sorted(rows, file).map(drop))?;
+        let run = self.spool.create(run, |mut file| file.write_all(batches))?;
         self.spool.record(&[], Some(run));
         self.next += 1;
         Ok(())
@@ -243,8 +263,11 @@ impl Sealed {
 mod tests {
     use std::collections::BTreeMap;
 
+    use rand::rngs::SmallRng;
+    use rand::{RngExt, SeedableRng};
+
     use super::*;
-    use crate::clicks::Row;
+    use crate::clicks::{DetailWriter, Row, Rows, sorted_batches};
     use crate::link::{DomainId, LinkKey};
 
     fn append(appender: &mut Appender, codes: impl IntoIterator<Item = String>) {
@@ -252,7 +275,7 @@ mod tests {
         for code in codes {
             Row::encode_link(LinkKey { domain: DomainId(3), code: code.as_bytes() }, 2, &mut rows);
         }
-        appender.append(Rows(&rows)).unwrap();
+        appender.append(&sorted_batches(Rows(&rows))).unwrap();
     }
 
     fn batches(sealed: &mut Sealed) -> Vec<Batch> {
@@ -263,8 +286,7 @@ mod tests {
         let mut totals = BTreeMap::new();
         while let Some(mut sealed) = spool.seal().unwrap() {
             for row in batches(&mut sealed).iter().flat_map(Batch::rows) {
-                *totals.entry(String::from_utf8(row.link().unwrap().0.code.to_vec()).unwrap()).or_default() +=
-                    row.clicks;
+                *totals.entry(String::from_utf8(row.link().unwrap().code.to_vec()).unwrap()).or_default() += row.clicks;
             }
             spool.discard(sealed).unwrap();
         }
@@ -274,7 +296,7 @@ mod tests {
     #[test]
     fn an_outage_does_not_grow_the_spool_or_change_the_totals() {
         let dir = tempfile::tempdir().unwrap();
-        let (spool, mut appender) = Spool::open(dir.path(), 20 * 4000).unwrap();
+        let (spool, mut appender) = Spool::open(dir.path(), Kind::Totals, 20 * 4000).unwrap();
         let codes = || (0..100).rev().map(|n| format!("{}{n}", "long-".repeat(n % 5)));
         for _ in 0..200 {
             append(&mut appender, codes());
@@ -287,14 +309,14 @@ mod tests {
     #[test]
     fn a_crash_during_sealing_neither_doubles_clicks_nor_changes_ids() {
         let dir = tempfile::tempdir().unwrap();
-        let (spool, mut appender) = Spool::open(dir.path(), u64::MAX).unwrap();
+        let (spool, mut appender) = Spool::open(dir.path(), Kind::Totals, u64::MAX).unwrap();
         append(&mut appender, ["a".into()]);
         let input = fs::read_dir(dir.path()).unwrap().next().unwrap().unwrap().path();
         let leftover = fs::read(&input).unwrap();
         let sent = batches(&mut spool.seal().unwrap().unwrap());
         fs::write(&input, leftover).unwrap();
 
-        let (spool, mut appender) = Spool::open(dir.path(), u64::MAX).unwrap();
+        let (spool, mut appender) = Spool::open(dir.path(), Kind::Totals, u64::MAX).unwrap();
         append(&mut appender, ["b".into()]);
         assert_eq!(batches(&mut spool.seal().unwrap().unwrap())[0].as_bytes(), sent[0].as_bytes());
         assert_eq!(drain(&spool), [("a".into(), 2), ("b".into(), 2)].into());
@@ -303,7 +325,7 @@ mod tests {
     #[test]
     fn damage_costs_only_the_batch_that_it_hits() {
         let dir = tempfile::tempdir().unwrap();
-        let (spool, mut appender) = Spool::open(dir.path(), u64::MAX).unwrap();
+        let (spool, mut appender) = Spool::open(dir.path(), Kind::Totals, u64::MAX).unwrap();
         append(&mut appender, (0..20_000).map(|n| format!("{n:07}")));
         let path = fs::read_dir(dir.path()).unwrap().next().unwrap().unwrap().path();
         let mut bytes = fs::read(&path).unwrap();
@@ -311,5 +333,35 @@ mod tests {
         bytes[13] ^= 4;
         fs::write(&path, bytes).unwrap();
         assert_eq!(drain(&spool), (first_batch_rows..20_000).map(|n| (format!("{n:07}"), 2)).collect());
+    }
+
+    #[test]
+    fn details_add_up_whatever_is_merged_and_each_links_lie_together() {
+        let dir = tempfile::tempdir().unwrap();
+        let (spool, mut appender) = Spool::open(dir.path(), Kind::Details, u64::MAX).unwrap();
+        let (mut random, mut expected) = (SmallRng::seed_from_u64(7), BTreeMap::new());
+        for clicks in [&[9000; 3][..], &[50; 40]].concat() {
+            let mut writer = DetailWriter::new(Vec::new());
+            for _ in 0..clicks {
+                let [link, visitor] = [300, 20].map(|count| random.random_range(0..count));
+                let (domain, code) = (link % 2, format!("{}{}", "campaign".repeat(link as usize % 3), link / 6));
+                let (hour, traits) = (visitor as i32 % 2, format!("{}\t\t\t\t", visitor / 2));
+                let link = LinkKey { domain: DomainId(domain), code: code.as_bytes() };
+                writer.push(link, 1, visitor.into(), |out| (out.push_str(&traits), hour).1).unwrap();
+                *expected.entry(((domain, code.into_bytes()), hour, traits)).or_insert(0) += 1;
+            }
+            writer.end_batch().unwrap();
+            appender.append(writer.out()).unwrap();
+            spool.tidy().unwrap();
+        }
+        let batches = batches(&mut spool.seal().unwrap().unwrap());
+        let found: Vec<_> = (batches.iter().flat_map(Batch::details))
+            .map(|one| {
+                (((one.link.domain.0, one.link.code.to_vec()), one.detail.hour, one.detail.traits.into()), one.clicks)
+            })
+            .collect();
+        assert!(batches.len() > 1);
+        assert_eq!((found.len(), found.chunk_by(|a, b| a.0.0 == b.0.0).count()), (expected.len(), 300));
+        assert_eq!(BTreeMap::from_iter(found), expected);
     }
 }

@@ -2,7 +2,7 @@
 
 use hashbrown::HashTable;
 
-use super::rows::{PREFIX_BYTES, Row};
+use super::rows::Row;
 use crate::link::LinkKey;
 
 /// The capacity that a tally's buffer must have.
@@ -26,12 +26,12 @@ impl Tally {
     #[inline]
     pub fn add(&mut self, hash: u64, link: LinkKey, clicks: u64) -> bool {
         let row_at = |offset: u32| Row::decode(&self.rows[offset as usize..]).expect("the index points at rows").0;
-        if let Some(&offset) = self.index.find(hash, |&offset| row_at(offset).link() == Some((link, &[]))) {
+        if let Some(&offset) = self.index.find(hash, |&offset| row_at(offset).link() == Some(link)) {
             let sum = row_at(offset).clicks + clicks;
             self.rows[offset as usize + 2..][..8].copy_from_slice(&sum.to_le_bytes());
             return true;
         }
-        if self.index.len() == ROWS_MAX || self.rows.len() + PREFIX_BYTES + 5 + link.code.len() > TALLY_BYTES {
+        if self.index.len() == ROWS_MAX || self.rows.len() + Row::len_for(link) > TALLY_BYTES {
             return false;
         }
         self.index.insert_unique(hash, self.rows.len() as u32, |_| unreachable!("the index never grows"));

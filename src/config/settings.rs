@@ -83,7 +83,7 @@ pub struct EdgeSettings {
     #[arg(long, value_name = "BYTES", default_value_t = 64 << 20)]
     pub buffered_bytes_max: usize,
 
-    /// Click counts kept on disk while no writer takes them
+    /// Click counts kept on disk while no writer takes them: half for totals, and half for their details
     #[arg(long, value_name = "BYTES", default_value_t = 1 << 30)]
     pub spool_bytes_max: u64,
 }

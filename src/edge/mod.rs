@@ -18,7 +18,6 @@ use std::sync::Arc;
 
 use anyhow::Context;
 
-use crate::clicks::Spool;
 use crate::config::{Cores, DataDir, EdgeSettings, Endpoint, FrontSettings, Secret, pin_this_thread};
 use crate::table::{Inspection, Table};
 use control::{Control, Signals};
@@ -81,8 +80,6 @@ async fn serve(config: &Config, passed: &mut Option<Passed>) -> anyhow::Result<(
         }
     };
     let opened = Table::open(&data_dir.table())?;
-    let spool = Spool::open(&data_dir.spool(), settings.spool_bytes_max)
-        .with_context(|| format!("cannot open the click spool in {}", data_dir.spool().display()))?;
     let (shared, calls) = Shared::new(
         opened.table.clone(),
         opened.manifest.get(),
@@ -91,7 +88,7 @@ async fn serve(config: &Config, passed: &mut Option<Passed>) -> anyhow::Result<(
         limits.parked_max,
     )?;
     let shared = Arc::new(shared);
-    let control = Control::start(config, &cores, shared.clone(), opened, spool, calls, admin.as_ref())?;
+    let control = Control::start(config, &cores, shared.clone(), opened, calls, admin.as_ref())?;
 
     let (lock, estate) =
         own.or_else(|| passed.take().map(Passed::claim)).expect("it has its own sockets or has been passed some");

@@ -87,6 +87,21 @@ impl Prepared {
         prepared
     }
 
+    /// A page for people, which is never cached. `title` and `text` are HTML.
+    pub fn page(status: u16, extra: Option<(&str, &str)>, title: &str, text: &str) -> Self {
+        let fields = [("Content-Type", "text/html; charset=utf-8"), ("Cache-Control", "no-store")];
+        let html = format!(
+            "<!doctype html><html lang=en><meta name=viewport content=\"width=device-width\"><title>{title}</title>\
+             <style>html{{color-scheme:light dark;font:15px/1.5 system-ui,sans-serif;padding:1em;\
+             background:light-dark(#f4f6f5,#0f1413);color:light-dark(#15201d,#e8eeec)}}\
+             body{{max-width:22rem;margin:18vh auto;padding:2rem;border-radius:.85rem;\
+             border:1px solid light-dark(#dde3e1,#2c3634);background:light-dark(#fff,#181f1e)}}\
+             h1{{margin:0;font-size:1.45rem;letter-spacing:-.02em}}p{{margin-bottom:0;color:light-dark(#5b6965,#97a5a1)}}</style>\
+             <h1>{title}</h1><p>{text}</p></html>\n"
+        );
+        Self::new(status, &Vec::from_iter(fields.into_iter().chain(extra)), html)
+    }
+
     /// An RFC 9457 problem.
     pub fn problem(Rejection { status, detail }: Rejection) -> Self {
         let title =

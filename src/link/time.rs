@@ -3,6 +3,9 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+pub const HOUR_MS: i64 = 3_600_000;
+pub const DAY_MS: i64 = 24 * HOUR_MS;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Time(Timestamp);
 

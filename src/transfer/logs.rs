@@ -1,5 +1,7 @@
 //! Finding the clicks that a CDN answered by itself, in its logs.
 
+use std::net::IpAddr;
+
 use serde_json::{Map, Value};
 
 use crate::link::split_short_url;
@@ -30,6 +32,7 @@ pub struct Visit {
     pub agent: Option<String>,
     pub referrer: String,
     pub country: String,
+    pub address: Option<IpAddr>,
 }
 
 /// The names that Cloudflare, CloudFront and Fastly's suggested formats give each field.
@@ -42,6 +45,7 @@ const HANDLING: &[&str] = &["CacheCacheStatus", "x-edge-result-type", "response_
 const AGENT: &[&str] = &["ClientRequestUserAgent", "cs(User-Agent)", "request_user_agent", "user_agent"];
 const REFERRER: &[&str] = &["ClientRequestReferer", "cs(Referer)", "request_referer", "referer"];
 const COUNTRY: &[&str] = &["ClientCountry", "c-country", "geo_country_code", "geo_country", "country"];
+const ADDRESS: &[&str] = &["ClientIP", "c-ip", "client_ip"];
 const TIME: &[&str] = &["EdgeStartTimestamp", "timestamp"];
 
 /// Reads lines in order, since a CloudFront log names its columns in a comment.
@@ -80,13 +84,14 @@ impl LogReader {
 }
 
 impl Visit {
-    fn new(at: Option<Time>, agent: Option<&str>, referrer: Option<&str>, country: Option<&str>) -> Self {
+    fn new(at: Option<Time>, [agent, referrer, country, address]: [Option<&str>; 4]) -> Self {
         Self {
             at,
             // CloudFront encodes it.
             agent: agent.map(|agent| percent_encoding::percent_decode_str(agent).decode_utf8_lossy().into()),
             referrer: referrer.filter(|&referrer| referrer != "-").unwrap_or_default().into(),
             country: country.unwrap_or_default().to_ascii_uppercase(),
+            address: address.and_then(|address| address.parse().ok()),
         }
     }
 }
@@ -94,20 +99,13 @@ impl Visit {
 fn by_name(field: impl Fn(&str) -> Option<String>) -> Entry {
     match [HOST, PATH, METHOD, STATUS, HANDLING].map(|names| names.iter().find_map(|name| field(name))) {
         [Some(host), Some(path), Some(method), Some(status), Some(handling)] => {
-            let [agent, referrer, country, time] =
-                [AGENT, REFERRER, COUNTRY, TIME].map(|names| names.iter().find_map(|name| field(name)));
+            let [time, visitor @ ..] =
+                [TIME, AGENT, REFERRER, COUNTRY, ADDRESS].map(|names| names.iter().find_map(|name| field(name)));
             let time = time.or_else(|| Some(format!("{}T{}Z", field("date")?, field("time")?)));
             // Logpush gives seconds or nanoseconds, unless it is asked for text.
             let at =
                 time.and_then(|time| time.get(..10).and_then(|seconds| seconds.parse().ok()).or(time.parse().ok()));
-            judge(
-                &host,
-                &path,
-                &method,
-                &status,
-                &handling,
-                Visit::new(at, agent.as_deref(), referrer.as_deref(), country.as_deref()),
-            )
+            judge(&host, &path, &method, &status, &handling, Visit::new(at, visitor.each_ref().map(Option::as_deref)))
         }
         [Some(_), Some(_), Some(_), Some(_), None] => Entry::Silent,
         _ => Entry::Unreadable,
@@ -124,7 +122,8 @@ fn ncsa(line: &str) -> Option<Entry> {
     let time =
         line.split(['[', ']']).nth(1).and_then(|time| jiff::Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", time).ok());
     let quoted = |place| rest.split('"').nth(place);
-    let visit = Visit::new(time.and_then(|time| Time::new(time).ok()), quoted(3), quoted(1), None);
+    let visit =
+        Visit::new(time.and_then(|time| Time::new(time).ok()), [quoted(3), quoted(1), None, line.split(' ').next()]);
     Some(handling.map_or(Entry::Silent, |handling| {
         judge("", target.split(' ').next().unwrap_or_default(), method, status, handling, visit)
     }))

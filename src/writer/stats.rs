@@ -6,12 +6,11 @@ use super::Writer;
 use super::caller::Caller;
 use super::store::{Breakdown, Counts, Scope, leaders};
 use crate::clicks::{hour_of, start_of};
-use crate::link::time::Time;
+use crate::link::time::{DAY_MS, Time};
 use crate::link::{Code, DomainId};
 use crate::protocol::Problem;
 use crate::protocol::api::{Interval, Link, Overview, Point, Report, Share, Stats, StatsQuery, TopLink};
 
-const DAY_MS: i64 = 86_400_000;
 const SHARES_MAX: usize = 50;
 const TOP_LINKS_MAX: usize = 10;
 
@@ -37,8 +36,11 @@ fn shares(breakdown: Breakdown, people: u64) -> Vec<Share> {
 
 impl Writer {
     /// Also gives an owner's clicks by link.
-    async fn report(&self, scope: Scope<'_>, query: &StatsQuery) -> Result<(Report, Breakdown), Problem> {
-        let (hours, interval) = range(query)?;
+    async fn report(
+        &self,
+        scope: Scope<'_>,
+        (hours, interval): (Range<i32>, Interval),
+    ) -> Result<(Report, Breakdown), Problem> {
         let (mut sum, mut series) = (Counts::default(), Vec::<Point>::new());
         for (hour, counts) in self.store.periods(scope, hours.clone()).await? {
             let at = start_of(hour - hour % interval.hours());
@@ -57,7 +59,7 @@ impl Writer {
 
     pub(super) async fn stats(&self, caller: &Caller, code: &str, query: &StatsQuery) -> Result<Stats, Problem> {
         let (site, link) = self.find(caller, query.domain.as_deref(), code).await?;
-        let (report, _) = self.report(Scope::Link(link.domain, link.code.as_str()), query).await?;
+        let (report, _) = self.report(Scope::Link(link.domain, link.code.as_str()), range(query)?).await?;
         let bot_clicks = self.store.bot_clicks(&link.id()).await?;
         let Link { short_code, short_url, long_url, created_at, click_count: clicks, .. } = site.show(link);
         Ok(Stats { short_code, short_url, long_url, created_at, clicks, bot_clicks: bot_clicks.min(clicks), report })
@@ -67,7 +69,8 @@ impl Writer {
         if query.domain.is_some() {
             return Err(Problem::field("domain", "these stats are for all of your links, on every domain"));
         }
-        let (report, links) = self.report(Scope::Owner(caller.owner()), query).await?;
+        let (hours, interval) = range(query)?;
+        let (report, links) = self.report(Scope::Owner(caller.owner()), (hours.clone(), interval)).await?;
         let id = |name: &str| {
             let (domain, code) = name.split_once('/')?;
             Some((DomainId(domain.parse().ok()?), Code::parse(code).ok()?))
@@ -76,14 +79,9 @@ impl Writer {
         let nominees: Vec<_> = leaders(links, 2 * TOP_LINKS_MAX).iter().filter_map(|(name, _)| id(name)).collect();
         let (site, mut top_links) = (self.site.get(), Vec::new());
         for link in self.store.links(&nominees).await?.into_iter().filter(|link| caller.may_manage(link)) {
-            let periods = self.store.periods(Scope::Link(link.domain, link.code.as_str()), range(query)?.0).await?;
+            let clicks = self.store.clicks_in(Scope::Link(link.domain, link.code.as_str()), hours.clone()).await?;
             let Link { short_code, short_url, domain, .. } = site.show(link);
-            top_links.push(TopLink {
-                short_code,
-                short_url,
-                domain,
-                clicks: periods.iter().map(|(_, counts)| counts.clicks).sum(),
-            });
+            top_links.push(TopLink { short_code, short_url, domain, clicks });
         }
         top_links.sort_by_key(|link| std::cmp::Reverse(link.clicks));
         top_links.truncate(TOP_LINKS_MAX);

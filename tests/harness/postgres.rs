@@ -1,17 +1,29 @@
 //! A Postgres cluster of a test's own, on TCP.
 
 use std::fs::File;
+use std::io::Write;
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::sync::LazyLock;
 
 use carom::supervisor::{Account, find_postgres};
 
-use super::{Peer, Process, Signal, TempDir, address, run, scratch, system_program};
+use super::{Peer, Process, Signal, TempDir, address, command, run, scratch, system_program};
 
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     find_postgres().into_iter().next().expect("Postgres 15 or later is not installed; run `make test`").0
+});
+
+/// A new cluster as a tar archive, which unpacks in a tenth of the time that `initdb` takes.
+static NEW_CLUSTER: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let dir = scratch();
+    Postgres::give(&File::open(dir.path()).unwrap());
+    let options = ["-U", "carom", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"];
+    run(Postgres::program("initdb").args(options).arg(dir.path().join("cluster"))).success();
+    let packed = command("tar", &["-c", "cluster"]).current_dir(dir.path()).output().unwrap();
+    assert!(packed.status.success());
+    packed.stdout
 });
 
 pub struct Postgres {
@@ -31,10 +43,9 @@ impl Postgres {
     pub fn create() -> Self {
         let postgres = Self { process: None, address: address(), dir: scratch() };
         Self::give(&File::open(postgres.dir.path()).unwrap());
-        run(Self::program("initdb")
-            .args(["-U", "carom", "-A", "trust", "-E", "UTF8", "--locale=C", "--no-sync"])
-            .arg(postgres.cluster()))
-        .success();
+        let mut tar = command("tar", &["-x"]).current_dir(postgres.dir.path()).stdin(Stdio::piped()).spawn().unwrap();
+        tar.stdin.take().unwrap().write_all(&NEW_CLUSTER).unwrap();
+        assert!(tar.wait().unwrap().success());
         postgres
     }
 

@@ -1,4 +1,4 @@
-//! The thread that moves tallies and sightings from the cores' rings to the spool.
+//! The thread that moves tallies and sightings from the cores' rings to the spools.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,47 +7,49 @@ use std::time::{Duration, Instant};
 
 use super::describer::Describer;
 use super::shipper::Shipper;
-use crate::clicks::{Appender, Rows};
+use crate::clicks::{Appender, Rows, sorted_batches};
 use crate::edge::Shared;
 use crate::trouble::Trouble;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// The longest that details stay in memory.
+const DETAILS_WAIT: Duration = Duration::from_millis(250);
 
-/// Details are spooled with the next tally, or after this long without one.
-const QUIET_TIME: Duration = Duration::from_millis(400);
+/// The way from here to a writer, for one kind of batch.
+pub struct Outlet {
+    pub appender: Appender,
+    pub shipper: Arc<Shipper>,
+}
+
+impl Outlet {
+    fn append(&mut self, batches: &[u8]) -> anyhow::Result<()> {
+        self.appender.append(batches)?;
+        self.shipper.note_append();
+        Ok(())
+    }
+}
 
 pub struct Collector {
     thread: JoinHandle<()>,
     stopping: Arc<AtomicBool>,
 }
 
+struct Work {
+    shared: Arc<Shared>,
+    describer: Describer,
+    totals: Outlet,
+    details: Outlet,
+    trouble: Trouble,
+}
+
 impl Collector {
-    pub fn start(shared: Arc<Shared>, mut appender: Appender, shipper: Arc<Shipper>) -> anyhow::Result<Self> {
-        let (stopping, mut describer) = (Arc::new(AtomicBool::new(false)), Describer::new(shared.clone())?);
+    pub fn start(shared: Arc<Shared>, totals: Outlet, details: Outlet) -> anyhow::Result<Self> {
+        let (describer, trouble) = (Describer::new(&shared.front)?, Trouble::new("spool clicks"));
+        let work = Work { shared: shared.clone(), describer, totals, details, trouble };
+        let stopping = Arc::new(AtomicBool::new(false));
         let thread = crate::edge::spawn("clicks".into(), {
-            let (shared, stopping) = (shared.clone(), stopping.clone());
-            move || {
-                let (mut trouble, mut is_quiet) = (Trouble::new("spool clicks"), false);
-                loop {
-                    let is_last = stopping.load(Ordering::Acquire);
-                    while collect(&shared, &mut appender, &mut describer, &mut trouble) {
-                        shipper.note_append();
-                    }
-                    if (is_last || is_quiet) && spool_details(&shared, &mut appender, &mut describer) {
-                        shipper.note_append();
-                    }
-                    if is_last {
-                        return;
-                    }
-                    let since = Instant::now();
-                    if describer.rows.is_empty() {
-                        std::thread::park()
-                    } else {
-                        std::thread::park_timeout(QUIET_TIME)
-                    }
-                    is_quiet = since.elapsed() >= QUIET_TIME;
-                }
-            }
+            let stopping = stopping.clone();
+            move || work.run(&stopping)
         })?;
         shared.collector.set(thread.thread().clone()).expect("there is one collector");
         Ok(Self { thread, stopping })
@@ -61,41 +63,59 @@ impl Collector {
     }
 }
 
-/// Says whether there were any. Unlike totals, they are not worth waiting for.
-fn spool_details(shared: &Shared, appender: &mut Appender, describer: &mut Describer) -> bool {
-    let rows = Rows(&describer.rows);
-    if rows.0.is_empty() {
-        return false;
-    }
-    if !appender.has_room_for_details(rows.0.len()) || appender.append(rows.clone()).is_err() {
-        shared.details_dropped.fetch_add(rows.count() as u64, Ordering::Relaxed);
-    }
-    describer.rows.clear();
-    true
-}
-
-/// Takes the sightings and a tally from each core, and says whether it spooled anything.
-fn collect(shared: &Shared, appender: &mut Appender, describer: &mut Describer, trouble: &mut Trouble) -> bool {
-    let mut took_any = false;
-    for (number, core) in shared.cores.iter().enumerate() {
-        // A core sends its sightings before the tally that counts them.
-        let tally = core.full_tallies.pop();
-        describer.take_from(number, appender.has_room_for_details(describer.rows.len()));
-        if tally.is_some() || describer.is_full() {
-            took_any |= spool_details(shared, appender, describer);
+impl Work {
+    fn run(mut self, stopping: &AtomicBool) {
+        let mut details_due = Instant::now();
+        loop {
+            let is_last = stopping.load(Ordering::Acquire);
+            // One of each from each core in turn, so that details never hold totals up for long.
+            let took_any = (0..self.shared.cores.len())
+                .fold(false, |took_any, core| self.take_tally(core) | self.take_sightings(core) | took_any);
+            let is_over = is_last && !took_any;
+            if !self.describer.is_empty() && (is_over || self.describer.is_full() || details_due <= Instant::now()) {
+                self.spool_details();
+                details_due = Instant::now() + DETAILS_WAIT;
+            }
+            match (is_over, took_any) {
+                (true, _) => return,
+                (_, true) => {}
+                _ if self.describer.is_empty() => std::thread::park(),
+                _ => std::thread::park_timeout(details_due.saturating_duration_since(Instant::now())),
+            }
         }
-        let Some(mut rows) = tally else { continue };
+    }
+
+    fn take_tally(&mut self, core: usize) -> bool {
+        let mailbox = &self.shared.cores[core];
+        let Some(mut rows) = mailbox.full_tallies.pop() else { return false };
+        let batches = sorted_batches(Rows(&rows));
         // While this waits the ring fills and the cores keep adding, which loses fewer clicks than giving up would.
-        while trouble.note(appender.append(Rows(&rows)).map_err(Into::into)).is_none() {
-            if !shared.stage().accepts() {
-                shared.clicks_dropped.fetch_add(Rows(&rows).map(|row| row.clicks).sum(), Ordering::Relaxed);
+        while self.trouble.note(self.totals.append(&batches)).is_none() {
+            if !self.shared.stage().accepts() {
+                self.shared.clicks_dropped.fetch_add(Rows(&rows).map(|row| row.clicks).sum(), Ordering::Relaxed);
                 break;
             }
             std::thread::sleep(RETRY_INTERVAL);
         }
         rows.clear();
-        core.empty_tallies.push(rows).expect("the ring has a place for every tally");
-        took_any = true;
+        mailbox.empty_tallies.push(rows).expect("the ring has a place for every tally");
+        true
     }
-    took_any
+
+    fn take_sightings(&mut self, core: usize) -> bool {
+        let mailbox = &self.shared.cores[core];
+        let Some(mut sightings) = mailbox.full_sightings.pop() else { return false };
+        self.describer.describe(&sightings);
+        sightings.clear();
+        mailbox.empty_sightings.push(sightings).expect("the ring has a place for every buffer");
+        true
+    }
+
+    /// Unlike totals, they are not worth waiting for.
+    fn spool_details(&mut self) {
+        let (batches, clicks) = self.describer.take();
+        if self.details.append(&batches).is_err() {
+            self.shared.details_dropped.fetch_add(clicks, Ordering::Relaxed);
+        }
+    }
 }

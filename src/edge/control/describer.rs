@@ -1,73 +1,71 @@
-//! Turning the cores' sightings into rows of details, which is where addresses and user agents end.
+//! Turning the cores' sightings into batches of details, which is where addresses and user agents end.
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::hash::BuildHasher;
 
-use anyhow::Context;
-use maxminddb::{PathElement, Reader};
+use hashbrown::DefaultHashBuilder;
+use ipnet::IpNet;
 
-use crate::clicks::{Classifier, Row, Sighting};
-use crate::edge::Shared;
+use crate::clicks::{Classifier, Countries, DetailWriter, Sighting};
+use crate::config::FrontSettings;
 use crate::protocol::{client_address, is_trusted};
 
-/// Rows are spooled when there are this many bytes of them, if not before.
-const ROWS_BYTES_TARGET: usize = 2 << 20;
+/// Batches are spooled when there are this many bytes of them, if not before.
+const BATCHES_BYTES_TARGET: usize = 1 << 20;
 
 pub struct Describer {
-    shared: Arc<Shared>,
+    trusted: Vec<IpNet>,
+    countries: Option<Countries>,
     classifier: Classifier,
-    countries: Option<Reader<Vec<u8>>>,
-    pub rows: Vec<u8>,
+    identities: DefaultHashBuilder,
+    writer: DetailWriter<Vec<u8>>,
+    /// How many the writer holds.
+    clicks: u64,
 }
 
 impl Describer {
-    pub fn new(shared: Arc<Shared>) -> anyhow::Result<Self> {
-        let open = |path: &std::path::PathBuf| {
-            Reader::open_readfile(path)
-                .with_context(|| format!("--geoip: cannot read {} as an MMDB file", path.display()))
-        };
-        let countries = shared.front.geoip.as_ref().map(open).transpose()?;
-        Ok(Self { shared, classifier: Classifier::default(), countries, rows: Vec::new() })
+    pub fn new(front: &FrontSettings) -> anyhow::Result<Self> {
+        Ok(Self {
+            trusted: front.trusted_proxy.clone(),
+            countries: front.geoip.as_deref().map(Countries::open).transpose()?,
+            classifier: Classifier::default(),
+            identities: DefaultHashBuilder::default(),
+            writer: DetailWriter::new(Vec::new()),
+            clicks: 0,
+        })
     }
 
-    pub fn is_full(&self) -> bool {
-        self.rows.len() >= ROWS_BYTES_TARGET
+    pub fn is_empty(&self) -> bool {
+        self.clicks == 0
     }
 
-    /// Takes what a core has sent. With no room for it, it is only counted.
-    pub fn take_from(&mut self, core: usize, has_room: bool) {
-        let shared = self.shared.clone();
-        let mailbox = &shared.cores[core];
-        for _ in 0..mailbox.full_sightings.len() {
-            let mut buffer = mailbox.full_sightings.pop().expect("nothing else takes them");
-            let mut rest = buffer.as_slice();
-            let sightings = std::iter::from_fn(|| Sighting::take(&mut rest));
-            if has_room {
-                sightings.for_each(|sighting| self.describe(&sighting));
-            } else {
-                shared.details_dropped.fetch_add(sightings.count() as u64, Ordering::Relaxed);
-            }
-            buffer.clear();
-            mailbox.empty_sightings.push(buffer).expect("the ring has a place for every buffer");
+    pub fn is_full(&mut self) -> bool {
+        self.writer.out().len() >= BATCHES_BYTES_TARGET
+    }
+
+    /// Gives up the batches so far, and the number of clicks in them.
+    pub fn take(&mut self) -> (Vec<u8>, u64) {
+        self.writer.end_batch().expect("a Vec takes any write");
+        (std::mem::take(self.writer.out()), std::mem::take(&mut self.clicks))
+    }
+
+    pub fn describe(&mut self, mut sightings: &[u8]) {
+        while let Some(Sighting { link, hour, agent, referrer, country, forwarded_for, peer }) =
+            Sighting::take(&mut sightings)
+        {
+            let country = peer.and_then(|peer| {
+                if !country.is_empty() && is_trusted(peer, &self.trusted) {
+                    return Some(country);
+                }
+                let countries = self.countries.as_ref()?;
+                countries.of(client_address(peer, [forwarded_for].into_iter(), &self.trusted)).map(str::as_bytes)
+            });
+            let identity = self.identities.hash_one((hour, agent, referrer, country));
+            let describe = |traits: &mut String| {
+                self.classifier.write_traits(agent, referrer, country.unwrap_or_default(), traits);
+                hour
+            };
+            self.writer.push(link, 1, identity, describe).expect("a Vec takes any write");
+            self.clicks += 1;
         }
-    }
-
-    fn describe(&mut self, sighting: &Sighting) {
-        let trusted = &self.shared.front.trusted_proxy;
-        let country = sighting.peer.and_then(|peer| {
-            if !sighting.country.is_empty() && is_trusted(peer, trusted) {
-                return Some(sighting.country);
-            }
-            let found =
-                self.countries.as_ref()?.lookup(client_address(peer, [sighting.forwarded_for].into_iter(), trusted));
-            found
-                .ok()?
-                .decode_path(&[PathElement::Key("country"), PathElement::Key("iso_code")])
-                .ok()?
-                .map(str::as_bytes)
-        });
-        Row::encode_detail(sighting.link, sighting.hour, &mut self.rows, |out| {
-            self.classifier.write_traits(sighting.agent, sighting.referrer, country.unwrap_or_default(), out);
-        });
     }
 }

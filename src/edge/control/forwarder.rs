@@ -42,6 +42,7 @@ const UNANSWERED: Rejection = Rejection {
     status: 503,
     detail: "the writer did not answer, so the call may or may not have taken effect; try again shortly",
 };
+const CONSOLE_IS_DOWN: &str = "The console cannot be reached. Short links still work. If you were changing something, check whether it was saved.";
 const BAD_PATH: Rejection =
     Rejection { status: 400, detail: "the path has a dot segment or a backslash; send a slash inside a code as %2F" };
 
@@ -81,11 +82,16 @@ async fn traced(
 ) -> Prepared {
     let span = Span::begin(&outgoing.fields);
     span.pass_on(&mut outgoing.fields);
+    let is_console = outgoing.target.starts_with("/-/") || outgoing.target.split('?').next() == Some("/");
+    let explain = |rejection: Rejection| match is_console {
+        true => Prepared::page(rejection.status, Some(("Retry-After", "1")), "Try again in a moment", CONSOLE_IS_DOWN),
+        false => Prepared::problem(rejection),
+    };
     let answer = match tokio::time::timeout(QUEUE_TIMEOUT, turns.acquire()).await {
         Ok(_turn) => forward(outgoing, writers, shared).await,
         Err(_) => Err(UNREACHABLE),
     };
-    let (status, mut response) = answer.unwrap_or_else(|rejection| (rejection.status, Prepared::problem(rejection)));
+    let (status, mut response) = answer.unwrap_or_else(|rejection| (rejection.status, explain(rejection)));
     response::field(&mut response.fields, REQUEST_ID_HEADER, span.request_id.as_bytes());
     tracing::debug!(
         request_id = span.request_id,

@@ -9,7 +9,7 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
 use super::replica::Replica;
-use crate::clicks::Spool;
+use super::shipper::Shipper;
 use crate::edge::Shared;
 use crate::edge::stats::{CoreStats, LATENCY_BOUNDS_US, Latency, Statuses};
 
@@ -19,7 +19,7 @@ const USUAL_STATUSES: [u16; 4] = [302, 404, 410, 503];
 pub struct Metrics {
     pub shared: Arc<Shared>,
     pub replica: Arc<Replica>,
-    pub spool: Arc<Spool>,
+    pub shippers: [Arc<Shipper>; 2],
 }
 
 impl fmt::Debug for Metrics {
@@ -124,7 +124,11 @@ impl Collector for Metrics {
             ),
             ("table_links", "Links and tombstones in the table.", size.links as f64),
             ("table_bytes", "The size of the table's files.", size.bytes as f64),
-            ("spool_bytes", "Click counts that are waiting for a writer.", self.spool.bytes() as f64),
+            (
+                "spool_bytes",
+                "Click counts that are waiting for a writer.",
+                self.shippers.iter().map(|shipper| shipper.waiting_bytes() as f64).sum(),
+            ),
         ] {
             out.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)?;
         }

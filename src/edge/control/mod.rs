@@ -20,7 +20,9 @@ use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+use anyhow::Context;
 use futures_util::FutureExt;
+use futures_util::future::{join_all, try_join_all};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -29,11 +31,11 @@ use tokio::time::sleep;
 use super::Config;
 use super::shared::{Call, Shared, Stage};
 use super::upgrade::{self, Estate};
-use crate::clicks::{Appender, Spool};
+use crate::clicks::{Kind, Spool};
 use crate::config::Cores;
 use crate::protocol::trace::Tracer;
 use crate::table::Opened;
-use collector::Collector;
+use collector::{Collector, Outlet};
 use replica::Replica;
 use shipper::Shipper;
 use writers::Writers;
@@ -69,7 +71,8 @@ pub struct Control {
     shared: Arc<Shared>,
     replica: Arc<Replica>,
     collector: Collector,
-    shipper: Arc<Shipper>,
+    /// For totals, and for details.
+    shippers: [Arc<Shipper>; 2],
     tasks: JoinSet<()>,
 }
 
@@ -79,21 +82,28 @@ impl Control {
         cores: &Cores,
         shared: Arc<Shared>,
         opened: Opened,
-        (spool, appender): (Arc<Spool>, Appender),
         calls: mpsc::Receiver<Call>,
         admin: Option<&OwnedFd>,
     ) -> anyhow::Result<Self> {
         let writers = Writers::new(&config.writers, &config.key)?;
         let name = format!("{} {}", rustix::system::uname().nodename().to_string_lossy(), config.settings.listen[0]);
         let replica = Arc::new(Replica::new(opened, cores, name, shared.clone())?);
-        let shipper = Arc::new(Shipper::new(spool.clone(), writers.with_own_connections()?, shared.clone()));
-        let collector = Collector::start(shared.clone(), appender, shipper.clone())?;
+        let outlet = |kind: Kind, name: &str| {
+            let dir = config.data_dir.spool().join(name);
+            let (spool, appender) = Spool::open(&dir, kind, config.settings.spool_bytes_max / 2)
+                .with_context(|| format!("cannot open the click spool in {}", dir.display()))?;
+            let shipper = Arc::new(Shipper::new(spool, writers.with_own_connections()?, shared.clone()));
+            anyhow::Ok(Outlet { appender, shipper })
+        };
+        let (totals, details) = (outlet(Kind::Totals, "totals")?, outlet(Kind::Details, "details")?);
+        let shippers = [totals.shipper.clone(), details.shipper.clone()];
+        let collector = Collector::start(shared.clone(), totals, details)?;
         let mut tasks = JoinSet::new();
         if let Some(listener) = admin {
             let listener = tokio::net::TcpListener::from_std(listener.try_clone()?.into())?;
             tasks.spawn(admin::serve(
                 listener,
-                metrics::Metrics { shared: shared.clone(), replica: replica.clone(), spool },
+                metrics::Metrics { shared: shared.clone(), replica: replica.clone(), shippers: shippers.clone() },
             ));
         }
         tasks.spawn(forwarder::run(
@@ -106,15 +116,17 @@ impl Control {
         tasks.spawn(follower::run(writers, replica.clone(), shared.clone()));
         tasks.spawn(upkeep::checkpoint_and_compact(replica.clone()));
         tasks.spawn(upkeep::prefault_and_scrub(replica.clone()));
-        tasks.spawn(shipper.clone().ship());
-        tasks.spawn(shipper.clone().tidy());
+        for shipper in &shippers {
+            tasks.spawn(shipper.clone().ship());
+            tasks.spawn(shipper.clone().tidy());
+        }
         let announcing = replica.clone();
         tasks.spawn(async move {
             announcing.until_synced().await;
             tracing::info!("the edge is ready");
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         });
-        Ok(Self { shared, replica, collector, shipper, tasks })
+        Ok(Self { shared, replica, collector, shippers, tasks })
     }
 
     /// Runs until a signal, and then stops each part after those that feed it. For an upgrade it returns the sockets.
@@ -154,9 +166,10 @@ impl Control {
             }
             return Ok(Some(estate));
         }
-        let _ = tokio::time::timeout(LAST_DELIVERY, self.shipper.until_delivered_or_refused()).await;
+        let delivered = join_all(self.shippers.iter().map(|shipper| shipper.until_delivered_or_refused()));
+        let _ = tokio::time::timeout(LAST_DELIVERY, delivered).await;
         self.tasks.shutdown().await;
-        self.shipper.close().await?;
+        try_join_all(self.shippers.iter().map(|shipper| shipper.close())).await?;
         self.replica.close().await.map(|()| None)
     }
 

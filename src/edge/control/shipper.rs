@@ -1,7 +1,7 @@
-//! Delivering the spool to a writer. A batch is sent until it is acknowledged; its id keeps it from counting twice.
+//! Delivering a spool to a writer. A batch is sent until it is acknowledged; its id keeps it from counting twice.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::blocking;
 use super::writers::{Writers, refusal};
-use crate::clicks::{Batch, Spool};
+use crate::clicks::{Batch, Kind, Spool};
 use crate::edge::Shared;
 use crate::protocol::CLICKS_PATH;
 use crate::trouble::Trouble;
@@ -47,8 +47,11 @@ impl Shipper {
     }
 
     pub async fn ship(self: Arc<Self>) {
-        let (mut spool_trouble, mut send_trouble) =
-            (Trouble::new("use the click spool"), Trouble::new("deliver clicks"));
+        let [mut spool_trouble, mut send_trouble] = match self.spool.kind {
+            Kind::Totals => ["use the click spool", "deliver clicks"],
+            Kind::Details => ["use the spool of clicks' details", "deliver clicks' details"],
+        }
+        .map(Trouble::new);
         loop {
             let started = Instant::now();
             let failed = spool_trouble.note(self.ship_oldest(&mut send_trouble).await).is_none();
@@ -82,12 +85,19 @@ impl Shipper {
         match self.writers.post(CLICKS_PATH, Bytes::copy_from_slice(batch.as_bytes())).await {
             // It will never be taken, and must not hold up the ones behind it.
             Err(error) if refusal(&error) == Some(422) => {
-                let clicks: u64 = batch.rows().map(|row| row.clicks).sum();
-                self.shared.clicks_dropped.fetch_add(clicks, Ordering::Relaxed);
-                tracing::error!("dropping {clicks} clicks: {error:#}");
+                let (dropped, what) = self.dropped();
+                dropped.fetch_add(batch.clicks(), Ordering::Relaxed);
+                tracing::error!("dropping {} {what}: {error:#}", batch.clicks());
                 Ok(())
             }
             result => result.map(drop),
+        }
+    }
+
+    fn dropped(&self) -> (&AtomicU64, &'static str) {
+        match self.spool.kind {
+            Kind::Totals => (&self.shared.clicks_dropped, "clicks"),
+            Kind::Details => (&self.shared.details_dropped, "clicks' details"),
         }
     }
 
@@ -98,12 +108,17 @@ impl Shipper {
             self.to_tidy.notified().await;
             let spool = self.spool.clone();
             trouble.note(blocking(move || spool.tidy()).await.map_err(Into::into));
-            let dropped = self.shared.clicks_dropped.load(Ordering::Relaxed);
+            let (dropped, what) = self.dropped();
+            let dropped = dropped.load(Ordering::Relaxed);
             if dropped > 2 * reported {
-                tracing::warn!("{dropped} clicks have been dropped since the edge started");
+                tracing::warn!("{dropped} {what} have been dropped since the edge started");
                 reported = dropped;
             }
         }
+    }
+
+    pub fn waiting_bytes(&self) -> u64 {
+        self.spool.bytes()
     }
 
     pub async fn until_delivered_or_refused(&self) {

@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::Entry;
-use crate::clicks::{Batch, Row};
+use crate::clicks::Batch;
 use crate::config::{Secret, WriterSettings};
 use crate::link::{Canonical, Code};
 use crate::protocol::Problem;
@@ -164,10 +164,9 @@ impl SafeBrowsing {
     pub fn note_clicks(&self, batch: &Batch) {
         let (mut popularity, mut waiting) =
             (self.popularity.lock().expect("no thread panics"), self.to_recheck.lock().expect("no thread panics"));
-        for row in batch.rows().filter(Row::is_total) {
-            let Some(id) = row
-                .link()
-                .and_then(|(link, _)| Some((link.domain, Code::parse(str::from_utf8(link.code).ok()?).ok()?)))
+        for row in batch.rows() {
+            let Some(id) =
+                row.link().and_then(|link| Some((link.domain, Code::parse(str::from_utf8(link.code).ok()?).ok()?)))
             else {
                 continue;
             };

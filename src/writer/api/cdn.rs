@@ -6,7 +6,7 @@ use axum::http::StatusCode;
 use super::State;
 use super::callers::Admin;
 use super::extract::{Body, Segment};
-use crate::clicks::Detail;
+use crate::clicks::{Detail, hour_of};
 use crate::link::time::Time;
 use crate::link::{Code, DomainId};
 use crate::protocol::Problem;
@@ -74,7 +74,7 @@ pub async fn count_hits(writer: State, _: Admin, Body(log): Body<CdnHits>) -> Re
                 .traits
                 .as_ref()
                 .filter(|_| !writer.front.totals_only)
-                .and_then(|traits| Detail::new(hit.at.unwrap_or_else(Time::now).unix_ms(), traits)),
+                .and_then(|traits| Detail::in_hour(hour_of(hit.at.unwrap_or_else(Time::now).unix_ms()), traits)),
         })
         .collect();
     Ok(Json(writer.store.add_cdn_hits(log.id.as_bytes(), &hits).await?))

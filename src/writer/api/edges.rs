@@ -6,8 +6,8 @@ use axum::http::StatusCode;
 use super::State;
 use super::callers::{Admin, Edge};
 use super::extract::{Body, RawBody, Segment};
-use crate::clicks::{Batch, Row};
-use crate::link::time::Time;
+use crate::clicks::{Batch, Kind};
+use crate::link::time::{DAY_MS, Time};
 use crate::protocol::Problem;
 use crate::protocol::api::Edges;
 use crate::protocol::feed::FeedRequest;
@@ -39,7 +39,7 @@ pub async fn feed(writer: State, _: Edge, Body(request): Body<FeedRequest>) -> R
 pub async fn clicks(writer: State, _: Edge, RawBody(bytes): RawBody) -> Result<StatusCode, Problem> {
     let batch =
         Batch::parse(bytes.into()).ok_or_else(|| Problem::new(400, "the batch is damaged, or from a newer Carom"))?;
-    let oldest_ms = Time::now().unix_ms() - i64::from(BATCH_AGE_MAX_DAYS) * 86_400_000;
+    let oldest_ms = Time::now().unix_ms() - i64::from(BATCH_AGE_MAX_DAYS) * DAY_MS;
     let Some(sealed_at) = Time::from_unix_ms(batch.sealed_at_ms()).ok().filter(|time| time.unix_ms() > oldest_ms)
     else {
         return Err(Problem::new(
@@ -48,7 +48,9 @@ pub async fn clicks(writer: State, _: Edge, RawBody(bytes): RawBody) -> Result<S
         ));
     };
     writer.store.add_clicks(&batch, sealed_at).await?;
-    writer.metrics.clicks.inc_by(batch.rows().filter(Row::is_total).fold(0, |sum, row| sum.saturating_add(row.clicks)));
+    if batch.kind() == Kind::Totals {
+        writer.metrics.clicks.inc_by(batch.clicks());
+    }
     if let Some(service) = &writer.safe_browsing {
         service.note_clicks(&batch);
     }

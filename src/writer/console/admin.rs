@@ -56,13 +56,12 @@ async fn keys_section(visit: &Visit, form: &Form<'_>) -> Result<Markup, Problem>
 
 fn domain_as_form(domain: &DomainSettings) -> Fields {
     let tick = |is_on: bool| is_on.then(|| "on".to_owned());
-    let values = [
+    Fields::filled([
         ("root_url", domain.root_url.clone()),
         ("not_found_url", domain.not_found_url.clone()),
         ("keep_path", tick(domain.keep_path)),
         ("ignore_case", tick(domain.ignore_case)),
-    ];
-    Fields(values.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect())
+    ])
 }
 
 async fn domains_section(visit: &Visit, form: &Form<'_>, admin: Admin) -> Result<Markup, Problem> {

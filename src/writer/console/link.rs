@@ -38,15 +38,14 @@ async fn find(visit: &Visit) -> Result<Link, Problem> {
 
 fn as_form(link: &Link) -> Fields {
     let minute = |time: Time| time.timestamp().strftime("%Y-%m-%dT%H:%M").to_string();
-    let values = [
+    Fields::filled([
         ("long_url", Some(link.long_url.clone())),
         ("title", link.title.clone()),
         ("tags", Some(link.tags.join(", "))),
         ("expires_at", link.expires_at.map(minute)),
         ("redirect_status", Some(link.redirect_status.number().to_string())),
         ("forward_query", link.forward_query.then(|| "on".into())),
-    ];
-    Fields(values.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect())
+    ])
 }
 
 /// Only what differs from the link, since a form cannot hold an expiry's seconds or a comma in a tag.

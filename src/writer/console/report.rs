@@ -8,19 +8,18 @@ use super::Page;
 use super::frame::{day, empty, number, without_scheme};
 use super::link::WHICH;
 use super::visit::{Visit, address};
-use crate::link::time::Time;
+use crate::link::time::{DAY_MS, HOUR_MS, Time};
 use crate::protocol::Problem;
 use crate::protocol::api::{Interval, Point, Report, Share, StatsQuery};
 use crate::transfer::as_spreadsheet_text;
 use crate::writer::api::callers::{Manager, Member};
 
-const HOUR_MS: i64 = 3_600_000;
 const SHOWN_SHARES: usize = 8;
 const PRESETS: [(&str, &str); 4] = [("1", "24 hours"), ("7", "7 days"), ("30", "30 days"), ("365", "A year")];
 
 /// The last so many days, or two dates of which both are included.
 pub fn wanted(Visit { query, .. }: &Visit) -> Result<StatsQuery, Problem> {
-    let shift = |time: Time, days: i64| Time::from_unix_ms(time.unix_ms() + days * 24 * HOUR_MS).ok();
+    let shift = |time: Time, days: i64| Time::from_unix_ms(time.unix_ms() + days * DAY_MS).ok();
     let recent = query.parsed::<u16>("days", "a number of days")?.and_then(|days| shift(Time::now(), -i64::from(days)));
     let to = query.time("to")?.and_then(|last| shift(last, 1));
     Ok(StatsQuery { domain: query.text("domain"), from: query.time("from")?.or(recent), to, interval: None })

@@ -29,6 +29,11 @@ impl Fields {
         Self(url::form_urlencoded::parse(encoded).into_owned().collect())
     }
 
+    /// A form that has those of these values that there are.
+    pub fn filled<const N: usize>(values: [(&str, Option<String>); N]) -> Self {
+        Self(values.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect())
+    }
+
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashSet};
 use super::connection::Connection;
 use super::periods::{self, Periods};
 use super::{LinkId, Store, StoreError, StoredLink};
-use crate::clicks::{Batch, Detail};
+use crate::clicks::{Batch, Described, Detail, Kind};
 use crate::link::DomainId;
 use crate::link::time::Time;
 use crate::protocol::api::CountedHits;
@@ -22,8 +22,8 @@ pub struct Hit<'a> {
 
 #[derive(Default)]
 struct Clicks<'a> {
-    /// All clicks and the bots' part, by code and domain. Every transaction locks these rows in this one order, and
-    /// only then the periods, so none can deadlock.
+    /// All clicks and the bots' part, by code and domain. Every transaction locks these rows last, and in this one
+    /// order, so none can deadlock and totals never wait long for details.
     totals: BTreeMap<(&'a str, i32), (u64, u64)>,
     periods: Periods<'a>,
 }
@@ -43,6 +43,10 @@ impl<'a> Clicks<'a> {
     }
 
     async fn store(self, connection: &mut Connection) -> Result<(), StoreError> {
+        periods::add(connection, self.periods).await?;
+        if self.totals.is_empty() {
+            return Ok(());
+        }
         let signed = |clicks: u64| clicks.try_into().unwrap_or(i64::MAX);
         let (codes, domains): (Vec<&str>, Vec<i32>) = self.totals.keys().copied().unzip();
         let (clicks, bots): (Vec<i64>, Vec<i64>) =
@@ -50,8 +54,7 @@ impl<'a> Clicks<'a> {
         let sql = "INSERT INTO click_totals AS stored (code, domain_id, clicks, bot_clicks) SELECT * FROM unnest($1, $2, $3, $4)
                    ON CONFLICT (code, domain_id) DO UPDATE
                    SET clicks = stored.clicks + excluded.clicks, bot_clicks = stored.bot_clicks + excluded.bot_clicks";
-        connection.query(sql, &[&codes, &domains, &clicks, &bots]).await?;
-        periods::add(connection, self.periods).await
+        connection.query(sql, &[&codes, &domains, &clicks, &bots]).await.map(drop)
     }
 }
 
@@ -73,7 +76,7 @@ impl Store {
         let known: HashSet<LinkId> = links.iter().filter(|link| !link.content.deleted).map(StoredLink::id).collect();
         let marks: Vec<i32> = hits.iter().map(|hit| hit.mark).collect();
 
-        let mut connection = self.clicks.get().await?;
+        let mut connection = self.details.get().await?;
         connection.begin(&format!("SELECT pg_advisory_xact_lock({})", xxhash_rust::xxh3::xxh3_64(id) >> 1)).await?;
         let earlier = connection
             .query("UPDATE cdn_log_runs SET counted_at = now() WHERE id = $1 RETURNING marks", &[&id])
@@ -98,16 +101,15 @@ impl Store {
     /// Adds a batch's counts, unless that has been done before: its id commits with them.
     pub async fn add_clicks(&self, batch: &Batch, sealed_at: Time) -> Result<(), StoreError> {
         let mut clicks = Clicks::default();
-        for row in batch.rows() {
-            let Some((link, dimensions)) = row.link() else { continue };
+        for (link, count) in batch.rows().filter_map(|row| Some((row.link()?, row.clicks))) {
             let Ok(code) = str::from_utf8(link.code) else { continue };
-            if dimensions.is_empty() {
-                clicks.count(code, link.domain, row.clicks);
-            } else if let Some(detail) = Detail::decode(dimensions) {
-                clicks.describe(code, link.domain, detail, row.clicks);
-            }
+            clicks.count(code, link.domain, count);
         }
-        let mut connection = self.clicks.get().await?;
+        for Described { link, detail, clicks: count } in batch.details() {
+            let Ok(code) = str::from_utf8(link.code) else { continue };
+            clicks.describe(code, link.domain, detail, count);
+        }
+        let mut connection = if batch.kind() == Kind::Totals { &self.clicks } else { &self.details }.get().await?;
         connection.begin("").await?;
         let claim = "INSERT INTO click_batches (id, sealed_at) VALUES ($1, $2) ON CONFLICT DO NOTHING RETURNING true";
         if connection.query(claim, &[&batch.id(), &sealed_at.timestamp()]).await?.is_empty() {

@@ -6,10 +6,7 @@ use refinery::{Migration, Runner};
 use super::StoreError;
 use super::connection::Pool;
 
-const MIGRATIONS: &[(&str, &str)] = &[
-    ("V1__links", include_str!("migrations/V1__links.sql")),
-    ("V2__analytics", include_str!("migrations/V2__analytics.sql")),
-];
+const MIGRATIONS: &[(&str, &str)] = &[("V1__links", include_str!("migrations/V1__links.sql"))];
 const HISTORY_TABLE: &str = "carom_migrations";
 const MIGRATION_LOCK: i64 = i64::from_be_bytes(*b"caromddl");
 

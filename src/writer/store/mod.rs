@@ -48,6 +48,7 @@ pub struct Store {
     changes: Pool,
     feed: Pool,
     clicks: Pool,
+    details: Pool,
     jobs: Pool,
 }
 
@@ -122,7 +123,8 @@ impl Store {
     pub async fn open(url: &Secret) -> anyhow::Result<Self> {
         let connector = Connector::new(url)?;
         let pool = |size| Pool::new(connector.clone(), size);
-        let store = Self { calls: pool(8), changes: pool(4), feed: pool(4), clicks: pool(2), jobs: pool(2) };
+        let store =
+            Self { calls: pool(8), changes: pool(4), feed: pool(4), clicks: pool(2), details: pool(2), jobs: pool(2) };
         migrate::run(&store.calls)
             .await
             .with_context(|| format!("cannot use the database at {}", connector.place()))?;

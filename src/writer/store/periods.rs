@@ -1,6 +1,9 @@
 //! Clicks by the hour and by the day. A period is one row, so a link's detail costs one write however varied it is.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
+
+use tokio_postgres::Row;
 
 use super::connection::Connection;
 use super::counts::{Counts, raise};
@@ -35,10 +38,14 @@ async fn merge(connection: &mut Connection, periods: Periods<'_>, hours: i16) ->
     for row in connection.query(sql, &[&codes, &scopes, &starts, &hours]).await? {
         counts[row.get::<_, i64>(0) as usize - 1].add(&Counts::decode(row.get(1)));
     }
+    let clicks = column(&counts, |counts| counts.clicks.try_into().unwrap_or(i64::MAX));
     let encoded: Vec<Vec<u8>> = counts.into_iter().map(Counts::encode).collect();
-    let sql = "INSERT INTO click_periods (hours, code, scope, hour, counts) SELECT $4, * FROM unnest($1, $2, $3, $5)
-               ON CONFLICT (code, scope, hour, hours) DO UPDATE SET counts = excluded.counts";
-    connection.query(sql, &[&codes, &scopes, &starts, &hours, &column(&encoded, Vec::as_slice)]).await.map(drop)
+    let sql = "INSERT INTO click_periods (hours, code, scope, hour, clicks, counts) SELECT $4, * FROM unnest($1, $2, $3, $5, $6)
+               ON CONFLICT (code, scope, hour, hours) DO UPDATE SET clicks = excluded.clicks, counts = excluded.counts";
+    connection
+        .query(sql, &[&codes, &scopes, &starts, &hours, &clicks, &column(&encoded, Vec::as_slice)])
+        .await
+        .map(drop)
 }
 
 /// Adds links' hours, and the same again for their owners.
@@ -64,18 +71,31 @@ pub(super) async fn add(connection: &mut Connection, given: Periods<'_>) -> Resu
 
 impl Store {
     /// The periods that begin in these hours, each with its first hour, in order.
-    pub async fn periods(
+    pub async fn periods(&self, scope: Scope<'_>, hours: Range<i32>) -> Result<Vec<(i32, Counts)>, StoreError> {
+        let rows = self.select("hour, counts", scope, hours, "ORDER BY hour").await?;
+        Ok(column(&rows, |row| (row.get(0), Counts::decode(row.get(1)))))
+    }
+
+    /// The clicks of those periods.
+    pub async fn clicks_in(&self, scope: Scope<'_>, hours: Range<i32>) -> Result<u64, StoreError> {
+        Ok(self.select("coalesce(sum(clicks), 0)::bigint", scope, hours, "").await?[0].get::<_, i64>(0) as u64)
+    }
+
+    async fn select(
         &self,
+        what: &str,
         scope: Scope<'_>,
-        hours: std::ops::Range<i32>,
-    ) -> Result<Vec<(i32, Counts)>, StoreError> {
+        hours: Range<i32>,
+        order: &str,
+    ) -> Result<Vec<Row>, StoreError> {
         let (code, scope) = match scope {
             Scope::Link(domain, code) => (code, domain.0.into()),
             Scope::Owner(owner) => ("", owner.0),
         };
-        let sql = "SELECT hour, counts FROM click_periods WHERE code = $1 AND scope = $2 AND hour >= $3 AND hour < $4 ORDER BY hour";
-        let rows = self.calls.query(sql, &[&code, &scope, &hours.start, &hours.end]).await?;
-        Ok(column(&rows, |row| (row.get(0), Counts::decode(row.get(1)))))
+        let sql = format!(
+            "SELECT {what} FROM click_periods WHERE code = $1 AND scope = $2 AND hour >= $3 AND hour < $4 {order}"
+        );
+        self.calls.query(&sql, &[&code, &scope, &hours.start, &hours.end]).await
     }
 
     /// Folds some of the hours before the day numbered `before` into days, and says whether there were any.

@@ -1,0 +1,112 @@
+//! What a user agent says of a visitor's software. `tools/update-agents` refreshes the rules.
+
+use std::sync::LazyLock;
+
+use ua_parser::{os, user_agent};
+
+pub(super) const UNKNOWN: &str = "unknown";
+const NAME_BYTES_MAX: usize = 30;
+const SOUND: &str = "the rules are tested";
+
+/// Each pattern of one kind, and the name that it gives unless that is its first group.
+fn rules(kind: &'static str) -> impl Iterator<Item = (&'static str, Option<&'static str>)> {
+    let lines = include_str!("agents.tsv").lines().filter_map(move |line| line.strip_prefix(kind)?.split_once('\t'));
+    lines.map(|(name, pattern)| (pattern, Some(name).filter(|name| !name.is_empty())))
+}
+
+static BROWSERS: LazyLock<user_agent::Extractor> = LazyLock::new(|| {
+    let parsers = rules("browser\t").map(|(pattern, name)| user_agent::Parser {
+        regex: pattern.into(),
+        family_replacement: name.map(Into::into),
+        ..Default::default()
+    });
+    user_agent::Builder::new().push_all(parsers).expect(SOUND).build().expect(SOUND)
+});
+
+static SYSTEMS: LazyLock<os::Extractor> = LazyLock::new(|| {
+    let parsers = rules("system\t").map(|(pattern, name)| os::Parser {
+        regex: pattern.into(),
+        os_replacement: name.map(Into::into),
+        ..Default::default()
+    });
+    os::Builder::new().push_all(parsers).expect(SOUND).build().expect(SOUND)
+});
+
+/// The device, browser and system with tabs between them, unless it is a bot.
+pub(super) fn software(agent: &str) -> Option<String> {
+    if is_bot(agent) {
+        return None;
+    }
+    let has = |words: &[&str]| words.iter().any(|word| agent.contains(word));
+    let device = match () {
+        () if has(&["iPad", "Tablet;"]) || has(&["Android"]) && !has(&["Mobi", "Mini"]) => "tablet",
+        () if has(&["Mobi", "iPhone", "Opera Mini"]) => "phone",
+        () if has(&["Windows NT", "Macintosh", "X11"]) => "desktop",
+        () => UNKNOWN,
+    };
+    let browser = BROWSERS.extract(agent).map(|found| found.family).unwrap_or_default();
+    if ["bot", "crawler", "spider"].iter().any(|end| browser.to_ascii_lowercase().ends_with(end)) {
+        return None;
+    }
+    // The device says which build of a browser it is.
+    let browser = browser.split(' ').filter(|word| !["Mobile", "iOS", "WebView", "UI/WKWebView"].contains(word));
+    let system = SYSTEMS.extract(agent).map(|found| found.os.replace("Mac OS X", "macOS")).unwrap_or_default();
+    Some([device, plain(&Vec::from_iter(browser).join(" ")), plain(&system)].join("\t"))
+}
+
+/// Besides the listed crawlers: every browser claims to be Mozilla or Opera, none gives an address to complain to, and
+/// only Internet Explorer called itself compatible.
+fn is_bot(agent: &str) -> bool {
+    !(agent.starts_with("Mozilla/") || agent.starts_with("Opera"))
+        || agent.contains("://")
+        || agent.contains("compatible") && !agent.contains("MSIE")
+        || iscrawl::crawler_info(agent).is_some()
+}
+
+/// A rule may copy a name out of the agent, so that is the visitor's text.
+fn plain(name: &str) -> &str {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b" .-".contains(&byte));
+    if is_plain && (1..=NAME_BYTES_MAX).contains(&name.len()) { name } else { UNKNOWN }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn previews_crawlers_and_scripts_are_bots() {
+        for agent in [
+            "",
+            "curl/8.5.0",
+            "WhatsApp/2.23.20.0",
+            "Slackbot-LinkExpanding 1.0 (+https://api.slack.com/robots)",
+            "Mozilla/5.0 (compatible; Discordbot/2.0; +https://discordapp.com)",
+            "Mozilla/5.0 (compatible; NeverHeardOfIt/2.0)",
+            "Mozilla/5.0 (X11; Linux x86_64) UnlistedBot/2.0",
+            "Mozilla/5.0 AppleWebKit/537.36 (KHTML, like Gecko; compatible; GPTBot/1.2)",
+            "Mozilla/5.0 (Windows NT 6.1; WOW64) SkypeUriPreview Preview/0.5",
+            "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) HeadlessChrome/140.0.0.0 Safari/537.36",
+            "Mozilla/5.0 (Macintosh) AppleWebKit/601.2.4 (KHTML, like Gecko) Safari/601.2.4 facebookexternalhit/1.1",
+        ] {
+            assert_eq!(software(agent), None, "{agent}");
+        }
+    }
+
+    #[test]
+    fn people_are_named_by_device_browser_and_system() {
+        const IOS: &str = "CPU iPhone OS 18_6 like Mac OS X) AppleWebKit/605.1.15 (KHTML, like Gecko)";
+        const BLINK: &str = "AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0";
+        for (rest, named) in [
+            (format!("(Windows NT 10.0; Win64; x64) {BLINK} Safari/537.36 Edg/140.0.0.0"), "desktop\tEdge\tWindows"),
+            (format!("(Macintosh; Intel Mac OS X 10_15_7) {BLINK} Safari/537.36"), "desktop\tChrome\tmacOS"),
+            (format!("(Linux; Android 11; CUBOT X50) {BLINK} Mobile Safari/537.36"), "phone\tChrome\tAndroid"),
+            (format!("(Linux; Android 10; K) {BLINK} Safari/537.36"), "tablet\tChrome\tAndroid"),
+            (format!("(iPhone; {IOS} CriOS/140.0.7339.122 Mobile/15E148 Safari/604.1"), "phone\tChrome\tiOS"),
+            (format!("(iPhone; {IOS} Mobile/15E148 Instagram 334.0.4.32.98"), "phone\tInstagram\tiOS"),
+            (format!("(iPad; {IOS} Version/18.6 Mobile/15E148 Safari/604.1"), "tablet\tSafari\tiOS"),
+            ("<b>\t-iPod/1 CFNetwork".into(), "unknown\tunknown\tunknown"),
+        ] {
+            assert_eq!(software(&format!("Mozilla/5.0 {rest}")).as_deref(), Some(named), "{rest}");
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Batches that describe clicks. Each names its visitors once, so a click takes about twelve bytes and needs no
+//! sorting until a writer is ready for it.
+
+use std::cmp::Ordering;
+use std::io::{self, Read, Write};
+
+use hashbrown::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::batch::{Batch, BatchReader, BatchWriter, Kind};
+use super::detail::Detail;
+use super::merge::prefix;
+use crate::link::{DomainId, LinkKey};
+
+/// This is stored, so its variants and their fields keep their order.
+#[derive(Serialize, Deserialize)]
+enum Entry<'a> {
+    /// Visitors are numbered from 0 within their batch.
+    Visitor {
+        hour: i32,
+        traits: &'a str,
+    },
+    Clicks {
+        domain: u32,
+        code: &'a [u8],
+        visitor: u32,
+        clicks: u64,
+    },
+}
+
+/// Clicks on one link that have the same detail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Described<'a> {
+    pub link: LinkKey<'a>,
+    pub detail: Detail<'a>,
+    pub clicks: u64,
+}
+
+/// Reads a batch's body, and passes over what makes no sense.
+pub(super) fn read(mut body: &[u8]) -> impl Iterator<Item = Described<'_>> {
+    let mut visitors = Vec::new();
+    let entries = std::iter::from_fn(move || {
+        let entry;
+        (entry, body) = postcard::take_from_bytes(body).ok()?;
+        Some(entry)
+    });
+    entries.filter_map(move |entry| match entry {
+        Entry::Visitor { hour, traits } => {
+            visitors.push(Detail::in_hour(hour, traits));
+            None
+        }
+        Entry::Clicks { domain, code, visitor, clicks } => {
+            let link = LinkKey { domain: DomainId(domain), code };
+            Some(Described { link, detail: (*visitors.get(visitor as usize)?)?, clicks })
+        }
+    })
+}
+
+pub struct DetailWriter<W> {
+    batches: BatchWriter<W>,
+    /// The numbers of this batch's visitors, by their identities.
+    visitors: HashMap<u64, u32>,
+    traits: String,
+}
+
+impl<W: Write> DetailWriter<W> {
+    pub fn new(out: W) -> Self {
+        Self { batches: BatchWriter::new(Kind::Details, out), visitors: HashMap::new(), traits: String::new() }
+    }
+
+    /// Clicks with the same `identity` must have the same detail. `describe` writes the traits and returns the hour,
+    /// and is called once for each identity in a batch.
+    #[inline]
+    pub fn push(
+        &mut self,
+        link: LinkKey,
+        clicks: u64,
+        identity: u64,
+        describe: impl FnOnce(&mut String) -> i32,
+    ) -> io::Result<()> {
+        let Self { batches, visitors, traits } = self;
+        let mut write =
+            |entry: Entry| postcard::to_io(&entry, batches.body()).map(drop).expect("a Vec takes any write");
+        let next = visitors.len() as u32;
+        let visitor = *visitors.entry(identity).or_insert_with(|| {
+            traits.clear();
+            write(Entry::Visitor { hour: describe(traits), traits });
+            next
+        });
+        write(Entry::Clicks { domain: link.domain.0, code: link.code, visitor, clicks });
+        if batches.is_full() { self.end_batch() } else { Ok(()) }
+    }
+
+    /// Where the batches that have ended are.
+    pub fn out(&mut self) -> &mut W {
+        self.batches.out()
+    }
+
+    pub fn end_batch(&mut self) -> io::Result<()> {
+        self.visitors.clear();
+        self.batches.end()
+    }
+}
+
+/// Adds like clicks up and puts each link's together, so that Postgres writes a link's row once. It holds all of
+/// `inputs` in memory.
+pub(super) fn condense(inputs: &mut [BatchReader<impl Read>], out: impl Write) -> io::Result<()> {
+    let mut batches = Vec::new();
+    for input in inputs {
+        while let Some(batch) = input.next_batch()? {
+            batches.push(batch);
+        }
+    }
+    let (mut details, mut numbers, mut all) = (Vec::new(), HashMap::new(), Vec::new());
+    for Described { link: LinkKey { domain, code }, detail, clicks } in batches.iter().flat_map(Batch::details) {
+        let detail = *numbers.entry(detail).or_insert_with(|| {
+            details.push(detail);
+            details.len() as u32 - 1
+        });
+        all.push(Sorted { start: u64::from_be_bytes(prefix(code)), code, domain, detail, clicks });
+    }
+    all.sort_unstable_by(Sorted::order);
+    let mut writer = DetailWriter::new(out);
+    for alike in all.chunk_by(|a, b| a.order(b).is_eq()) {
+        let Sorted { code, domain, detail, .. } = alike[0];
+        let clicks = alike.iter().map(|one| one.clicks).fold(0, u64::saturating_add);
+        writer.push(LinkKey { domain, code }, clicks, detail.into(), |traits| {
+            let detail = details[detail as usize];
+            traits.push_str(detail.traits);
+            detail.hour
+        })?;
+    }
+    writer.end_batch()
+}
+
+struct Sorted<'a> {
+    /// The code's first eight bytes, which spare nearly every look at the code itself.
+    start: u64,
+    code: &'a [u8],
+    domain: DomainId,
+    detail: u32,
+    clicks: u64,
+}
+
+impl Sorted<'_> {
+    #[inline]
+    fn order(&self, other: &Self) -> Ordering {
+        let rest = |one: &Self| (one.code.len(), one.code.get(8..), one.domain.0, one.detail);
+        self.start.cmp(&other.start).then_with(|| rest(self).cmp(&rest(other)))
+    }
+}
