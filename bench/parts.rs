@@ -41,6 +41,16 @@ fn parts(criterion: &mut Criterion) {
             })
         });
     }
+    // With one request in each turn of the loop, which is the dearest case.
+    let (stats, woke) = (core.shared.cores[0].stats.clone(), std::time::Instant::now());
+    criterion.bench_function("count a redirect in the metrics", |bencher| {
+        bencher.iter(|| {
+            stats.visits.count(black_box(b"HTTP/1.1 302"));
+            stats.hot_hits.add(1);
+            stats.turn_latency.record(woke.elapsed(), 1);
+            stats.stalls.add(black_box(0));
+        })
+    });
     // A scan never gets into the hot cache, so the second is served from the table.
     for (name, links) in
         [("request to response, from the hot cache", 1000), ("request to response, from the table", LINKS)]

@@ -95,7 +95,7 @@ fn main() -> anyhow::Result<()> {
     let mut bench =
         Bench::start(Machine { cores: cores.clone(), server, client, runs: options.runs, seconds: options.seconds });
     for &part in Part::value_variants().iter().filter(|&&part| wants(part)) {
-        bench.carom.warm();
+        bench.carom.refresh();
         match part {
             Part::Throughput => bench.throughput(),
             Part::Latency => bench.latency(),
@@ -138,8 +138,9 @@ impl Bench {
         Self { machine, report, carom, floor, nginx, haproxy, other_redirects: 0, nginx_top_rate: None }
     }
 
-    fn check_clicks(&self) -> u64 {
+    fn check_clicks(&mut self) -> u64 {
         let redirects = self.carom.target.redirects.get() + self.other_redirects;
+        self.carom.refresh();
         self.carom.check_clicks(redirects);
         redirects
     }
@@ -163,7 +164,9 @@ impl Bench {
         let [zipf, uniform, pipelined, reconnecting] = loads.map(|(load, args)| {
             let targets =
                 [&self.carom.target, &self.floor.target, &self.nginx.target, &self.haproxy.target, &epoll, &totals];
-            let all = self.flat_out(&targets[..if args.is_empty() { 6 } else { 4 }], args);
+            // The headline load has the closest comparisons, so it gets the most rounds.
+            let (servers, rounds) = if args.is_empty() { (6, 3 * self.machine.runs) } else { (4, self.machine.runs) };
+            let all = self.machine.alternate(&targets[..servers], rounds, &[args, &["--spin"]].concat());
             self.report.rates(load, &all);
             self.report.throughput_chart.push((load, all[..4].to_vec()));
             all
@@ -194,11 +197,11 @@ impl Bench {
     fn latency(&mut self) {
         self.carom.pause_writer();
         let rate = self.fixed_rate();
-        let targets = [&self.carom.target, &self.nginx.target, &self.haproxy.target];
+        let targets = [&self.carom.target, &self.nginx.target, &self.haproxy.target, &self.floor.target];
         let at = |rate: f64, rounds| {
             self.machine.alternate(&targets, rounds, &["--spin", "--rate", &(rate as u64).to_string()])
         };
-        let all = at(rate, self.machine.runs);
+        let all = at(rate, 2 * self.machine.runs);
         self.report.latency_chart = [0.3, 1.0, 1.3, 1.8, 2.4]
             .map(|times| (rate * times, if times == 1.0 { all.clone() } else { at(rate * times, 1) }))
             .into();
@@ -216,7 +219,8 @@ impl Bench {
 
     fn sweep(&mut self) {
         let list = |cores: &[usize]| cores.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
-        let (servers, clients) = self.machine.cores.split_at(self.machine.cores.len() / 2);
+        let all_cores = self.machine.cores.clone();
+        let (servers, clients) = all_cores.split_at(all_cores.len() / 2);
         for cores in std::iter::successors(Some(1), |cores| Some(cores * 2)).take_while(|&cores| cores <= servers.len())
         {
             self.check_clicks();
@@ -236,8 +240,8 @@ impl Bench {
         self.carom.pause_writer();
         let mut large = Carom::start("Carom, 10M links", 10_000_000, &self.machine);
         large.pause_writer();
-        large.warm();
-        self.carom.warm();
+        large.refresh();
+        self.carom.refresh();
         let all = self.flat_out(&[&large.target, &self.carom.target], &["--mix", "uniform"]);
         self.report.rates("Unpipelined, uniform, by table size", &all);
         self.report.ratio("10M links against 1M, uniform", &all[0], &all[1], 0.85);
@@ -289,6 +293,7 @@ impl Bench {
                 self.report.rates(&load, &self.machine.alternate(&[&large.target], 3, &["--mix", mix]));
             }
         }
+        large.refresh();
         large.check_clicks(large.target.redirects.get());
         drop(large);
     }
@@ -337,6 +342,7 @@ impl Bench {
             create_rate >= 5800.0 && p99_us < 100_000.0,
         );
 
+        self.backlog();
         self.growth(rate);
         for (load, args) in [
             ("Unpipelined, Zipf, whole stack on the same two cores", &[][..]),
@@ -344,6 +350,26 @@ impl Bench {
         ] {
             self.report.rates(load, &self.machine.alternate(&[&self.carom.target], self.machine.runs, args));
         }
+    }
+
+    /// How fast Postgres takes clicks with their details, from an edge that has fallen behind.
+    fn backlog(&mut self) {
+        let (carom, edge) = (&self.carom, &self.carom.stack.edge);
+        let (redirects, details) = (carom.target.redirects.get(), carom.details_stored());
+        carom.pause_writer();
+        self.machine.load(&carom.target, &["--pipeline", "16", "--duration", "3"]);
+        let (clicks, started) = (carom.target.redirects.get() - redirects, Instant::now());
+        carom.stack.writer.process.signal(harness::Signal::CONT);
+        while edge.metric("spool_bytes") > 0.0 {
+            std::thread::sleep(Duration::from_millis(100));
+        }
+        let rate = clicks as f64 / started.elapsed().as_secs_f64();
+        assert_eq!(carom.details_stored() - details, clicks, "details against redirects");
+        self.report.setting += &format!(
+            " Postgres took a backlog of {} Zipf clicks, with their details, at {} a second.",
+            count(clicks as f64),
+            count(rate)
+        );
     }
 
     /// Latency while the table takes 5,000 links a second, from just below the size at which half its indexes grow.
@@ -358,32 +384,38 @@ impl Bench {
         );
         stack.postgres.sql("VACUUM ANALYZE");
         harness::wait_for("the edge to catch up", || stack.edge.get("/-none-").status == 404);
-        let (before, done) = (footprint::index_slots(&stack.edge), AtomicBool::new(false));
+        let before = footprint::index_slots(&stack.edge);
         let (api, links) = (
             harness::Api::new(stack.writer.address, &stack.admin_key),
             json!({"links": vec![json!({"long_url": floor::location()}); 250]}),
         );
-        let (all, taken) = std::thread::scope(|scope| {
-            let creator = scope.spawn(|| {
-                let (started, mut made) = (Instant::now(), 0.0);
-                while !done.load(Ordering::Relaxed) {
-                    api.post("bulk", links.clone()).is(200);
-                    made += 250.0;
-                    std::thread::sleep(Duration::from_secs_f64(made / 5000.0).saturating_sub(started.elapsed()));
-                }
-                made / started.elapsed().as_secs_f64()
-            });
-            let all = self.machine.alternate(
-                &[&self.carom.target],
-                self.machine.runs,
-                &["--rate", &(rate as u64).to_string()],
-            );
-            done.store(true, Ordering::Relaxed);
-            (all, creator.join().unwrap())
-        });
+        let done = AtomicBool::new(false);
+        let measure = || {
+            std::thread::scope(|scope| {
+                done.store(false, Ordering::Relaxed);
+                let creator = scope.spawn(|| {
+                    let (started, mut made) = (Instant::now(), 0.0);
+                    while !done.load(Ordering::Relaxed) {
+                        api.post("bulk", links.clone()).is(200);
+                        made += 250.0;
+                        std::thread::sleep(Duration::from_secs_f64(made / 5000.0).saturating_sub(started.elapsed()));
+                    }
+                    made / started.elapsed().as_secs_f64()
+                });
+                let all = self.machine.alternate(
+                    &[&self.carom.target],
+                    self.machine.runs,
+                    &["--rate", &(rate as u64).to_string()],
+                );
+                done.store(true, Ordering::Relaxed);
+                (all, creator.join().unwrap())
+            })
+        };
+        let (all, taken) = self.carom.with_clicks_held(measure);
         let grown =
             footprint::index_slots(&stack.edge).iter().zip(before).filter(|(now, before)| **now > *before).count();
-        self.report.latencies("the same, whole stack on the same two cores, taking new links", &all);
+        self.report.latencies("the same, taking new links through a writer and Postgres on the same two cores", &all);
+        self.report.latencies("the same, and Postgres storing the clicks too", &measure().0);
         let p99 = all[0].median(|run| run.p99_ms);
         let measured = format!("{p99:.1} ms, at {} links/s; {grown} of 64 indexes grew", count(taken));
         self.report.target(

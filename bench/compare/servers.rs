@@ -75,9 +75,12 @@ impl Carom {
         (edge, target)
     }
 
-    /// Reads the table back in, for a kernel that reclaims pages which have lain unused while other servers ran.
-    pub fn warm(&mut self) {
+    /// Reads the table back in, for a kernel that reclaims pages which have lain unused while other servers ran. It
+    /// also drops the details that wait in the spool, which would keep Postgres busy for minutes.
+    pub fn refresh(&mut self) {
+        assert_eq!(self.stack.edge.metric("click_details_dropped_total"), 0.0, "every click is described");
         assert!(self.stack.edge.process.stop(Signal::TERM).success());
+        fs::remove_dir_all(self.stack.edge.data("spool/details")).unwrap();
         self.stack.edge.restart();
         std::thread::sleep(std::time::Duration::from_secs(1));
     }
@@ -85,6 +88,23 @@ impl Carom {
     /// Stands in for the writer being on another machine: it takes no processor time from the measurement.
     pub fn pause_writer(&self) {
         self.stack.writer.process.signal(Signal::STOP);
+    }
+
+    /// Does `work` while the writer stores links but no clicks.
+    pub fn with_clicks_held<T>(&self, work: impl FnOnce() -> T) -> T {
+        let postgres = &self.stack.postgres;
+        let mut psql = Postgres::program("psql");
+        psql.args([&postgres.url(), "-c", "BEGIN; LOCK click_batches", "-c", "SELECT pg_sleep(3600)"]);
+        let _holder = Process::start(&mut psql, postgres.dir.path().join("holder.log"));
+        const HOLDER: &str = "FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
+        wait_for("the lock", || postgres.sql(&format!("SELECT count(*) {HOLDER}")) == "1");
+        let result = work();
+        postgres.sql(&format!("SELECT pg_terminate_backend(pid) {HOLDER}"));
+        result
+    }
+
+    pub fn details_stored(&self) -> u64 {
+        self.stack.postgres.sql("SELECT coalesce(sum(clicks), 0) FROM click_periods WHERE code = ''").parse().unwrap()
     }
 
     /// Lets the writer run again, and checks that Postgres ends up with exactly one click for each redirect.

@@ -104,7 +104,8 @@ mod tests {
             (format!("(iPhone; {IOS} CriOS/140.0.7339.122 Mobile/15E148 Safari/604.1"), "phone\tChrome\tiOS"),
             (format!("(iPhone; {IOS} Mobile/15E148 Instagram 334.0.4.32.98"), "phone\tInstagram\tiOS"),
             (format!("(iPad; {IOS} Version/18.6 Mobile/15E148 Safari/604.1"), "tablet\tSafari\tiOS"),
-            ("<b>\t-iPod/1 CFNetwork".into(), "unknown\tunknown\tunknown"),
+            ("(Toaster)".into(), "unknown\tunknown\tunknown"),
+            ("<b>\t/1 CFNetwork".into(), "unknown\tunknown\tunknown"),
         ] {
             assert_eq!(software(&format!("Mozilla/5.0 {rest}")).as_deref(), Some(named), "{rest}");
         }

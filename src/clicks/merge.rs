@@ -68,7 +68,8 @@ pub(super) fn merge(inputs: &mut [BatchReader<impl Read>], out: impl Write) -> i
     let mut runs: Vec<_> = inputs.iter_mut().map(|reader| Run { reader, batch: None, offset: 0 }).collect();
     let mut fronts = BinaryHeap::new();
     for (number, run) in runs.iter_mut().enumerate() {
-        let mut front = Reverse((0, Vec::new(), 0, number, 0));
+        // An empty `Vec` points at no page, and glibc's AVX-512 `memcmp` takes a hundred times as long over that.
+        let mut front = Reverse((0, Vec::with_capacity(64), 0, number, 0));
         if run.advance(&mut front)? {
             fronts.push(front);
         }

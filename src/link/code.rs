@@ -37,7 +37,7 @@ impl Code {
         if text.len() > 4 * CODE_BYTES_MAX {
             return Err(CodeError::TooLong);
         }
-        let code: String = text.nfc().collect();
+        let code: String = if text.is_ascii() { text.into() } else { text.nfc().collect() };
         if code.is_empty() {
             Err(CodeError::Empty)
         } else if code.len() > CODE_BYTES_MAX {

@@ -79,7 +79,14 @@ impl Reader {
     /// Makes a lookup of `hash` that follows shortly wait less for memory.
     #[inline]
     pub fn prefetch(&mut self, hash: KeyHash) {
-        self.views[hash.shard()].load().index.prefetch(hash);
+        let view = self.views[hash.shard()].load();
+        // The index is far likelier to be in the processor's cache than the record, so this waits for the slot.
+        let mut slots = view.index.probe(hash).map(|(_, slot)| slot).take(8).take_while(|slot| !slot.is_empty());
+        if let Some(record) =
+            slots.find(|slot| slot.may_hold(hash)).and_then(|slot| view.log.get().get(slot.offset()..))
+        {
+            record.iter().step_by(64).take(3).for_each(super::prefetch);
+        }
     }
 
     /// Calls `use_it` with what the table holds for `key`.
