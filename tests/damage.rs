@@ -102,13 +102,10 @@ fn the_scrub_finds_what_nobody_has_asked_for() {
     links.check(stack.edge.address);
 }
 
-#[test]
-#[ignore = "needs root, to mount a small disk"]
-fn a_full_disk_is_reported_and_recovered_from() {
-    let stack = Stack::start();
-    let links = Links::seed(stack.edge.address, &stack.admin_key, 500);
+/// An edge, and the path of a file on its disk.
+fn on_a_small_disk(stack: &Stack) -> (Edge, String) {
     let mount = "mkdir $CAROM_DATA_DIR && mount -t tmpfs -o size=4m none $CAROM_DATA_DIR && exec \"$@\"";
-    let mut edge = Edge::launch_with(
+    let edge = Edge::launch_with(
         command("unshare", &["--mount", "sh", "-c", mount, "sh", CAROM]),
         scratch(),
         &[stack.writer.address],
@@ -117,6 +114,35 @@ fn a_full_disk_is_reported_and_recovered_from() {
     )
     .ready();
     let filler = format!("/proc/{}/root{}", edge.process.pid(), edge.data("filler").display());
+    (edge, filler)
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_spool_that_has_filled_its_disk_is_still_delivered() {
+    let mut stack = Stack::start();
+    let links = Links::seed(stack.edge.address, &stack.admin_key, 2000);
+    let (edge, filler) = on_a_small_disk(&stack);
+    let spool = filler.replace("filler", "spool/totals");
+    let kinds = || {
+        Vec::from_iter(fs::read_dir(&spool).unwrap().map(|file| file.unwrap().path().extension().unwrap().to_owned()))
+    };
+    stack.writer.process.kill();
+    edge.get(&links.all()[0].0).is(302);
+    wait_for("a small file to be sealed", || kinds() == ["sealed"]);
+    let clicks = 1 + links.check(edge.address);
+    wait_for("more than that frees", || edge.metric("spool_bytes") > 60_000.0);
+    wait_for("the disk to fill", || fs::write(&filler, vec![0; 5 << 20]).is_err());
+    stack.writer.restart();
+    stack.expect_clicks(clicks);
+}
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn a_full_disk_is_reported_and_recovered_from() {
+    let stack = Stack::start();
+    let links = Links::seed(stack.edge.address, &stack.admin_key, 500);
+    let (mut edge, filler) = on_a_small_disk(&stack);
     let load = links.load(edge.address, &[]);
     wait_for("the disk to fill", || fs::write(&filler, vec![0; 5 << 20]).is_err());
     let later = Links::seed(stack.writer.address, &stack.admin_key, 3000);

@@ -92,6 +92,21 @@ fn if_the_new_program_fails_the_old_one_carries_on() {
 }
 
 #[test]
+fn a_sigterm_during_an_upgrade_stops_the_new_program() {
+    let (stack, programs) = (Stack::start(), scratch());
+    let program = install(programs.path());
+    let mut edge =
+        Edge::launch_with(command(&program, &[]), scratch(), &[stack.writer.address], &stack.edge_key, &[]).ready();
+    let script = format!("#!/bin/bash\n[ -z \"$CAROM_UPGRADE_CHECK\" ] || kill -TERM $PPID; exec {CAROM} \"$@\"\n");
+    fs::write(programs.path().join("script"), script).unwrap();
+    fs::set_permissions(programs.path().join("script"), PermissionsExt::from_mode(0o755)).unwrap();
+    point(&program, "script");
+    edge.process.signal(Signal::USR2);
+    assert!(edge.process.wait().success());
+    assert_eq!(edge.process.log().matches("loop 0 uses").count(), 2);
+}
+
+#[test]
 fn serve_passes_the_signal_on_and_still_owns_the_new_edge() {
     let (dir, programs) = (scratch(), scratch());
     let program = install(programs.path());

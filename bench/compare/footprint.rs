@@ -28,7 +28,7 @@ pub fn heap_bytes(edge: &Edge) -> f64 {
     edge.process.heap_bytes() as f64
 }
 
-fn first_path(carom: &Carom) -> String {
+pub fn first_path(carom: &Carom) -> String {
     let mut lines = std::io::BufRead::lines(std::io::BufReader::new(fs::File::open(&carom.target.links).unwrap()));
     format!("/{}", lines.next().unwrap().unwrap().split('\t').next().unwrap())
 }

@@ -33,6 +33,7 @@ pub struct Carom {
     pub target: Target,
     pub count: usize,
     pub sync_seconds: f64,
+    earlier_undescribed: u64,
 }
 
 impl Carom {
@@ -63,7 +64,13 @@ impl Carom {
         let sync_seconds = started.elapsed().as_secs_f64();
         stack.api.address = stack.edge.address;
         rustix::fs::sync();
-        Self { target: Target::new(name, stack.edge.address, links), stack, count, sync_seconds }
+        Self {
+            target: Target::new(name, stack.edge.address, links),
+            stack,
+            count,
+            sync_seconds,
+            earlier_undescribed: 0,
+        }
     }
 
     /// Another edge of the same writer.
@@ -78,11 +85,20 @@ impl Carom {
     /// Reads the table back in, for a kernel that reclaims pages which have lain unused while other servers ran. It
     /// also drops the details that wait in the spool, which would keep Postgres busy for minutes.
     pub fn refresh(&mut self) {
-        assert_eq!(self.stack.edge.metric("click_details_dropped_total"), 0.0, "every click is described");
+        self.earlier_undescribed = self.undescribed();
         assert!(self.stack.edge.process.stop(Signal::TERM).success());
         fs::remove_dir_all(self.stack.edge.data("spool/details")).unwrap();
         self.stack.edge.restart();
+        // The first browser's visit compiles the rules for user agents.
+        let agent = "User-Agent: Mozilla/5.0 (X11)\r\n";
+        self.stack.edge.connect().request("GET", &crate::footprint::first_path(self), agent, "").is(302);
+        self.target.redirects.update(|redirects| redirects + 1);
         std::thread::sleep(std::time::Duration::from_secs(1));
+    }
+
+    /// How many clicks' details the edge has dropped, all told.
+    pub fn undescribed(&self) -> u64 {
+        self.earlier_undescribed + self.stack.edge.metric("click_details_dropped_total") as u64
     }
 
     /// Stands in for the writer being on another machine: it takes no processor time from the measurement.

@@ -142,8 +142,16 @@ impl Spool {
         let run = match oldest {
             None => return Ok(None),
             Some(run) if run.sealed => run,
-            Some(_) => self.replace(&self.oldest_open_runs(), true, &mut replaced)?,
+            Some(run) => match self.replace(&self.oldest_open_runs(), true, &mut replaced) {
+                // Delivering is what frees space, so it must not need any.
+                Err(error) if error.kind() == io::ErrorKind::StorageFull && replaced.is_empty() => {
+                    self.seal_as_it_is(run)?
+                }
+                merged => merged?,
+            },
         };
+        // A file that turned open again after it was sent would be counted again.
+        File::open(&self.dir)?.sync_all()?;
         Ok(Some(Sealed { run, reader: BatchReader::new(File::open(self.dir.join(run.name()))?) }))
     }
 
@@ -166,6 +174,14 @@ impl Spool {
 
     fn open_runs(&self) -> Vec<Run> {
         self.runs.lock().expect("no thread panics").iter().filter(|run| !run.sealed).copied().collect()
+    }
+
+    fn seal_as_it_is(&self, open: Run) -> io::Result<Run> {
+        let (sealed, path) = (Run { sealed: true, ..open }, self.dir.join(open.name()));
+        File::open(&path)?.sync_data()?;
+        fs::rename(path, self.dir.join(sealed.name()))?;
+        self.record(&[open], Some(sealed));
+        Ok(sealed)
     }
 
     /// As many as one merge can take.
@@ -235,14 +251,11 @@ impl Spool {
 }
 
 impl Appender {
-    pub fn has_room(&self, bytes: usize) -> bool {
-        self.spool.bytes() + bytes as u64 <= self.spool.bytes_max
-    }
-
     /// Adds whole batches; those of totals must be in the order of their keys. They survive the death of the process
     /// at once, and a power cut from their first merge: waiting for the disk here would back up into the cores' rings.
     pub fn append(&mut self, batches: &[u8]) -> io::Result<()> {
-        if !self.has_room(batches.len()) {
+        // An empty spool takes anything, or a tally larger than its limit would hold up all that follow.
+        if self.spool.bytes() > 0 && self.spool.bytes() + batches.len() as u64 > self.spool.bytes_max {
             return Err(io::Error::new(io::ErrorKind::QuotaExceeded, "they fill their half of --spool-bytes-max"));
         }
         let run = Run { first: self.next, last: self.next, sealed: false, bytes: 0 };
@@ -304,6 +317,15 @@ mod tests {
         }
         assert_eq!(drain(&spool), codes().map(|code| (code, 400)).collect());
         assert_eq!((spool.bytes(), fs::read_dir(dir.path()).unwrap().count()), (0, 0));
+    }
+
+    #[test]
+    fn a_tally_larger_than_the_limit_waits_only_for_the_spool_to_empty() {
+        let dir = tempfile::tempdir().unwrap();
+        let (spool, mut appender) = Spool::open(dir.path(), Kind::Totals, 10).unwrap();
+        append(&mut appender, ["a".into()]);
+        assert_eq!(appender.append(&[0]).unwrap_err().kind(), io::ErrorKind::QuotaExceeded);
+        assert_eq!(drain(&spool), [("a".into(), 2)].into());
     }
 
     #[test]

@@ -42,7 +42,8 @@ pub fn run(config: Config) -> anyhow::Result<()> {
         return answer_check(&config);
     }
     let mut passed = Passed::receive()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().max_blocking_threads(8).on_thread_start(upgrade::leave_signals).build()?;
     match (runtime.block_on(serve(&config, &mut passed)), passed) {
         (Err(error), Some(passed)) => Err(passed.go_back(error)),
         (result, _) => result,
@@ -104,5 +105,9 @@ fn spawn<T: Send + 'static>(
     name: String,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> anyhow::Result<std::thread::JoinHandle<T>> {
+    let work = || {
+        upgrade::leave_signals();
+        work()
+    };
     std::thread::Builder::new().name(name).spawn(work).context("cannot start a thread")
 }

@@ -52,6 +52,11 @@ pub fn signals() -> SigSet {
     [Signal::SIGUSR2, Signal::SIGTERM, Signal::SIGINT].into_iter().collect()
 }
 
+/// Leaves those signals to the control thread. Any other would take one that was meant to wait for the new program.
+pub fn leave_signals() {
+    signals().thread_block().expect("they are valid signals");
+}
+
 /// Whether this process is only being asked if it could take over.
 pub fn is_check() -> bool {
     std::env::var_os(CHECK_VARIABLE).is_some()

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -93,8 +94,13 @@ impl Index {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             file => file?,
         };
-        if file.metadata()?.len() < PAGE_WORDS as u64 * 8 {
+        let facts = file.metadata()?;
+        if facts.len() < PAGE_WORDS as u64 * 8 {
             return Ok(None);
+        }
+        // A copy may have been made with holes.
+        if facts.blocks() * 512 < facts.len() {
+            rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, facts.len())?;
         }
         let index = Self(Words::map(&file)?);
         let fits = index.get(Field::Magic) == MAGIC

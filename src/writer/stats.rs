@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::Writer;
 use super::caller::Caller;
-use super::store::{Breakdown, Counts, Scope, leaders};
+use super::store::{Breakdown, Counts, Scope};
 use crate::clicks::{hour_of, start_of};
 use crate::link::time::{DAY_MS, Time};
 use crate::link::{Code, DomainId};
@@ -28,7 +28,7 @@ fn range(query: &StatsQuery) -> Result<(Range<i32>, Interval), Problem> {
 }
 
 fn shares(breakdown: Breakdown, people: u64) -> Vec<Share> {
-    let mut top = leaders(breakdown, SHARES_MAX);
+    let mut top = breakdown.leaders(SHARES_MAX);
     let rest = people.saturating_sub(top.iter().map(|(_, clicks)| clicks).sum());
     top.extend((rest > 0).then(|| ("other".into(), rest)));
     top.into_iter().map(|(name, clicks)| Share { name, clicks }).collect()
@@ -76,7 +76,7 @@ impl Writer {
             Some((DomainId(domain.parse().ok()?), Code::parse(code).ok()?))
         };
         // An owner's periods keep only their leading links, so they nominate, and each link's own periods decide.
-        let nominees: Vec<_> = leaders(links, 2 * TOP_LINKS_MAX).iter().filter_map(|(name, _)| id(name)).collect();
+        let nominees: Vec<_> = links.leaders(2 * TOP_LINKS_MAX).iter().filter_map(|(name, _)| id(name)).collect();
         let (site, mut top_links) = (self.site.get(), Vec::new());
         for link in self.store.links(&nominees).await?.into_iter().filter(|link| caller.may_manage(link)) {
             let clicks = self.store.clicks_in(Scope::Link(link.domain, link.code.as_str()), hours.clone()).await?;

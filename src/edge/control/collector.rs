@@ -68,9 +68,12 @@ impl Work {
         let mut details_due = Instant::now();
         loop {
             let is_last = stopping.load(Ordering::Acquire);
-            // One of each from each core in turn, so that details never hold totals up for long.
-            let took_any = (0..self.shared.cores.len())
-                .fold(false, |took_any, core| self.take_tally(core) | self.take_sightings(core) | took_any);
+            let (cores, mut took_any) = (self.shared.cores.len(), false);
+            // Every core's totals go before each buffer of sightings, which is slow if all its agents are new.
+            for core in 0..cores {
+                (0..cores).for_each(|core| took_any |= self.take_tally(core));
+                took_any |= self.take_sightings(core);
+            }
             let is_over = is_last && !took_any;
             if !self.describer.is_empty() && (is_over || self.describer.is_full() || details_due <= Instant::now()) {
                 self.spool_details();

@@ -1,5 +1,6 @@
 //! The clicks of a period, broken down. However many names arrive, a stored one has a bounded size.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -9,7 +10,51 @@ use crate::clicks::Detail;
 const NAMES_MAX: usize = 50;
 
 /// Clicks by name. What its sum lacks belongs to names that have been let go.
-pub type Breakdown = BTreeMap<String, u64>;
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Breakdown(BTreeMap<String, Standing>);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+struct Standing {
+    /// Since the name was last let in.
+    clicks: u64,
+    /// A Misra-Gries counter, which decides who stays. Were that up to `clicks`, a name that comes late and a few
+    /// clicks at a time would never get in, however large it grew.
+    lead: u64,
+}
+
+impl Breakdown {
+    pub fn raise(&mut self, name: &str, clicks: u64) {
+        self.add(name, Standing { clicks, lead: clicks });
+    }
+
+    fn add(&mut self, name: &str, more: Standing) {
+        match self.0.get_mut(name) {
+            Some(Standing { clicks, lead }) => {
+                (*clicks, *lead) = (clicks.saturating_add(more.clicks), lead.saturating_add(more.lead));
+            }
+            None => drop(self.0.insert(name.into(), more)),
+        }
+    }
+
+    /// The names with the most clicks, in that order.
+    pub fn leaders(self, count: usize) -> Vec<(String, u64)> {
+        let mut all = Vec::from_iter(self.0.into_iter().map(|(name, standing)| (name, standing.clicks)));
+        all.sort_by_key(|&(_, clicks)| Reverse(clicks));
+        all.truncate(count);
+        all
+    }
+
+    fn trim(&mut self) {
+        if self.0.len() > NAMES_MAX {
+            let mut all = Vec::from_iter(std::mem::take(&mut self.0));
+            all.sort_by_key(|(_, standing)| Reverse((standing.lead, standing.clicks)));
+            let toll = all[NAMES_MAX].1.lead;
+            all.truncate(NAMES_MAX);
+            all.iter_mut().for_each(|(_, standing)| standing.lead -= toll);
+            self.0.extend(all);
+        }
+    }
+}
 
 /// This is stored, so a change to its fields needs a migration.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,31 +67,14 @@ pub struct Counts {
     pub links: Breakdown,
 }
 
-pub fn raise(breakdown: &mut Breakdown, name: &str, clicks: u64) {
-    match breakdown.get_mut(name) {
-        Some(sum) => *sum = sum.saturating_add(clicks),
-        None => drop(breakdown.insert(name.into(), clicks)),
-    }
-}
-
-/// The names with the most clicks, in that order.
-pub fn leaders(breakdown: Breakdown, count: usize) -> Vec<(String, u64)> {
-    let mut all = Vec::from_iter(breakdown);
-    all.sort_by_key(|&(_, clicks)| std::cmp::Reverse(clicks));
-    all.truncate(count);
-    all
-}
-
 impl Counts {
     pub fn note(&mut self, detail: Detail, clicks: u64) {
         self.clicks = self.clicks.saturating_add(clicks);
         if detail.traits.is_empty() {
             self.bot_clicks = self.bot_clicks.saturating_add(clicks);
         } else {
-            self.traits
-                .iter_mut()
-                .zip(detail.traits.split('\t'))
-                .for_each(|(breakdown, name)| raise(breakdown, name, clicks));
+            let names = detail.traits.split('\t');
+            self.traits.iter_mut().zip(names).for_each(|(breakdown, name)| breakdown.raise(name, clicks));
         }
     }
 
@@ -58,18 +86,35 @@ impl Counts {
         self.clicks = self.clicks.saturating_add(other.clicks);
         self.bot_clicks = self.bot_clicks.saturating_add(other.bot_clicks);
         for (ours, theirs) in self.breakdowns().zip(other.traits.iter().chain([&other.links])) {
-            theirs.iter().for_each(|(name, &clicks)| raise(ours, name, clicks));
+            theirs.0.iter().for_each(|(name, &standing)| ours.add(name, standing));
         }
     }
 
     pub fn encode(mut self) -> Vec<u8> {
-        for breakdown in self.breakdowns().filter(|breakdown| breakdown.len() > NAMES_MAX) {
-            *breakdown = leaders(std::mem::take(breakdown), NAMES_MAX).into_iter().collect();
-        }
+        self.breakdowns().for_each(Breakdown::trim);
         postcard::to_stdvec(&self).expect("it is plain data")
     }
 
     pub fn decode(bytes: &[u8]) -> Self {
         postcard::from_bytes(bytes).expect("`encode` wrote it")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_comes_late_and_slowly_still_leads() {
+        let mut counts = Counts::default();
+        (0..NAMES_MAX).for_each(|number| counts.links.raise(&format!("early {number}"), 10));
+        for round in 0..1000 {
+            counts.links.raise("campaign", 5);
+            counts.links.raise(&format!("stray {round}"), 1);
+            counts = Counts::decode(&counts.encode());
+        }
+        let leaders = counts.links.leaders(usize::MAX);
+        // It missed only the rounds before it got in.
+        assert_eq!((leaders.len(), &leaders[0]), (NAMES_MAX, &("campaign".into(), 4990)));
     }
 }

@@ -30,7 +30,7 @@ use crate::protocol::Problem;
 pub use blocklist::SweepPlace;
 pub use clicks::{BATCH_AGE_MAX_DAYS, Hit};
 use connection::{Connector, Pool};
-pub use counts::{Breakdown, Counts, leaders};
+pub use counts::{Breakdown, Counts};
 pub use creating::{Answer, CodeWish, Draft};
 pub use domains::StoredDomain;
 pub use feed::{Change, Mismatch};

@@ -6,7 +6,7 @@ use std::ops::Range;
 use tokio_postgres::Row;
 
 use super::connection::Connection;
-use super::counts::{Counts, raise};
+use super::counts::Counts;
 use super::links::column;
 use super::{OwnerId, Store, StoreError};
 use crate::link::DomainId;
@@ -62,7 +62,7 @@ pub(super) async fn add(connection: &mut Connection, given: Periods<'_>) -> Resu
         let Some(owner) = row.get(0) else { continue };
         let owned = periods.entry(("", owner, hour)).or_default();
         owned.add(&counts);
-        raise(&mut owned.links, &format!("{domain}/{code}"), counts.clicks);
+        owned.links.raise(&format!("{domain}/{code}"), counts.clicks);
         periods.insert((code, domain, hour), counts);
     }
     lock(connection).await?;

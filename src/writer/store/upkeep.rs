@@ -27,12 +27,13 @@ impl Store {
             return Ok(false);
         }
         // The counts go first and outside the lock, which must never wait for a batch of clicks. A crash in between
-        // leaves the links to be found again.
-        self.jobs.query("DELETE FROM click_totals WHERE (code, domain_id) IN (SELECT code, domain_id FROM links WHERE rev = ANY ($1))", &[&revs]).await?;
-        self.jobs.query("DELETE FROM click_periods WHERE (code, scope) IN (SELECT code, domain_id FROM links WHERE rev = ANY ($1))", &[&revs]).await?;
+        // leaves the links to be found again. An expired link can be extended until it is marked as deleted, so its
+        // counts and its destination stay until the next round.
+        self.jobs.query("DELETE FROM click_totals WHERE (code, domain_id) IN (SELECT code, domain_id FROM links WHERE rev = ANY ($1) AND deleted)", &[&revs]).await?;
+        self.jobs.query("DELETE FROM click_periods WHERE (code, scope) IN (SELECT code, domain_id FROM links WHERE rev = ANY ($1) AND deleted)", &[&revs]).await?;
         // By revision, so that a link whose expiry has just been put off is left alone.
-        let sql = "UPDATE links SET rev = nextval('revs'), deleted = true, long_url = NULL, title = NULL, tags = NULL,
-                       starts_at = NULL, expires_at = NULL, imported_clicks = 0 WHERE rev = ANY ($1)";
+        let sql = "UPDATE links SET rev = nextval('revs'), deleted = true, long_url = CASE WHEN NOT deleted THEN long_url END,
+                       title = NULL, tags = NULL, starts_at = NULL, expires_at = NULL, imported_clicks = 0 WHERE rev = ANY ($1)";
         let mut change = self.begin_change().await?;
         change.connection.query(sql, &[&revs]).await?;
         change.commit().await.map(|()| true)
