@@ -140,8 +140,8 @@ impl Bench {
     }
 
     fn check_clicks(&mut self) -> u64 {
-        let redirects = self.carom.target.redirects.get() + self.other_redirects;
         self.carom.refresh();
+        let redirects = self.carom.target.redirects.get() + self.other_redirects;
         self.carom.check_clicks(redirects);
         redirects
     }

@@ -14,7 +14,7 @@ use super::batch::{Batch, BatchReader, Kind};
 use super::details::condense;
 use super::merge::merge;
 
-/// Fewer runs than this are not worth merging yet.
+/// Fewer runs than this are not worth merging yet. While the spool is nearly empty, only a full merge is.
 const MERGE_RUNS_MIN: usize = 8;
 /// Bounds the memory and descriptors of one merge.
 const MERGE_RUNS_MAX: usize = 32;
@@ -126,7 +126,8 @@ impl Spool {
                 is_alike && (self.kind == Kind::Totals || newer_bytes <= TIDIED_DETAILS_BYTES_MAX)
             });
             let count = alike.count();
-            if count < MERGE_RUNS_MIN {
+            let is_roomy = self.kind == Kind::Totals && self.bytes() < self.bytes_max / 8;
+            if count < if is_roomy { MERGE_RUNS_MAX } else { MERGE_RUNS_MIN } {
                 return Ok(());
             }
             self.replace(&open[open.len() - count..], false, &mut replaced)?;

@@ -246,6 +246,18 @@ impl Ring {
         }
     }
 
+    /// The bytes of the `Received` events that are to come, and perhaps some for sockets that have been closed.
+    #[inline]
+    pub fn preview(&mut self) -> impl Iterator<Item = &[u8]> {
+        // Dropping the queue is what consumes the completions that it has given.
+        let (mut queue, buffers) = (ManuallyDrop::new(self.uring.completion()), &self.buffers);
+        std::iter::from_fn(move || queue.next()).filter_map(move |entry| {
+            let (buffer, len) = (cqueue::buffer_select(entry.flags())?, usize::try_from(entry.result()).ok()?);
+            // SAFETY: this completion handed the buffer over, and it goes back only after `next_event` has seen it.
+            Some(unsafe { buffers.get(buffer, len) })
+        })
+    }
+
     /// The next event of those that the last `wait` collected.
     #[inline]
     pub fn next_event(&mut self) -> Option<Event<'_>> {

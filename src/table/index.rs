@@ -149,6 +149,11 @@ impl Index {
         ((tag * self.slots().len() as u64) >> TAG_BITS) as usize
     }
 
+    #[inline]
+    pub fn prefetch(&self, hash: KeyHash) {
+        super::prefetch(&self.slots()[self.home(tag_of(hash))]);
+    }
+
     pub fn store(&self, position: usize, slot: Slot) {
         // The record must be whole before a reader can find it.
         self.slots()[position].store(slot.0, Ordering::Release);

@@ -76,11 +76,15 @@ impl Reader {
         self.table.shards[hash.shard()].state.changes.load(Ordering::Acquire)
     }
 
-    /// Makes a lookup of `hash` that follows shortly wait less for memory.
     #[inline]
-    pub fn prefetch(&mut self, hash: KeyHash) {
+    pub fn prefetch_slot(&mut self, hash: KeyHash) {
+        self.views[hash.shard()].load().index.prefetch(hash);
+    }
+
+    /// Waits for the slot of `hash`, and starts loading its record.
+    #[inline]
+    pub fn prefetch_record(&mut self, hash: KeyHash) {
         let view = self.views[hash.shard()].load();
-        // The index is far likelier to be in the processor's cache than the record, so this waits for the slot.
         let mut slots = view.index.probe(hash).map(|(_, slot)| slot).take(8).take_while(|slot| !slot.is_empty());
         if let Some(record) =
             slots.find(|slot| slot.may_hold(hash)).and_then(|slot| view.log.get().get(slot.offset()..))

@@ -19,6 +19,10 @@ pub trait Driver {
     fn is_still(&self) -> bool;
     fn detach(&mut self, id: SocketId) -> (OwnedFd, Vec<u8>);
     fn wait(&mut self, timeout: Duration) -> io::Result<()>;
+    /// The bytes that events to come will bring, where they are known already.
+    fn preview(&mut self) -> impl Iterator<Item = &[u8]> {
+        std::iter::empty()
+    }
     fn next_event(&mut self) -> Option<Event<'_>>;
 }
 
@@ -72,6 +76,11 @@ impl Driver for Ring {
 
     fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         Ring::wait(self, timeout)
+    }
+
+    #[inline]
+    fn preview(&mut self) -> impl Iterator<Item = &[u8]> {
+        Ring::preview(self)
     }
 
     #[inline]

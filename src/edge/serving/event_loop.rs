@@ -102,6 +102,7 @@ impl<D: Driver> EventLoop<D> {
             self.cx.now_ms = (woke - self.started).as_millis() as u64;
             self.cx.responder.set_time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64);
             self.cx.answered = 0;
+            self.cx.responder.anticipate_all(self.driver.preview());
             self.handle_events();
             if self.cx.answered > 0 {
                 let took = woke.elapsed();

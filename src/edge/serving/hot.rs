@@ -103,6 +103,11 @@ fn place(hash: KeyHash) -> (usize, u16) {
 }
 
 impl HotCache {
+    #[inline]
+    pub fn prefetch_set(&self, hash: KeyHash) {
+        prefetch(&self.sets[place(hash).0]);
+    }
+
     /// Starts loading the entry for `hash`, and says whether there is one.
     #[inline]
     pub fn prefetch(&self, hash: KeyHash) -> bool {

@@ -18,7 +18,7 @@ use crate::edge::stats::CoreStats;
 use crate::http::response::{DateField, Prepared, end_head};
 use crate::http::{Head, Method};
 use crate::link::{CODE_BYTES_MAX, Code, Domain, DomainId, LinkKey};
-use crate::table::{Lookup, Reader};
+use crate::table::{KeyHash, Lookup, Reader};
 
 /// No longer path can become a code by composing it and trimming its end.
 const PATH_BYTES_MAX: usize = 4 * CODE_BYTES_MAX;
@@ -26,6 +26,7 @@ const PATH_BYTES_MAX: usize = 4 * CODE_BYTES_MAX;
 const TRAILERS: &[char] =
     &['/', '.', ',', ';', ':', '!', '?', ')', ']', '}', '>', '\'', '"', '’', '”', '»', '…', '。', '，', '！', '）'];
 const TRAILERS_MAX: usize = 6;
+const GUESSES_MAX: usize = 256;
 
 /// What is known about the feed since a request arrived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -51,6 +52,7 @@ pub struct Responder {
     links: Links,
     /// That of the last request, and the best guess for the next.
     last_domain: DomainId,
+    guesses: Vec<KeyHash>,
     scratch: Box<[[u8; PATH_BYTES_MAX]; 3]>,
 }
 
@@ -109,6 +111,7 @@ impl Responder {
             shared,
             links,
             last_domain: DomainId::DEFAULT,
+            guesses: Vec::with_capacity(GUESSES_MAX),
             scratch: Box::new([[0; PATH_BYTES_MAX]; 3]),
         }
     }
@@ -130,18 +133,34 @@ impl Responder {
         witness.hand_on() & hot.flush(counter) & counter.hand_on()
     }
 
-    /// Guesses which link the request at the start of `input` is for, and has its memory fetched while the head is
+    /// Has the memory fetched for the link that the request at the start of `input` seems to name, while its head is
     /// being parsed.
     #[inline]
     pub fn anticipate(&mut self, input: &[u8]) {
-        if let Some(rest) = input.strip_prefix(b"GET /").and_then(<[u8]>::first_chunk::<32>)
-            && let Some(len) = memchr::memchr2(b' ', b'?', rest)
-        {
-            let hash = self.links.reader.hash(LinkKey { domain: self.last_domain, code: &rest[..len] });
-            if !self.links.hot.prefetch(hash) {
-                self.links.reader.prefetch(hash);
-            }
+        if let Some(hash) = self.guess(input).filter(|&hash| !self.links.hot.prefetch(hash)) {
+            self.links.reader.prefetch_record(hash);
         }
+    }
+
+    /// The same for a whole turn's requests. Each step is taken for all of them before the next, so that their cache
+    /// misses overlap.
+    #[inline]
+    pub fn anticipate_all<'a>(&mut self, inputs: impl Iterator<Item = &'a [u8]>) {
+        let mut guesses = std::mem::take(&mut self.guesses);
+        guesses.extend(inputs.filter_map(|input| self.guess(input)).take(GUESSES_MAX));
+        let Links { reader, hot, .. } = &mut self.links;
+        guesses.iter().for_each(|&hash| hot.prefetch_set(hash));
+        guesses.retain(|&hash| !hot.prefetch(hash));
+        guesses.iter().for_each(|&hash| reader.prefetch_slot(hash));
+        guesses.drain(..).for_each(|hash| reader.prefetch_record(hash));
+        self.guesses = guesses;
+    }
+
+    #[inline]
+    fn guess(&self, input: &[u8]) -> Option<KeyHash> {
+        let rest = input.strip_prefix(b"GET /")?.first_chunk::<32>()?;
+        let code = &rest[..memchr::memchr2(b' ', b'?', rest)?];
+        Some(self.links.reader.hash(LinkKey { domain: self.last_domain, code }))
     }
 
     pub fn is_for_writer(&self, head: &Head) -> bool {
@@ -154,7 +173,7 @@ impl Responder {
         if self.is_for_writer(head) {
             return Outcome::NeedsWriter;
         }
-        let Self { shared, domains, links, last_domain, scratch } = self;
+        let Self { shared, domains, links, last_domain, scratch, .. } = self;
         links.witness.peer = peer;
         let [decoded, scratch @ ..] = &mut **scratch;
         let (served, path) = (domains.load().find(head.host), &head.path[1..]);
