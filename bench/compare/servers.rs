@@ -106,16 +106,29 @@ impl Carom {
         self.stack.writer.process.signal(Signal::STOP);
     }
 
-    /// Does `work` while the writer stores links but no clicks.
-    pub fn with_clicks_held<T>(&self, work: impl FnOnce() -> T) -> T {
-        let postgres = &self.stack.postgres;
-        let mut psql = Postgres::program("psql");
-        psql.args([&postgres.url(), "-c", "BEGIN; LOCK click_batches", "-c", "SELECT pg_sleep(3600)"]);
-        let _holder = Process::start(&mut psql, postgres.dir.path().join("holder.log"));
-        const HOLDER: &str = "FROM pg_stat_activity WHERE wait_event = 'PgSleep'";
-        wait_for("the lock", || postgres.sql(&format!("SELECT count(*) {HOLDER}")) == "1");
+    /// Does `work` while links arrive in the feed at 5,000 a second, and nothing else reaches Postgres. That stands in
+    /// for the writer being on another machine: storing links through the API, and clicks, takes more than a core.
+    pub fn with_only_links_arriving<T>(&self, work: impl FnOnce() -> T) -> T {
+        let (postgres, lock) = (&self.stack.postgres, i64::from_be_bytes(*b"caromrev"));
+        let arrivals = format!(
+            "DO $$ DECLARE started timestamptz := now(); BEGIN FOR batch IN 2..99999 LOOP
+                 PERFORM pg_advisory_xact_lock({lock}); {}; INSERT INTO feed_heads VALUES (nextval('revs'), 1); COMMIT;
+                 PERFORM pg_sleep_until(started + batch * interval '50 ms');
+             END LOOP; END $$",
+            links_sql("batch", 250)
+        );
+        let _scripts =
+            [("hold", "BEGIN; LOCK click_batches; SELECT pg_sleep(3600)"), ("add", &arrivals)].map(|(name, sql)| {
+                let mut psql = Postgres::program("psql");
+                psql.args([&postgres.url(), "-c", sql]).env("PGAPPNAME", "script");
+                Process::start(&mut psql, postgres.dir.path().join(name))
+            });
+        const SCRIPTS: &str = "FROM pg_stat_activity WHERE application_name = 'script'";
+        wait_for("the scripts", || {
+            postgres.sql(&format!("SELECT count(*) {SCRIPTS} AND wait_event = 'PgSleep'")) == "2"
+        });
         let result = work();
-        postgres.sql(&format!("SELECT pg_terminate_backend(pid) {HOLDER}"));
+        postgres.sql(&format!("SELECT pg_terminate_backend(pid) {SCRIPTS}"));
         result
     }
 
@@ -142,7 +155,11 @@ impl Carom {
 /// Adds links as the writer would store them, but many times faster. Codes differ in more than case, because
 /// nginx's map ignores it. The background jobs are told that they have already read them.
 pub fn add_links(postgres: &Postgres, batch: usize, count: usize) {
-    postgres.change(&format!(
+    postgres.change(&links_sql(&batch.to_string(), count));
+}
+
+fn links_sql(batch: &str, count: usize) -> String {
+    format!(
         "SET LOCAL work_mem = '1GB';
          INSERT INTO links (rev, seq, owner_id, created_at, code, long_url)
          SELECT nextval('revs'), currval('revs'), 1, now(), code,
@@ -153,7 +170,7 @@ pub fn add_links(postgres: &Postgres, batch: usize, count: usize) {
                LIMIT {count}) AS codes
          ON CONFLICT DO NOTHING;
          UPDATE installation SET indexed_rev = currval('revs'), swept_rev = currval('revs')"
-    ));
+    )
 }
 
 /// A server that is not Carom.
