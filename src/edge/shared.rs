@@ -59,8 +59,9 @@ pub struct Shared {
     pub gate: CachePadded<Gate>,
     pub cores: Box<[CachePadded<Mailbox>]>,
     pub calls: mpsc::Sender<Call>,
-    /// The thread that empties the click rings.
-    pub collector: OnceLock<Thread>,
+    /// The threads that empty the click rings.
+    pub totals_thread: OnceLock<Thread>,
+    pub details_thread: OnceLock<Thread>,
     pub clicks_dropped: AtomicU64,
     pub details_dropped: AtomicU64,
     /// Whether the table holds, or once held, all of the feed.
@@ -126,7 +127,8 @@ impl Shared {
             gate: CachePadded::default(),
             cores: (0..cores).map(|_| Mailbox::new(parked_max).map(CachePadded::new)).collect::<Result<_, _>>()?,
             calls,
-            collector: OnceLock::new(),
+            totals_thread: OnceLock::new(),
+            details_thread: OnceLock::new(),
             clicks_dropped: AtomicU64::new(0),
             details_dropped: AtomicU64::new(0),
             synced: AtomicBool::new(manifest.synced),

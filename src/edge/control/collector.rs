@@ -1,14 +1,17 @@
-//! The thread that moves tallies and sightings from the cores' rings to the spools.
+//! The threads that move tallies and sightings from the cores' rings to the spools. There is one for each, because
+//! classifying can be slow, and a total that is still in memory dies with the process.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
+use crossbeam_queue::ArrayQueue;
+
 use super::describer::Describer;
 use super::shipper::Shipper;
 use crate::clicks::{Appender, Rows, sorted_batches};
-use crate::edge::Shared;
+use crate::edge::shared::{Mailbox, Shared};
 use crate::trouble::Trouble;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -30,95 +33,93 @@ impl Outlet {
 }
 
 pub struct Collector {
-    thread: JoinHandle<()>,
+    threads: [JoinHandle<()>; 2],
     stopping: Arc<AtomicBool>,
-}
-
-struct Work {
-    shared: Arc<Shared>,
-    describer: Describer,
-    totals: Outlet,
-    details: Outlet,
-    trouble: Trouble,
 }
 
 impl Collector {
     pub fn start(shared: Arc<Shared>, totals: Outlet, details: Outlet) -> anyhow::Result<Self> {
-        let (describer, trouble) = (Describer::new(&shared.front)?, Trouble::new("spool clicks"));
-        let work = Work { shared: shared.clone(), describer, totals, details, trouble };
-        let stopping = Arc::new(AtomicBool::new(false));
-        let thread = crate::edge::spawn("clicks".into(), {
-            let stopping = stopping.clone();
-            move || work.run(&stopping)
-        })?;
-        shared.collector.set(thread.thread().clone()).expect("there is one collector");
-        Ok(Self { thread, stopping })
+        let (stopping, describer) = (Arc::new(AtomicBool::new(false)), Describer::new(&shared.front)?);
+        let (ours, stop) = (shared.clone(), stopping.clone());
+        let for_totals = crate::edge::spawn("clicks".into(), move || collect_totals(&ours, totals, &stop))?;
+        let (ours, stop) = (shared.clone(), stopping.clone());
+        let for_details =
+            crate::edge::spawn("details".into(), move || collect_details(&ours, describer, details, &stop))?;
+        shared.totals_thread.set(for_totals.thread().clone()).expect("there is one collector");
+        shared.details_thread.set(for_details.thread().clone()).expect("there is one collector");
+        Ok(Self { threads: [for_totals, for_details], stopping })
     }
 
-    /// Spools what the rings still hold, and ends the thread.
+    /// Spools what the rings still hold, and ends the threads.
     pub fn stop(self) {
         self.stopping.store(true, Ordering::Release);
-        self.thread.thread().unpark();
-        self.thread.join().expect("no thread panics");
+        for thread in self.threads {
+            thread.thread().unpark();
+            thread.join().expect("no thread panics");
+        }
     }
 }
 
-impl Work {
-    fn run(mut self, stopping: &AtomicBool) {
-        let mut details_due = Instant::now();
-        loop {
-            let is_last = stopping.load(Ordering::Acquire);
-            let (cores, mut took_any) = (self.shared.cores.len(), false);
-            // Every core's totals go before each buffer of sightings, which is slow if all its agents are new.
-            for core in 0..cores {
-                (0..cores).for_each(|core| took_any |= self.take_tally(core));
-                took_any |= self.take_sightings(core);
-            }
-            let is_over = is_last && !took_any;
-            if !self.describer.is_empty() && (is_over || self.describer.is_full() || details_due <= Instant::now()) {
-                self.spool_details();
-                details_due = Instant::now() + DETAILS_WAIT;
-            }
-            match (is_over, took_any) {
-                (true, _) => return,
-                (_, true) => {}
-                _ if self.describer.is_empty() => std::thread::park(),
-                _ => std::thread::park_timeout(details_due.saturating_duration_since(Instant::now())),
-            }
-        }
+/// Empties one buffer from each core that has a full one, and says whether any had.
+fn take_each(
+    shared: &Shared,
+    rings: impl Fn(&Mailbox) -> [&ArrayQueue<Vec<u8>>; 2],
+    mut take: impl FnMut(&[u8]),
+) -> bool {
+    let mut took_any = false;
+    for [full, empty] in shared.cores.iter().map(|core| rings(core)) {
+        let Some(mut buffer) = full.pop() else { continue };
+        take(&buffer);
+        buffer.clear();
+        empty.push(buffer).expect("the ring has a place for every buffer");
+        took_any = true;
     }
+    took_any
+}
 
-    fn take_tally(&mut self, core: usize) -> bool {
-        let mailbox = &self.shared.cores[core];
-        let Some(mut rows) = mailbox.full_tallies.pop() else { return false };
-        let batches = sorted_batches(Rows(&rows));
+fn collect_totals(shared: &Shared, mut outlet: Outlet, stopping: &AtomicBool) {
+    let mut trouble = Trouble::new("spool clicks");
+    let mut spool = |rows: &[u8]| {
+        let batches = sorted_batches(Rows(rows));
         // While this waits the ring fills and the cores keep adding, which loses fewer clicks than giving up would.
-        while self.trouble.note(self.totals.append(&batches)).is_none() {
-            if !self.shared.stage().accepts() {
-                self.shared.clicks_dropped.fetch_add(Rows(&rows).map(|row| row.clicks).sum(), Ordering::Relaxed);
+        while trouble.note(outlet.append(&batches)).is_none() {
+            if !shared.stage().accepts() {
+                shared.clicks_dropped.fetch_add(Rows(rows).map(|row| row.clicks).sum(), Ordering::Relaxed);
                 break;
             }
             std::thread::sleep(RETRY_INTERVAL);
         }
-        rows.clear();
-        mailbox.empty_tallies.push(rows).expect("the ring has a place for every tally");
-        true
+    };
+    loop {
+        let is_last = stopping.load(Ordering::Acquire);
+        while take_each(shared, |core| [&core.full_tallies, &core.empty_tallies], &mut spool) {}
+        if is_last {
+            return;
+        }
+        std::thread::park();
     }
+}
 
-    fn take_sightings(&mut self, core: usize) -> bool {
-        let mailbox = &self.shared.cores[core];
-        let Some(mut sightings) = mailbox.full_sightings.pop() else { return false };
-        self.describer.describe(&sightings);
-        sightings.clear();
-        mailbox.empty_sightings.push(sightings).expect("the ring has a place for every buffer");
-        true
-    }
-
-    /// Unlike totals, they are not worth waiting for.
-    fn spool_details(&mut self) {
-        let (batches, clicks) = self.describer.take();
-        if self.details.append(&batches).is_err() {
-            self.shared.details_dropped.fetch_add(clicks, Ordering::Relaxed);
+fn collect_details(shared: &Shared, mut describer: Describer, mut outlet: Outlet, stopping: &AtomicBool) {
+    let mut due = Instant::now();
+    loop {
+        let is_last = stopping.load(Ordering::Acquire);
+        let took_any =
+            take_each(shared, |core| [&core.full_sightings, &core.empty_sightings], |seen| describer.describe(seen));
+        let is_over = is_last && !took_any;
+        if !describer.is_empty() && (is_over || describer.is_full() || due <= Instant::now()) {
+            let (batches, clicks) = describer.take();
+            // Unlike totals, they are not worth waiting for.
+            if outlet.append(&batches).is_err() {
+                shared.details_dropped.fetch_add(clicks, Ordering::Relaxed);
+            }
+            due = Instant::now() + DETAILS_WAIT;
+        }
+        match (is_over, took_any) {
+            (true, _) => return,
+            (_, true) => {}
+            _ if describer.is_empty() => std::thread::park(),
+            _ => std::thread::park_timeout(due.saturating_duration_since(Instant::now())),
         }
     }
 }

@@ -46,7 +46,7 @@ impl Counter {
         self.spares.extend(std::iter::from_fn(|| mailbox.empty_tallies.pop()));
         let Some(empty) = self.spares.pop() else { return false };
         mailbox.full_tallies.push(self.tally.swap(empty)).expect("the ring has a place for every tally");
-        if let Some(collector) = self.shared.collector.get() {
+        if let Some(collector) = self.shared.totals_thread.get() {
             collector.unpark();
         }
         true

@@ -71,7 +71,7 @@ impl Witness {
         if self.dropped > 0 {
             self.shared.details_dropped.fetch_add(std::mem::take(&mut self.dropped), Ordering::Relaxed);
         }
-        if let Some(collector) = self.shared.collector.get() {
+        if let Some(collector) = self.shared.details_thread.get() {
             collector.unpark();
         }
         true

@@ -26,7 +26,8 @@ pub enum Scope<'a> {
 }
 
 async fn lock(connection: &mut Connection) -> Result<(), StoreError> {
-    connection.script(&format!("SELECT pg_advisory_xact_lock({LOCK})")).await.map(drop)
+    // While the table is small, the planner would scan all of it for each row that is looked up.
+    connection.script(&format!("SET LOCAL enable_seqscan = off; SELECT pg_advisory_xact_lock({LOCK})")).await.map(drop)
 }
 
 /// Adds to the periods of this length. The caller has the lock.
