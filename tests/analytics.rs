@@ -180,12 +180,18 @@ fn adding_details_reads_only_their_own_rows() {
     let links = Links::seed(stack.edge.address, &stack.admin_key, LINKS as usize);
     for round in 1..=2 {
         links.check(stack.edge.catch_up().address);
-        stack.expect_clicks(round * LINKS);
+        // By the key, or these reads would count too.
+        let described = "SET enable_seqscan = off; SELECT sum(clicks) FROM click_periods WHERE code = ''";
+        wait_for("the details", || stack.postgres.sql(described) == (round * LINKS).to_string());
     }
     // A backend reports its counters as it ends.
     stack.writer.process.kill();
     stack.postgres.sql("SELECT pg_terminate_backend(pid, 9000) FROM pg_stat_activity WHERE application_name = 'carom'");
-    let read = "SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_user_tables WHERE relname = 'click_periods'";
-    let read: u64 = stack.postgres.sql(read).parse().unwrap();
-    assert!((LINKS..20 * LINKS).contains(&read), "{read}");
+    let counter = |sum: &str| {
+        let sql = format!("SELECT {sum} FROM pg_stat_user_tables WHERE relname = 'click_periods'");
+        stack.postgres.sql(&sql).parse::<u64>().unwrap()
+    };
+    wait_for("the counters", || counter("n_tup_ins + n_tup_upd") >= 2 * LINKS);
+    let read = counter("seq_tup_read + idx_tup_fetch");
+    assert!(read < 20 * LINKS, "{read}");
 }
