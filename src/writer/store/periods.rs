@@ -34,9 +34,10 @@ async fn lock(connection: &mut Connection) -> Result<(), StoreError> {
 async fn merge(connection: &mut Connection, periods: Periods<'_>, hours: i16) -> Result<(), StoreError> {
     let (keys, mut counts): (Vec<_>, Vec<Counts>) = periods.into_iter().unzip();
     let (codes, scopes, starts) = (column(&keys, |key| key.0), column(&keys, |key| key.1), column(&keys, |key| key.2));
-    let sql = "SELECT place, counts FROM unnest($1, $2, $3) WITH ORDINALITY AS given (code, scope, hour, place), LATERAL (
-                   SELECT counts FROM click_periods WHERE (code, scope, hour, hours) = (given.code, given.scope, given.hour, $4) LIMIT 1) AS stored";
-    for row in connection.query(sql, &[&codes, &scopes, &starts, &hours]).await? {
+    // Were the length a constant, the planner could take the partial index for the roll-up, and read all of it each time.
+    let sql = "SELECT place, counts FROM unnest($1, $2, $3, $4) WITH ORDINALITY AS given (code, scope, hour, hours, place), LATERAL (
+                   SELECT counts FROM click_periods WHERE (code, scope, hour, hours) = (given.code, given.scope, given.hour, given.hours) LIMIT 1) AS stored";
+    for row in connection.query(sql, &[&codes, &scopes, &starts, &vec![hours; keys.len()]]).await? {
         counts[row.get::<_, i64>(0) as usize - 1].add(&Counts::decode(row.get(1)));
     }
     let clicks = column(&counts, |counts| counts.clicks.try_into().unwrap_or(i64::MAX));
