@@ -174,6 +174,7 @@ fn cloudflare_and_fastly_are_purged_in_batches_from_a_queue_that_survives_failur
             .success();
 
         stack.writer.process.wait_for_log("will try again in 3000s");
+        wait_for("the failure to be stored", || stack.api.get(ZONE).json()["error"].is_string());
         stack.writer.restart();
         let zone = stack.api.get(ZONE).is(200).json();
         assert!(zone["waiting"].as_u64() >= Some(300) && zone["error"].as_str().unwrap().contains("429"), "{zone}");
