@@ -45,10 +45,15 @@ impl Writer {
         self.restart();
     }
 
+    /// Tries again as a supervisor would, since PgBouncer refuses logins for a moment after Postgres is back.
     pub fn restart(&mut self) {
-        self.process.kill();
-        self.process = Process::start(&mut self.command, self.dir.path().join("writer.log"));
-        self.process.wait_for_log("the writer is ready");
+        wait_for("the writer to start", || {
+            self.process.kill();
+            self.process = Process::start(&mut self.command, self.dir.path().join("writer.log"));
+            let says = |text| self.process.log().contains(text);
+            wait_for("the writer's first word", || says("the writer is ready") || says("cannot use the database"));
+            says("the writer is ready")
+        });
     }
 }
 
