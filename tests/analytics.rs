@@ -57,7 +57,9 @@ fn people_are_broken_down_bots_are_not_and_nobody_can_be_identified() {
     (0..4).for_each(|_| {
         visit(&mut client, &path, IPHONE, "CF-IPCountry: JP\r\nReferer: https://www.news.example/private-page\r\n")
     });
-    (0..2).for_each(|_| visit(&mut client, &path, FIREFOX, "X-Forwarded-For: 198.51.100.77\r\nX-Country-Code: US\r\n"));
+    for no_country in ["X-Country-Code: US", "CF-IPCountry: XX"] {
+        visit(&mut client, &path, FIREFOX, &format!("X-Forwarded-For: 198.51.100.77\r\n{no_country}\r\n"));
+    }
     (0..3).for_each(|_| visit(&mut client, &path, "Slackbot-LinkExpanding 1.0", "CF-IPCountry: US\r\n"));
     visit(&mut exposed.connect(), &path, FIREFOX, "CF-IPCountry: US\r\n");
     client.request("HEAD", &path, "", "").is(302);
@@ -120,13 +122,14 @@ fn a_flood_of_referrers_and_agents_folds_into_other_and_the_totals_stay_exact() 
 fn logs_feed_the_same_breakdowns_at_their_own_times_and_old_hours_become_days() {
     let stack = Stack::start();
     stack.api.create(json!({"long_url": PAGE, "custom_alias": "a"}));
-    let cloudflare = |time: Value| {
+    let cloudflare = |time: Value, country: &str| {
         json!({"ClientRequestHost": "go.example", "ClientRequestURI": "/a", "ClientRequestMethod": "GET", "EdgeResponseStatus": 302,
-            "CacheCacheStatus": "hit", "EdgeStartTimestamp": time, "ClientCountry": "de", "ClientRequestUserAgent": IPHONE})
+            "CacheCacheStatus": "hit", "EdgeStartTimestamp": time, "ClientCountry": country, "ClientIP": "198.51.100.2",
+            "ClientRequestUserAgent": IPHONE})
     };
     let log = [
-        cloudflare(json!("2024-03-01T10:30:00Z")).to_string(),
-        cloudflare(json!(1_709_330_400_000_000_000_u64)).to_string(),
+        cloudflare(json!("2024-03-01T10:30:00Z"), "de").to_string(),
+        cloudflare(json!(1_709_330_400_000_000_000_u64), "xx").to_string(),
         format!(
             r#"198.51.100.1 - - [02/Mar/2024:09:00:00 +0000] "GET http://go.example/a HTTP/1.1" 302 0 "https://news.example/" "{FIREFOX}" hit"#
         ),
@@ -142,7 +145,7 @@ fn logs_feed_the_same_breakdowns_at_their_own_times_and_old_hours_become_days() 
     let march = between("2024-03-01", "2024-04-01").is(200).json();
     let point = |day: u8, clicks: u8, bots: u8| json!({"at": format!("2024-03-0{day}T00:00:00Z"), "clicks": clicks, "bot_clicks": bots});
     assert_eq!(march["series"], json!([point(1, 2, 0), point(2, 1, 0), point(5, 1, 1)]));
-    assert_eq!([shares(&march["countries"]), shares(&march["referrers"])], ["DE 2, FR 1", "direct 2, news.example 1"]);
+    assert_eq!([shares(&march["countries"]), shares(&march["referrers"])], ["FR 2, DE 1", "direct 2, news.example 1"]);
     assert_eq!(between("2024-03-02", "2024-03-05").json()["series"], json!([point(2, 1, 0)]));
     assert_eq!(sum(&between("1970-01-01", "9999-01-01").is(200).json()["series"]), 4);
     between("2024-03-02", "2024-03-01").problem(400, "from");

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::Xxh3;
 
 use super::connect::Connect;
 use super::output;
-use crate::clicks::{Classifier, Countries};
+use crate::clicks::{Classifier, Countries, is_country};
 use crate::link::CODE_BYTES_MAX;
 use crate::protocol::ApiClient;
 use crate::protocol::api::{CDN_HITS_MAX, CdnHit, CdnHits, CountedHits};
@@ -109,7 +109,8 @@ async fn import(
                 }
                 // Classified here, so that no user agent or address is sent on.
                 let looked_up = || countries?.of(visit.address?);
-                let country = if visit.country.len() == 2 { &visit.country } else { looked_up().unwrap_or_default() };
+                let country =
+                    if is_country(visit.country.as_bytes()) { &visit.country } else { looked_up().unwrap_or_default() };
                 let traits = visit.agent.map(|agent| {
                     let mut traits = String::new();
                     classifier.write_traits(

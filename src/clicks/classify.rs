@@ -4,6 +4,7 @@ use hashbrown::HashMap;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::agent::{UNKNOWN, software};
+use super::is_country;
 
 const REMEMBERED_AGENTS_MAX: usize = 16_384;
 const REFERRER_BYTES_MAX: usize = 100;
@@ -28,9 +29,7 @@ impl Classifier {
         }
         let known = self.agents.entry(xxh3_64_with_seed(agent, self.seed));
         let Some(software) = known.or_insert_with(|| software(&String::from_utf8_lossy(agent))) else { return };
-        // Cloudflare sends XX when it does not know.
-        let is_country = country.len() == 2 && country.iter().all(u8::is_ascii_uppercase) && country != b"XX";
-        out.extend(if is_country { country } else { UNKNOWN.as_bytes() }.iter().map(|&byte| char::from(byte)));
+        out.extend(if is_country(country) { country } else { UNKNOWN.as_bytes() }.iter().map(|&byte| char::from(byte)));
         out.extend(["\t", software, "\t"]);
         out.extend(source(referrer).iter().map(|byte| char::from(byte.to_ascii_lowercase())));
     }

@@ -1,10 +1,15 @@
-//! The country of an address, from an MMDB file.
+//! A visitor's country: as a CDN names it, or by their address from an MMDB file.
 
 use std::net::IpAddr;
 use std::path::Path;
 
 use anyhow::Context;
 use maxminddb::{PathElement, Reader};
+
+/// Whether a CDN's field names a country. Cloudflare sends XX when it does not know.
+pub fn is_country(code: &[u8]) -> bool {
+    code.len() == 2 && code.iter().all(u8::is_ascii_uppercase) && code != b"XX"
+}
 
 pub struct Countries(Reader<Vec<u8>>);
 

@@ -14,7 +14,7 @@ mod tally;
 
 pub use batch::{Batch, BatchReader, Kind};
 pub use classify::Classifier;
-pub use countries::Countries;
+pub use countries::{Countries, is_country};
 pub use detail::{Detail, hour_of, start_of};
 pub use details::{Described, DetailWriter};
 pub use merge::sorted_batches;

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use hashbrown::DefaultHashBuilder;
 use ipnet::IpNet;
 
-use crate::clicks::{Classifier, Countries, DetailWriter, Sighting};
+use crate::clicks::{Classifier, Countries, DetailWriter, Sighting, is_country};
 use crate::config::FrontSettings;
 use crate::protocol::{client_address, is_trusted};
 
@@ -53,7 +53,7 @@ impl Describer {
             Sighting::take(&mut sightings)
         {
             let country = peer.and_then(|peer| {
-                if !country.is_empty() && is_trusted(peer, &self.trusted) {
+                if is_country(country) && is_trusted(peer, &self.trusted) {
                     return Some(country);
                 }
                 let countries = self.countries.as_ref()?;
