@@ -77,9 +77,10 @@ impl Writer {
         };
         // An owner's periods keep only their leading links, so they nominate, and each link's own periods decide.
         let nominees: Vec<_> = links.leaders(2 * TOP_LINKS_MAX).iter().filter_map(|(name, _)| id(name)).collect();
+        let mut nominees = self.store.links(&nominees).await?;
+        nominees.retain(|link| caller.may_manage(link));
         let (site, mut top_links) = (self.site.get(), Vec::new());
-        for link in self.store.links(&nominees).await?.into_iter().filter(|link| caller.may_manage(link)) {
-            let clicks = self.store.clicks_in(Scope::Link(link.domain, link.code.as_str()), hours.clone()).await?;
+        for (clicks, link) in self.store.clicks_in(&nominees, hours).await?.into_iter().zip(nominees) {
             let Link { short_code, short_url, domain, .. } = site.show(link);
             top_links.push(TopLink { short_code, short_url, domain, clicks });
         }

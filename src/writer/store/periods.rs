@@ -3,12 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use tokio_postgres::Row;
-
 use super::connection::Connection;
 use super::counts::Counts;
 use super::links::column;
-use super::{OwnerId, Store, StoreError};
+use super::{OwnerId, Store, StoreError, StoredLink};
 use crate::link::DomainId;
 
 /// Periods are read, added to and written back, so one transaction at a time may change them.
@@ -74,30 +72,24 @@ pub(super) async fn add(connection: &mut Connection, given: Periods<'_>) -> Resu
 impl Store {
     /// The periods that begin in these hours, each with its first hour, in order.
     pub async fn periods(&self, scope: Scope<'_>, hours: Range<i32>) -> Result<Vec<(i32, Counts)>, StoreError> {
-        let rows = self.select("hour, counts", scope, hours, "ORDER BY hour").await?;
-        Ok(column(&rows, |row| (row.get(0), Counts::decode(row.get(1)))))
-    }
-
-    /// The clicks of those periods.
-    pub async fn clicks_in(&self, scope: Scope<'_>, hours: Range<i32>) -> Result<u64, StoreError> {
-        Ok(self.select("coalesce(sum(clicks), 0)::bigint", scope, hours, "").await?[0].get::<_, i64>(0) as u64)
-    }
-
-    async fn select(
-        &self,
-        what: &str,
-        scope: Scope<'_>,
-        hours: Range<i32>,
-        order: &str,
-    ) -> Result<Vec<Row>, StoreError> {
         let (code, scope) = match scope {
             Scope::Link(domain, code) => (code, domain.0.into()),
             Scope::Owner(owner) => ("", owner.0),
         };
-        let sql = format!(
-            "SELECT {what} FROM click_periods WHERE code = $1 AND scope = $2 AND hour >= $3 AND hour < $4 {order}"
-        );
-        self.calls.query(&sql, &[&code, &scope, &hours.start, &hours.end]).await
+        let sql = "SELECT hour, counts FROM click_periods WHERE code = $1 AND scope = $2 AND hour >= $3 AND hour < $4 ORDER BY hour";
+        let rows = self.calls.query(sql, &[&code, &scope, &hours.start, &hours.end]).await?;
+        Ok(column(&rows, |row| (row.get(0), Counts::decode(row.get(1)))))
+    }
+
+    /// The clicks of each link in those periods.
+    pub async fn clicks_in(&self, links: &[StoredLink], hours: Range<i32>) -> Result<Vec<u64>, StoreError> {
+        let sql = "SELECT (SELECT coalesce(sum(clicks), 0)::bigint FROM click_periods
+                           WHERE (code, scope) = (given.code, given.scope) AND hour >= $3 AND hour < $4)
+                   FROM unnest($1, $2) WITH ORDINALITY AS given (code, scope, place) ORDER BY place";
+        let (codes, scopes) =
+            (column(links, |link| link.code.as_str()), column(links, |link| i64::from(link.domain.0)));
+        let rows = self.calls.query(sql, &[&codes, &scopes, &hours.start, &hours.end]).await?;
+        Ok(column(&rows, |row| row.get::<_, i64>(0) as u64))
     }
 
     /// Folds some of the hours before the day numbered `before` into days, and says whether there were any.
