@@ -62,6 +62,26 @@ fn an_edit_changes_only_what_it_names_and_obeys_the_rules() {
 }
 
 #[test]
+fn a_link_that_is_extended_while_it_is_being_reclaimed_loses_nothing() {
+    let stack = Stack::with(&["--expired-grace", "1h"], &[]);
+    let [extended, deleted] = [PAGE; 2].map(|page| stack.api.shorten(page));
+    stack.edge.get(&extended).is(302);
+    stack.expect_clicks(1);
+    // The edit lands after the job has chosen the link, and before it has changed anything.
+    stack.postgres.sql(
+        "CREATE FUNCTION extend() RETURNS trigger LANGUAGE plpgsql AS
+             'BEGIN UPDATE links SET expires_at = NULL, rev = nextval(''revs'') WHERE expires_at IS NOT NULL; RETURN NULL; END';
+         CREATE TRIGGER extend BEFORE DELETE ON click_totals EXECUTE FUNCTION extend();
+         UPDATE links SET expires_at = now() - interval '2 hours', changed_at = now() - interval '2 hours'",
+    );
+    wait_for("the edit", || stack.postgres.sql("SELECT count(expires_at) FROM links") == "0");
+    stack.api.delete(&format!("urls{deleted}")).is(204);
+    wait_for("a later round", || stack.postgres.sql("SELECT count(long_url) FROM links") == "1");
+    assert_eq!(stack.api.clicks(&extended), 1);
+    stack.edge.catch_up().get(&extended).leads_to(PAGE);
+}
+
+#[test]
 fn deleted_and_long_expired_links_become_tombstones_that_keep_their_codes() {
     let stack = Stack::with(&["--expired-grace", "1h"], &[]);
     for alias in ["deleted", "long-expired", "just-expired"] {

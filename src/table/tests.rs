@@ -1,7 +1,7 @@
 //! The table against a model, with readers running, and after crashes.
 
 use std::collections::HashMap;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use proptest::prelude::*;
@@ -162,6 +162,20 @@ fn only_an_edit_counts_as_a_change() {
     assert_eq!(changes(), 0);
     put(&mut opened, record(0, "a", 2, None));
     assert_eq!(changes(), 1);
+}
+
+#[test]
+fn an_index_that_was_copied_with_holes_gets_its_blocks_back() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("00.index");
+    drop(index::Index::create(&path, 1, 100_000).unwrap());
+    index::Index::install(&path).unwrap();
+    let whole = std::fs::read(&path).unwrap();
+    std::fs::write(&path, &whole[..4096]).unwrap();
+    std::fs::File::options().write(true).open(&path).unwrap().set_len(whole.len() as u64).unwrap();
+    let has_holes = || path.metadata().unwrap().blocks() * 512 < whole.len() as u64;
+    assert!(has_holes());
+    assert!(index::Index::open(&path, 1).unwrap().is_some() && !has_holes());
 }
 
 #[test]
