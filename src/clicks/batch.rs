@@ -31,7 +31,7 @@ impl Kind {
         [Self::Totals, Self::Details].into_iter().find(|kind| batch.starts_with(kind.magic()))
     }
 
-    /// A batch ends with the entry that passes this, which is at most a fifth of a second of Postgres's time.
+    /// A batch ends with the entry that passes this, so that storing it is one short transaction.
     fn bytes_target(self) -> usize {
         match self {
             Self::Totals => 128 * 1024,

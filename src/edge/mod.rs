@@ -4,6 +4,7 @@
 //! They meet only in `shared`.
 
 mod control;
+mod conveyor;
 mod domains;
 mod gate;
 mod listen;

@@ -2,9 +2,8 @@
 
 use std::net::IpAddr;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::thread::Thread;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
@@ -13,6 +12,7 @@ use crossbeam_utils::CachePadded;
 use rustix::event::{EventfdFlags, eventfd};
 use tokio::sync::mpsc;
 
+use super::conveyor::Conveyor;
 use super::domains::Domains;
 use super::gate::Gate;
 use super::stats::CoreStats;
@@ -22,10 +22,6 @@ use crate::http::response::Prepared;
 use crate::ring::SocketId;
 use crate::table::{Manifest, Table};
 
-/// Tallies that a core can fill before the collector takes any: about 750,000 different links.
-pub const TALLIES_PER_CORE: usize = 32;
-/// About 22,000 clicks whose details can wait for the collector.
-pub const SIGHTING_BUFFERS_PER_CORE: usize = 32;
 const HANDED_SOCKETS_MAX: usize = 256;
 
 /// Where the edge is in its life. It goes through the first three, or the first and the last two.
@@ -59,11 +55,8 @@ pub struct Shared {
     pub gate: CachePadded<Gate>,
     pub cores: Box<[CachePadded<Mailbox>]>,
     pub calls: mpsc::Sender<Call>,
-    /// The threads that empty the click rings.
-    pub totals_thread: OnceLock<Thread>,
-    pub details_thread: OnceLock<Thread>,
-    pub clicks_dropped: AtomicU64,
-    pub details_dropped: AtomicU64,
+    pub totals: Arc<Conveyor>,
+    pub details: Arc<Conveyor>,
     /// Whether the table holds, or once held, all of the feed.
     pub synced: AtomicBool,
     stage: AtomicU8,
@@ -81,10 +74,6 @@ pub struct Mailbox {
     /// New connections from busier cores.
     pub sockets: ArrayQueue<OwnedFd>,
     pub connections: CachePadded<AtomicUsize>,
-    pub full_tallies: ArrayQueue<Vec<u8>>,
-    pub empty_tallies: ArrayQueue<Vec<u8>>,
-    pub full_sightings: ArrayQueue<Vec<u8>>,
-    pub empty_sightings: ArrayQueue<Vec<u8>>,
 }
 
 /// Names a connection, and never a later one with the same socket id.
@@ -127,10 +116,8 @@ impl Shared {
             gate: CachePadded::default(),
             cores: (0..cores).map(|_| Mailbox::new(parked_max).map(CachePadded::new)).collect::<Result<_, _>>()?,
             calls,
-            totals_thread: OnceLock::new(),
-            details_thread: OnceLock::new(),
-            clicks_dropped: AtomicU64::new(0),
-            details_dropped: AtomicU64::new(0),
+            totals: Conveyor::new(cores, TALLY_BYTES),
+            details: Conveyor::new(cores, SIGHTINGS_BYTES),
             synced: AtomicBool::new(manifest.synced),
             stage: AtomicU8::new(Stage::Serving as u8),
             loops_calling: AtomicUsize::new(cores),
@@ -161,21 +148,12 @@ impl Shared {
 
 impl Mailbox {
     fn new(parked_max: usize) -> std::io::Result<Self> {
-        let buffers = |count, bytes| {
-            let ring = ArrayQueue::new(count);
-            while ring.push(Vec::with_capacity(bytes)).is_ok() {}
-            ring
-        };
         Ok(Self {
             waker: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             stats: Arc::default(),
             replies: ArrayQueue::new(parked_max),
             sockets: ArrayQueue::new(HANDED_SOCKETS_MAX),
             connections: CachePadded::default(),
-            full_tallies: ArrayQueue::new(TALLIES_PER_CORE),
-            empty_tallies: buffers(TALLIES_PER_CORE, TALLY_BYTES),
-            full_sightings: ArrayQueue::new(SIGHTING_BUFFERS_PER_CORE),
-            empty_sightings: buffers(SIGHTING_BUFFERS_PER_CORE, SIGHTINGS_BYTES),
         })
     }
 

@@ -26,3 +26,9 @@ pub const LEAVING_HEADER: &str = "carom-leaving";
 pub const CLIENT_HEADER: &str = "carom-client";
 /// The host that the client asked for.
 pub const HOST_HEADER: &str = "carom-host";
+
+/// Whether a path is for programs. Whatever else an edge forwards is a page of the console.
+#[inline]
+pub fn is_api_path(path: &[u8]) -> bool {
+    path.starts_with(b"/api/v1/") || path == b"/yourls-api.php"
+}

@@ -66,14 +66,8 @@ impl Core {
         let checked = check(&output);
         self.context.buffers.give_back(output);
         self.connection.sent(&mut self.context);
-        let rings = &self.shared.cores[0];
-        if let Some(mut rows) = rings.full_tallies.pop() {
-            rows.clear();
-            rings.empty_tallies.push(rows).unwrap();
-        }
-        if let Some(mut sightings) = rings.full_sightings.pop() {
-            sightings.clear();
-            rings.empty_sightings.push(sightings).unwrap();
+        for conveyor in [&self.shared.totals, &self.shared.details] {
+            conveyor.take_each(|_| {});
         }
         checked
     }

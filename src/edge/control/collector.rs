@@ -6,12 +6,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use crossbeam_queue::ArrayQueue;
-
 use super::describer::Describer;
 use super::shipper::Shipper;
 use crate::clicks::{Appender, Rows, sorted_batches};
-use crate::edge::shared::{Mailbox, Shared};
+use crate::edge::shared::Shared;
 use crate::trouble::Trouble;
 
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
@@ -45,8 +43,8 @@ impl Collector {
         let (ours, stop) = (shared.clone(), stopping.clone());
         let for_details =
             crate::edge::spawn("details".into(), move || collect_details(&ours, describer, details, &stop))?;
-        shared.totals_thread.set(for_totals.thread().clone()).expect("there is one collector");
-        shared.details_thread.set(for_details.thread().clone()).expect("there is one collector");
+        shared.totals.set_collector(for_totals.thread().clone());
+        shared.details.set_collector(for_details.thread().clone());
         Ok(Self { threads: [for_totals, for_details], stopping })
     }
 
@@ -60,23 +58,6 @@ impl Collector {
     }
 }
 
-/// Empties one buffer from each core that has a full one, and says whether any had.
-fn take_each(
-    shared: &Shared,
-    rings: impl Fn(&Mailbox) -> [&ArrayQueue<Vec<u8>>; 2],
-    mut take: impl FnMut(&[u8]),
-) -> bool {
-    let mut took_any = false;
-    for [full, empty] in shared.cores.iter().map(|core| rings(core)) {
-        let Some(mut buffer) = full.pop() else { continue };
-        take(&buffer);
-        buffer.clear();
-        empty.push(buffer).expect("the ring has a place for every buffer");
-        took_any = true;
-    }
-    took_any
-}
-
 fn collect_totals(shared: &Shared, mut outlet: Outlet, stopping: &AtomicBool) {
     let mut trouble = Trouble::new("spool clicks");
     let mut spool = |rows: &[u8]| {
@@ -84,7 +65,7 @@ fn collect_totals(shared: &Shared, mut outlet: Outlet, stopping: &AtomicBool) {
         // While this waits the ring fills and the cores keep adding, which loses fewer clicks than giving up would.
         while trouble.note(outlet.append(&batches)).is_none() {
             if !shared.stage().accepts() {
-                shared.clicks_dropped.fetch_add(Rows(rows).map(|row| row.clicks).sum(), Ordering::Relaxed);
+                shared.totals.dropped.fetch_add(Rows(rows).map(|row| row.clicks).sum(), Ordering::Relaxed);
                 break;
             }
             std::thread::sleep(RETRY_INTERVAL);
@@ -92,7 +73,7 @@ fn collect_totals(shared: &Shared, mut outlet: Outlet, stopping: &AtomicBool) {
     };
     loop {
         let is_last = stopping.load(Ordering::Acquire);
-        while take_each(shared, |core| [&core.full_tallies, &core.empty_tallies], &mut spool) {}
+        while shared.totals.take_each(&mut spool) {}
         if is_last {
             return;
         }
@@ -104,14 +85,13 @@ fn collect_details(shared: &Shared, mut describer: Describer, mut outlet: Outlet
     let mut due = Instant::now();
     loop {
         let is_last = stopping.load(Ordering::Acquire);
-        let took_any =
-            take_each(shared, |core| [&core.full_sightings, &core.empty_sightings], |seen| describer.describe(seen));
+        let took_any = shared.details.take_each(|seen| describer.describe(seen));
         let is_over = is_last && !took_any;
         if !describer.is_empty() && (is_over || describer.is_full() || due <= Instant::now()) {
             let (batches, clicks) = describer.take();
             // Unlike totals, they are not worth waiting for.
             if outlet.append(&batches).is_err() {
-                shared.details_dropped.fetch_add(clicks, Ordering::Relaxed);
+                shared.details.dropped.fetch_add(clicks, Ordering::Relaxed);
             }
             due = Instant::now() + DETAILS_WAIT;
         }

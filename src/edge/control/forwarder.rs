@@ -14,7 +14,7 @@ use crate::edge::shared::{Call, Reply, Shared};
 use crate::http::response::{self, Prepared};
 use crate::http::{FIELDS_MAX, Head, Rejection};
 use crate::protocol::trace::{REQUEST_ID_HEADER, Span, TRACEPARENT_HEADER, Tracer};
-use crate::protocol::{CLIENT_HEADER, EDGE_KEY_HEADER, HOST_HEADER, LEAVING_HEADER, client_address};
+use crate::protocol::{CLIENT_HEADER, EDGE_KEY_HEADER, HOST_HEADER, LEAVING_HEADER, client_address, is_api_path};
 
 /// Calls in flight, each on a connection of its own. The rest wait in the queue.
 const CONCURRENT_CALLS_MAX: usize = 256;
@@ -82,7 +82,7 @@ async fn traced(
 ) -> Prepared {
     let span = Span::begin(&outgoing.fields);
     span.pass_on(&mut outgoing.fields);
-    let is_console = outgoing.target.starts_with("/-/") || outgoing.target.split('?').next() == Some("/");
+    let is_console = !is_api_path(outgoing.target.split('?').next().unwrap_or_default().as_bytes());
     let explain = |rejection: Rejection| match is_console {
         true => Prepared::page(rejection.status, Some(("Retry-After", "1")), "Try again in a moment", CONSOLE_IS_DOWN),
         false => Prepared::problem(rejection),

@@ -98,9 +98,9 @@ impl Collector for Metrics {
             (
                 "click_details_dropped",
                 "Clicks that were counted and not described.",
-                self.shared.details_dropped.load(Relaxed),
+                self.shared.details.dropped.load(Relaxed),
             ),
-            ("clicks_dropped", "Clicks that could not be kept.", self.shared.clicks_dropped.load(Relaxed)),
+            ("clicks_dropped", "Clicks that could not be kept.", self.shared.totals.dropped.load(Relaxed)),
         ] {
             out.encode_descriptor(name, help, None, MetricType::Counter)?
                 .encode_counter::<NoLabelSet, _, u64>(&count, None)?;

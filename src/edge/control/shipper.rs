@@ -96,8 +96,8 @@ impl Shipper {
 
     fn dropped(&self) -> (&AtomicU64, &'static str) {
         match self.spool.kind {
-            Kind::Totals => (&self.shared.clicks_dropped, "clicks"),
-            Kind::Details => (&self.shared.details_dropped, "clicks' details"),
+            Kind::Totals => (&self.shared.totals.dropped, "clicks"),
+            Kind::Details => (&self.shared.details.dropped, "clicks' details"),
         }
     }
 

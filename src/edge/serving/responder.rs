@@ -18,6 +18,7 @@ use crate::edge::stats::CoreStats;
 use crate::http::response::{DateField, Prepared, end_head};
 use crate::http::{Head, Method};
 use crate::link::{CODE_BYTES_MAX, Code, Domain, DomainId, LinkKey};
+use crate::protocol::is_api_path;
 use crate::table::{KeyHash, Lookup, Reader};
 
 /// No longer path can become a code by composing it and trimming its end.
@@ -98,8 +99,8 @@ impl Responder {
         let links = Links {
             reader: shared.table.reader(),
             hot: HotCache::default(),
-            counter: Counter::new(shared.clone(), core),
-            witness: Witness::new(shared.clone(), core),
+            counter: Counter::new(&shared, core),
+            witness: Witness::new(&shared, core),
             pages: Pages::default(),
             caching: Caching::new(&shared.front),
             stats: shared.cores[core].stats.clone(),
@@ -130,7 +131,7 @@ impl Responder {
     pub fn flush(&mut self) -> bool {
         let Links { reader, hot, counter, witness, .. } = &mut self.links;
         reader.refresh();
-        witness.hand_on() & hot.flush(counter) & counter.hand_on()
+        witness.flush() & hot.flush(counter) & counter.flush()
     }
 
     /// Has the memory fetched for the link that the request at the start of `input` seems to name, while its head is
@@ -164,8 +165,7 @@ impl Responder {
     }
 
     pub fn is_for_writer(&self, head: &Head) -> bool {
-        (head.path.starts_with(b"/api/v1/") || head.path.starts_with(b"/-/") || head.path == b"/yourls-api.php")
-            && self.shared.front.management_host.allows(head.host)
+        (is_api_path(head.path) || head.path.starts_with(b"/-/")) && self.shared.front.management_host.allows(head.host)
     }
 
     #[inline]
