@@ -39,22 +39,25 @@ impl std::str::FromStr for Host {
     type Err = HostError;
 
     fn from_str(text: &str) -> Result<Self, HostError> {
-        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.:[]".contains(c);
         Some(text)
             .filter(|text| text.len() <= 4 * HOST_BYTES_MAX && !text.contains('/'))
             .and_then(|text| url::Host::parse(std::str::from_utf8(bare_host(text.as_bytes())).ok()?).ok())
-            .map(|host| host.to_string())
-            .filter(|host| {
-                host.len() <= HOST_BYTES_MAX && host.chars().all(is_plain) && !host.split('.').any(str::is_empty)
-            })
-            .map(Self)
+            .and_then(|host| Self::checked(host.to_string()))
             .ok_or_else(|| HostError(text.into()))
     }
 }
 
 impl Host {
     pub fn of(url: &Url) -> Option<Self> {
-        url.host_str()?.parse().ok()
+        let host = url.host_str()?;
+        // The parser has already put the host of a web address in its normal form.
+        if url.is_special() { Self::checked(host.strip_suffix('.').unwrap_or(host).into()) } else { host.parse().ok() }
+    }
+
+    fn checked(host: String) -> Option<Self> {
+        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:[]".contains(&byte);
+        (host.len() <= HOST_BYTES_MAX && host.bytes().all(is_plain) && !host.split('.').any(str::is_empty))
+            .then_some(Self(host))
     }
 
     pub fn as_str(&self) -> &str {
@@ -141,6 +144,9 @@ mod tests {
             [("Go.Example.:8443", "go.example"), ("Bücher.example", "xn--bcher-kva.example"), ("[::1]:80", "[::1]")]
         {
             assert_eq!(given.parse::<Host>().unwrap().as_str(), expected);
+            for scheme in ["https", "market"] {
+                assert_eq!(Host::of(&format!("{scheme}://{given}/").parse().unwrap()).unwrap().as_str(), expected);
+            }
         }
         for bad in ["", "https://a.example", "a b", "a..b", "*.example"] {
             assert!(bad.parse::<Host>().is_err(), "{bad}");

@@ -36,6 +36,15 @@ pub struct Order {
     pub idempotency: Option<Idempotency>,
 }
 
+impl Order {
+    fn is_plain(&self) -> bool {
+        let is_plain = |draft: &Draft| !draft.reuse && matches!(draft.code, CodeWish::Generated { .. });
+        self.quota_key.is_none()
+            && self.idempotency.is_none()
+            && self.items.iter().all(|item| item.as_ref().is_ok_and(is_plain))
+    }
+}
+
 type Outcome = Result<Vec<BulkResult>, Problem>;
 type Waiting = (Order, oneshot::Sender<Outcome>);
 
@@ -134,10 +143,34 @@ impl Worker {
             return Ok(Vec::new());
         }
         let started = Instant::now();
-        let (change, outcomes) = self.stage(orders).await?;
-        change.commit().await?;
+        let outcomes = match self.commit_plain(orders).await? {
+            Some(outcomes) => outcomes,
+            None => {
+                let (change, outcomes) = self.stage(orders).await?;
+                change.commit().await.map(|()| outcomes)?
+            }
+        };
         self.duration.observe(started.elapsed().as_secs_f64());
         Ok(outcomes)
+    }
+
+    /// The usual group needs nothing read first, and its codes are all but sure to be free, so it takes one round trip
+    /// and not three. `None` if it is not such a group after all; then nothing has been stored.
+    async fn commit_plain(&mut self, orders: &[Order]) -> Result<Option<Vec<Outcome>>, StoreError> {
+        if !orders.iter().all(Order::is_plain) {
+            return Ok(None);
+        }
+        let mut links = Vec::new();
+        for draft in orders.iter().flat_map(|order| order.items.iter().flatten()) {
+            links.push(StoredLink::new(draft.domain, self.codes.grant(&draft.code).await?, draft.content.clone()));
+        }
+        match self.store.add_links(&links.iter().collect::<Vec<_>>()).await {
+            Err(error) if error.is_about_data() => return Ok(None),
+            stored => stored?,
+        }
+        let site = self.site.get();
+        let mut results = links.into_iter().map(|link| BulkResult::Link(site.show(link).into()));
+        Ok(Some(orders.iter().map(|order| Ok(results.by_ref().take(order.items.len()).collect())).collect()))
     }
 
     async fn stage(&mut self, orders: &[Order]) -> Result<(Change, Vec<Outcome>), StoreError> {

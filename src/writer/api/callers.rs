@@ -60,7 +60,7 @@ fn peer(parts: &Parts) -> IpAddr {
 impl Writer {
     /// A good key works from any address, or a stranger behind the same proxy could lock its holder out.
     async fn look_up(&self, key: &str, address: IpAddr) -> Result<Option<crate::writer::store::KeyHolder>, Problem> {
-        if self.keys.is_familiar(key) || !self.limits.has_failed_too_often(address) {
+        if !self.limits.has_failed_too_often(address) || self.keys.is_familiar(key) {
             return Ok(self.keys.holder_of(key).await?);
         }
         let Ok(_lane) = tokio::time::timeout(SLOW_LANE_PATIENCE, self.slow_lane.lock()).await else {

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use deadpool::managed::{self, Metrics, Object, PoolError, RecycleError, RecycleResult};
 use futures_util::StreamExt;
+use futures_util::future::join3;
 use jiff::Timestamp;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
@@ -89,7 +90,8 @@ impl managed::Manager for Connector {
     type Error = tokio_postgres::Error;
 
     async fn create(&self) -> Result<Session, Self::Error> {
-        let (client, mut connection) = self.config.connect(self.tls.clone()).await?;
+        // Unboxed, its 12 KB would be part of every future that may need a connection, and be copied for each call.
+        let (client, mut connection) = Box::pin(self.config.connect(self.tls.clone())).await?;
         let warnings = Arc::new(AtomicU64::new(0));
         let counted = warnings.clone();
         let task = tokio::spawn(async move {
@@ -159,9 +161,8 @@ impl Connection {
     }
 
     pub async fn query(&mut self, sql: &str, params: &[&dyn Param]) -> Result<Vec<Row>, StoreError> {
-        let params: Vec<(&(dyn ToSql + Sync), Type)> = params.iter().map(|param| param.typed()).collect();
         self.is_busy = true;
-        let rows = timeout(PATIENCE, self.session().client.query_typed(sql, &params))
+        let rows = timeout(PATIENCE, self.session().client.query_typed(sql, &typed(params)))
             .await
             .map_err(|_| StoreError::TimedOut)??;
         self.is_busy = false;
@@ -186,13 +187,45 @@ impl Connection {
         self.script(&format!("{BEGIN} {first}")).await.map(drop)
     }
 
-    /// Commits after the statements in `last`. A cancelled wait for a standby "succeeds" with only a warning.
+    /// Commits after the statements in `last`.
     pub async fn commit(&mut self, last: &str) -> Result<(), StoreError> {
-        let warnings = self.session().warnings.load(Ordering::SeqCst);
+        let warnings = self.warnings();
         self.script(&format!("{last} COMMIT")).await?;
-        self.in_transaction = false;
-        if self.session().warnings.load(Ordering::SeqCst) == warnings { Ok(()) } else { Err(StoreError::NotDurable) }
+        self.end_transaction(warnings)
     }
+
+    /// `begin`, `query` and `commit` in one round trip. `sql` is sent before it is known that the transaction has
+    /// begun, so it must fail by itself outside one.
+    pub async fn transact(
+        &mut self,
+        first: &str,
+        sql: &str,
+        params: &[&dyn Param],
+        last: &str,
+    ) -> Result<(), StoreError> {
+        self.in_transaction = true;
+        let (begin, commit, params) = (format!("{BEGIN} {first}"), format!("{last} COMMIT"), typed(params));
+        let (client, warnings) = (&self.session().client, self.warnings());
+        // The driver sends each request when it is first polled, and these are polled in order.
+        let all = join3(client.batch_execute(&begin), client.query_typed(sql, &params), client.batch_execute(&commit));
+        let (begun, rows, committed) = timeout(PATIENCE, all).await.map_err(|_| StoreError::TimedOut)?;
+        begun.and(rows).and(committed)?;
+        self.end_transaction(warnings)
+    }
+
+    fn warnings(&self) -> u64 {
+        self.session().warnings.load(Ordering::SeqCst)
+    }
+
+    /// A cancelled wait for a standby "succeeds" with only a warning.
+    fn end_transaction(&mut self, warnings_before: u64) -> Result<(), StoreError> {
+        self.in_transaction = false;
+        if self.warnings() == warnings_before { Ok(()) } else { Err(StoreError::NotDurable) }
+    }
+}
+
+fn typed<'a>(params: &[&'a dyn Param]) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
+    params.iter().map(|param| param.typed()).collect()
 }
 
 impl Drop for Connection {
@@ -204,7 +237,7 @@ impl Drop for Connection {
 }
 
 /// A value that knows its SQL type, which an unnamed statement must be told.
-pub trait Param: Sync {
+pub trait Param: Send + Sync {
     fn typed(&self) -> (&(dyn ToSql + Sync), Type);
 }
 
@@ -230,6 +263,7 @@ params! {
     i32 => INT4, INT4_ARRAY;
     i64 => INT8, INT8_ARRAY;
     &str => TEXT, TEXT_ARRAY;
+    String => TEXT, TEXT_ARRAY;
     &[u8] => BYTEA, BYTEA_ARRAY;
     Timestamp => TIMESTAMPTZ, TIMESTAMPTZ_ARRAY;
 }

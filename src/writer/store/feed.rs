@@ -6,7 +6,7 @@
 use jiff::Timestamp;
 use tokio_postgres::Row;
 
-use super::connection::Connection;
+use super::connection::{Connection, Param};
 use super::domains::domain_of;
 use super::links::status_of;
 use super::{Store, StoreError};
@@ -15,6 +15,8 @@ use crate::protocol::feed::PageHeader;
 use crate::table::{Cursor, Head, Record};
 
 const FEED_LOCK: i64 = i64::from_be_bytes(*b"caromrev");
+/// True in the transaction of `change_at_once`, and an error anywhere else.
+pub(super) const HOLDS_LOCK: &str = "current_setting('carom.holds_lock')::boolean";
 const PAGE_LINKS_MAX: i64 = 20_000;
 /// A page ends with the link whose destination passes this.
 const PAGE_BYTES_TARGET: i64 = 4 << 20;
@@ -35,11 +37,14 @@ pub struct Change {
 }
 
 impl Change {
-    /// Always writes a row, because a commit that wrote nothing waits for neither the disk nor a standby.
     pub async fn commit(mut self) -> Result<(), StoreError> {
-        let nonce = rand::random::<u64>() >> 1;
-        self.connection.commit(&format!("INSERT INTO feed_heads (rev, nonce) VALUES (nextval('revs'), {nonce});")).await
+        self.connection.commit(&log_head()).await
     }
+}
+
+/// Every change ends with this row, also because a commit that wrote nothing waits for neither the disk nor a standby.
+fn log_head() -> String {
+    format!("INSERT INTO feed_heads (rev, nonce) VALUES (nextval('revs'), {});", rand::random::<u64>() >> 1)
 }
 
 impl Store {
@@ -47,6 +52,12 @@ impl Store {
         let mut connection = self.changes.get().await?;
         connection.begin(&format!("SELECT pg_advisory_xact_lock({FEED_LOCK})")).await?;
         Ok(Change { connection })
+    }
+
+    /// A change of one statement, in one round trip. The statement must have `HOLDS_LOCK` as a condition.
+    pub(super) async fn change_at_once(&self, sql: &str, params: &[&dyn Param]) -> Result<(), StoreError> {
+        let lock = format!("SELECT pg_advisory_xact_lock({FEED_LOCK}), set_config('carom.holds_lock', 'on', true)");
+        self.changes.get().await?.transact(&lock, sql, params, &log_head()).await
     }
 
     /// Ends the session of a writer that has hung part-way through a statement while holding the feed's lock.

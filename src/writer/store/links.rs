@@ -1,13 +1,10 @@
-//! A link's row: reading one, and writing many.
-
-use std::collections::HashSet;
+//! A link's row, and reading it.
 
 use jiff::Timestamp;
 use tokio_postgres::Row;
 
 use super::connection::Connection;
 use super::feed::Change;
-use super::purges::QUEUE_PURGES;
 use super::{OwnerId, Store, StoreError};
 use crate::link::time::Time;
 use crate::link::{Code, DomainId, RedirectStatus};
@@ -146,72 +143,8 @@ impl Store {
     }
 }
 
-const WRITTEN: &str = "owner_id, is_alias, long_url, redirect_status, forward_query, created_at, starts_at, expires_at,
-                       title, disabled, locked, blocked, deleted, imported_clicks";
-/// A tag has no control character, so a line break can part them.
-const TAGS: &str = r"string_to_array(nullif(joined_tags, ''), E'\n')";
-
 impl Change {
     pub async fn links(&mut self, ids: &[LinkId]) -> Result<Vec<StoredLink>, StoreError> {
         find(&mut self.connection, ids).await
-    }
-
-    /// Inserts the links whose codes are free, in their order, and returns the ids of those.
-    pub async fn insert_links(&mut self, links: &[&StoredLink]) -> Result<HashSet<LinkId>, StoreError> {
-        let sql = format!(
-            "INSERT INTO links (rev, seq, code, domain_id, {WRITTEN}, tags)
-             SELECT new_rev, new_rev, code, domain_id, {WRITTEN}, {TAGS} FROM given
-             ON CONFLICT DO NOTHING RETURNING domain_id, code"
-        );
-        Ok(self.write(&sql, links).await?.iter().map(id_of).collect())
-    }
-
-    pub async fn update_links(&mut self, links: &[&StoredLink]) -> Result<(), StoreError> {
-        let given: Vec<String> = WRITTEN.split(',').map(|name| format!("given.{}", name.trim())).collect();
-        let sql = format!(
-            ", changed AS (UPDATE links SET (rev, changed_at, {WRITTEN}, tags) = (new_rev, now(), {}, {TAGS}) FROM given
-                 WHERE (links.code, links.domain_id) = (given.code, given.domain_id) RETURNING links.domain_id, links.code, rev)
-             {QUEUE_PURGES}",
-            given.join(", ")
-        );
-        self.write(&sql, links).await.map(drop)
-    }
-
-    /// Runs a statement that reads the links, each with a new revision, from `given`.
-    async fn write(&mut self, sql: &str, links: &[&StoredLink]) -> Result<Vec<Row>, StoreError> {
-        if links.is_empty() {
-            return Ok(Vec::new());
-        }
-        let sql = format!(
-            "WITH given AS MATERIALIZED (
-                 SELECT nextval('revs') AS new_rev, * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
-                 AS given (code, domain_id, {WRITTEN}, joined_tags)) {sql}"
-        );
-        let (contents, tags) =
-            (column(links, |link| &link.content), column(links, |link| link.content.tags.join("\n")));
-        self.connection
-            .query(
-                &sql,
-                &[
-                    &column(links, |link| link.code.as_str()),
-                    &column(links, |link| link.domain.0 as i32),
-                    &column(&contents, |link| link.owner.0),
-                    &column(&contents, |link| link.is_alias),
-                    &column(&contents, |link| link.long_url.as_deref()),
-                    &column(&contents, |link| link.status.number() as i16),
-                    &column(&contents, |link| link.forward_query),
-                    &column(&contents, |link| link.created_at.timestamp()),
-                    &column(&contents, |link| link.starts_at.map(Time::timestamp)),
-                    &column(&contents, |link| link.expires_at.map(Time::timestamp)),
-                    &column(&contents, |link| link.title.as_deref()),
-                    &column(&contents, |link| link.disabled),
-                    &column(&contents, |link| link.locked),
-                    &column(&contents, |link| link.blocked),
-                    &column(&contents, |link| link.deleted),
-                    &column(&contents, |link| link.imported_clicks as i64),
-                    &column(&tags, String::as_str),
-                ],
-            )
-            .await
     }
 }

@@ -21,6 +21,7 @@ mod purges;
 mod sessions;
 mod tls;
 mod upkeep;
+mod writing;
 
 use anyhow::Context;
 use tokio_postgres::error::SqlState;
