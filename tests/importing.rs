@@ -186,7 +186,7 @@ fn importing_again_doubles_nothing_and_a_dry_run_foretells_it() {
     let rows = |clicks: u64, extra: &str| {
         format!(
             "code,url,clicks\n{}{extra}",
-            (0..2500).map(|n| format!("c{n},https://a.example/{n},{clicks}\n")).collect::<String>()
+            (0..6000).map(|n| format!("c{n},https://a.example/{n},{clicks}\n")).collect::<String>()
         )
     };
     let both = |text: &str, args: &[&str]| {
@@ -196,15 +196,19 @@ fn importing_again_doubles_nothing_and_a_dry_run_foretells_it() {
         assert_eq!(counts(&stack.import("f.csv", text, &[args, &["--json"]].concat())), dry);
         dry
     };
-    // The repeats are in another chunk than the rows that they repeat.
-    assert_eq!(both(&rows(10, "c0,https://a.example/0,10\nc1,https://other.example/,1\n"), &[]), [2500, 0, 1, 1, 0]);
+    // The repeats come after many new codes, and repeat rows of another call and of their own.
+    let repeats = "c0,https://a.example/0,10\nc1,https://other.example/,1\nc5999,https://other.example/,1\n";
+    assert_eq!(both(&rows(10, repeats), &[]), [6000, 0, 1, 2, 0]);
+    let in_order = "SELECT bool_and(code = 'c' || place - 1) FROM (SELECT code, rank() OVER (ORDER BY seq) AS place FROM links) AS ranked";
+    assert_eq!(stack.postgres.sql(in_order), "t");
     stack.edge.get("/c1").leads_to("https://a.example/1");
     stack.api.expect_clicks("/c1", 11);
-    assert_eq!(both(&rows(10, ""), &[]), [0, 0, 2500, 0, 0]);
-    assert_eq!(both(&rows(50, ""), &[]), [0, 2500, 0, 0, 0]);
+    assert_eq!(both(&rows(10, ""), &[]), [0, 0, 6000, 0, 0]);
+    assert_eq!(both(&rows(50, ""), &[]), [0, 6000, 0, 0, 0]);
     assert_eq!(stack.api.clicks("/c1"), 51);
 
     stack.api.delete("urls/c2").is(204);
+    wait_for("its tombstone", || stack.postgres.sql("SELECT long_url IS NULL FROM links WHERE code = 'c2'") == "t");
     assert_eq!(
         both("code,url\nc1,https://other.example/\nc2,https://other.example/\n", &["--overwrite"]),
         [0, 1, 0, 1, 0]

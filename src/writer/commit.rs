@@ -164,9 +164,8 @@ impl Worker {
         for draft in orders.iter().flat_map(|order| order.items.iter().flatten()) {
             links.push(StoredLink::new(draft.domain, self.codes.grant(&draft.code).await?, draft.content.clone()));
         }
-        match self.store.add_links(&links.iter().collect::<Vec<_>>()).await {
-            Err(error) if error.is_about_data() => return Ok(None),
-            stored => stored?,
+        if !self.store.add_links(&links.iter().collect::<Vec<_>>()).await? {
+            return Ok(None);
         }
         let site = self.site.get();
         let mut results = links.into_iter().map(|link| BulkResult::Link(site.show(link).into()));

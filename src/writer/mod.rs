@@ -9,7 +9,9 @@ mod codes;
 mod commit;
 mod console;
 mod domains;
+mod export;
 mod fleet;
+mod import;
 mod jobs;
 pub mod keys;
 mod links;
@@ -24,7 +26,6 @@ mod site;
 mod stats;
 pub mod store;
 mod tokens;
-mod transfer;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};

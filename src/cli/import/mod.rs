@@ -16,14 +16,14 @@ use tokio::sync::mpsc;
 use super::arguments::parse_status;
 use super::connect::Connect;
 use crate::link::{Host, RedirectStatus};
-use crate::protocol::api::{ImportMode, ImportResults, Imported, JSON_LINES};
+use crate::protocol::api::{IMPORT_LINES_MAX, ImportMode, ImportResults, Imported, JSON_LINES};
 use crate::protocol::{ApiClient, Problem};
 use crate::transfer::{self, Column, DateOrder, Dates, Format, Reading, Row, Source};
 use report::Report;
 use survey::Survey;
 
-/// A create waits for the chunk that is being stored.
-const CHUNK_LINES: usize = 1000;
+const ROW_LINKS_MAX: usize = 100;
+const CHUNK_LINES: usize = IMPORT_LINES_MAX - ROW_LINKS_MAX;
 const CHUNK_BYTES: usize = 2 << 20;
 /// No link is this long, and a chunk with such a line could pass the limit on a request.
 const LINE_BYTES_MAX: usize = 1 << 20;
@@ -132,8 +132,9 @@ impl Import {
         let preface = if self.dry_run { &registrations[..] } else { &[] };
 
         let (chunks, mut ready) = mpsc::channel(1);
-        let (domain, owner) = (self.domain.clone(), self.owner.clone());
-        let reader = std::thread::spawn(move || read_chunks(&source, format, reading, domain, owner, &chunks));
+        let (domain, owner, room) =
+            (self.domain.clone(), self.owner.clone(), CHUNK_LINES.saturating_sub(preface.len()));
+        let reader = std::thread::spawn(move || read_chunks(&source, format, reading, domain, owner, room, &chunks));
         let style = ProgressStyle::with_template("{bar:30} {human_pos}/{human_len} rows, {eta} left")
             .expect("the template is valid");
         let progress = ProgressBar::new(survey.rows).with_style(style);
@@ -170,12 +171,13 @@ fn read_chunks(
     mut reading: Reading,
     domain: Option<Host>,
     owner: Option<String>,
+    chunk_lines: usize,
     chunks: &mpsc::Sender<Chunk>,
 ) -> anyhow::Result<Vec<String>> {
     let (mut chunk, mut lines) = (Chunk::default(), 0);
     let pass_on = |chunk: Chunk| chunks.blocking_send(chunk).map_err(|_| anyhow::anyhow!("the import has stopped"));
     let notes = transfer::read(source, format, &mut reading, &mut |mut row| {
-        if row.text.len() > LINE_BYTES_MAX / 8 || row.links.as_ref().is_ok_and(|links| links.len() > 100) {
+        if row.text.len() > LINE_BYTES_MAX / 8 || row.links.as_ref().is_ok_and(|links| links.len() > ROW_LINKS_MAX) {
             row.links = Err("it is far longer than any link".into());
         }
         if let Ok(links) = &mut row.links {
@@ -188,7 +190,7 @@ fn read_chunks(
             }
         }
         chunk.rows.push(row);
-        if lines.max(chunk.rows.len()) >= CHUNK_LINES || chunk.body.len() >= CHUNK_BYTES {
+        if lines.max(chunk.rows.len()) >= chunk_lines || chunk.body.len() >= CHUNK_BYTES {
             lines = 0;
             pass_on(std::mem::take(&mut chunk))?;
         }

@@ -6,11 +6,9 @@ use axum::response::{AppendHeaders, IntoResponse};
 
 use super::State;
 use super::callers::Admin;
-use super::extract::{Query, RawBody, parse_object};
+use super::extract::{Query, RawBody};
 use crate::protocol::Problem;
-use crate::protocol::api::{
-    ExportQuery, IMPORT_LINES_MAX, ImportMode, ImportResults, JSON_LINES, Line, NEXT_CURSOR_HEADER,
-};
+use crate::protocol::api::{ExportQuery, IMPORT_LINES_MAX, ImportMode, ImportResults, JSON_LINES, NEXT_CURSOR_HEADER};
 
 /// Import a chunk of up to 5,000 JSON Lines
 #[utoipa::path(post, path = "/api/v1/import", tag = "transfer", operation_id = "import", params(ImportMode),
@@ -23,7 +21,7 @@ pub async fn import(
     RawBody(body): RawBody,
 ) -> Result<Json<ImportResults>, Problem> {
     let lines = body.split(|&byte| byte == b'\n').filter(|line| !line.trim_ascii().is_empty());
-    let lines: Vec<Result<Line, Problem>> = lines.take(IMPORT_LINES_MAX + 1).map(parse_object).collect();
+    let lines: Vec<&[u8]> = lines.take(IMPORT_LINES_MAX + 1).collect();
     if lines.is_empty() {
         return Err(Problem::new(400, "the body is empty; send a JSON object on each line"));
     }
@@ -33,7 +31,7 @@ pub async fn import(
             format!("a call takes at most {IMPORT_LINES_MAX} lines; `carom import` sends a file of any size"),
         ));
     }
-    Ok(Json(ImportResults { results: writer.import(&caller, lines, mode).await? }))
+    Ok(Json(ImportResults { results: writer.import(&caller, &lines, mode).await? }))
 }
 
 /// Export a chunk of JSON Lines; the first begins with the domains

@@ -1,6 +1,7 @@
 //! Writing many links' rows in one statement, with an array for each column.
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
 
 use tokio_postgres::Row;
 
@@ -11,13 +12,14 @@ use super::purges::QUEUE_PURGES;
 use super::{LinkId, Store, StoreError, StoredLink};
 use crate::link::time::Time;
 
+const ARRAYS: usize = 17;
 const WRITTEN: &str = "owner_id, is_alias, long_url, redirect_status, forward_query, created_at, starts_at, expires_at,
                        title, disabled, locked, blocked, deleted, imported_clicks";
 /// A tag has no control character, so a line break can part them.
 const TAGS: &str = r"string_to_array(nullif(joined_tags, ''), E'\n')";
 
-/// The parameters that `given` reads.
-fn arrays<'a>(links: &'a [&'a StoredLink]) -> [Box<dyn Param + 'a>; 17] {
+/// The parameters that `GIVEN` reads.
+fn arrays<'a>(links: &'a [&'a StoredLink]) -> [Box<dyn Param + 'a>; ARRAYS] {
     [
         Box::new(column(links, |link| link.code.as_str())),
         Box::new(column(links, |link| link.domain.0 as i32)),
@@ -39,27 +41,32 @@ fn arrays<'a>(links: &'a [&'a StoredLink]) -> [Box<dyn Param + 'a>; 17] {
     ]
 }
 
-/// The links as a table, each with a new revision.
-fn given() -> String {
+/// The links as a table, each with a new revision. In a FROM clause, `unnest` would first copy each array to a table.
+static GIVEN: LazyLock<String> = LazyLock::new(|| {
+    let arrays: Vec<String> = (1..=ARRAYS).map(|number| format!("unnest(${number})")).collect();
     format!(
-        "(SELECT nextval('revs') AS new_rev, * FROM unnest($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17)
-          AS given (code, domain_id, {WRITTEN}, joined_tags)) AS given"
+        "(SELECT nextval('revs') AS new_rev, * FROM (SELECT {}) AS given (code, domain_id, {WRITTEN}, joined_tags)) AS given",
+        arrays.join(", ")
     )
-}
+});
 
 fn insert() -> String {
     format!(
         "INSERT INTO links (rev, seq, code, domain_id, {WRITTEN}, tags)
          SELECT new_rev, new_rev, code, domain_id, {WRITTEN}, {TAGS} FROM {}",
-        given()
+        *GIVEN
     )
 }
 
 impl Store {
-    /// Stores all of the links in one round trip. If a code is taken it stores none, and fails with an error about data.
-    pub async fn add_links(&self, links: &[&StoredLink]) -> Result<(), StoreError> {
+    /// Stores all of the links in one round trip, and says so; or none, if a code is taken or a value is refused. It is
+    /// faster than `insert_links`, but a failure costs a connection and a line in Postgres's log.
+    pub async fn add_links(&self, links: &[&StoredLink]) -> Result<bool, StoreError> {
         let (sql, arrays) = (format!("{} WHERE {HOLDS_LOCK}", insert()), arrays(links));
-        self.change_at_once(&sql, &arrays.each_ref().map(|array| &**array)).await
+        match self.change_at_once(&sql, &arrays.each_ref().map(|array| &**array)).await {
+            Err(error) if error.is_about_data() => Ok(false),
+            stored => stored.map(|()| true),
+        }
     }
 }
 
@@ -77,7 +84,7 @@ impl Change {
                  WHERE (links.code, links.domain_id) = (given.code, given.domain_id) RETURNING links.domain_id, links.code, rev)
              {QUEUE_PURGES}",
             values.join(", "),
-            given()
+            *GIVEN
         );
         self.write(&sql, links).await.map(drop)
     }

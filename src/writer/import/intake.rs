@@ -1,0 +1,169 @@
+//! Getting lines ready to be stored: setting up their domains and owners, and putting them through the rules.
+
+use std::collections::HashMap;
+
+use tokio::task::block_in_place;
+
+use super::settle::{Incoming, not_imported};
+use crate::link::Code;
+use crate::protocol::Problem;
+use crate::protocol::api::{DomainSettings, Fate, ImportMode, Imported, Line, LinkChange};
+use crate::writer::Writer;
+use crate::writer::api::extract::parse_object;
+use crate::writer::caller::Caller;
+use crate::writer::keys::owner_name;
+use crate::writer::site::Site;
+use crate::writer::store::{Content, OwnerId, StoredLink};
+
+/// What one call has learnt from its lines so far.
+pub struct Intake<'a> {
+    pub writer: &'a Writer,
+    pub caller: &'a Caller,
+    pub mode: ImportMode,
+    pub site: Site,
+    pub owners: HashMap<String, OwnerId>,
+}
+
+/// Some lines of a call. Those that are yet to be stored count as created until then.
+pub struct Piece {
+    pub results: Vec<Imported>,
+    pub named: Vec<Incoming>,
+    pub unnamed: Vec<Incoming>,
+}
+
+impl Intake<'_> {
+    /// Parsing and checking take milliseconds, for which other calls are moved off this thread.
+    pub async fn take(&mut self, lines: &[&[u8]]) -> Result<Piece, Problem> {
+        let lines: Vec<Result<Line, Problem>> = block_in_place(|| lines.iter().copied().map(parse_object).collect());
+        let (mut results, mut links) = (Vec::new(), Vec::new());
+        for (place, line) in lines.into_iter().enumerate() {
+            let fate = match line {
+                Ok(Line { register: Some(domain), deleted, .. }) => self.domain(domain, deleted).await,
+                Ok(Line { edge: Some(_), .. }) => Ok(Fate::Unchanged),
+                Ok(line) => self.owner(line.owner.as_deref()).await.map(|owner| {
+                    links.push((place, line, owner));
+                    Fate::Created
+                }),
+                Err(problem) => Err(problem),
+            };
+            results.push(fate.map(Imported::from).or_else(refuse)?);
+        }
+        block_in_place(|| {
+            let mut piece = Piece { results, named: Vec::new(), unnamed: Vec::new() };
+            for (place, line, owner) in links {
+                let kind = if line.short_code.is_some() { &mut piece.named } else { &mut piece.unnamed };
+                match self.check(line, owner, place) {
+                    Ok(incoming) => kind.push(incoming),
+                    Err(problem) => piece.results[place] = refuse(problem)?,
+                }
+            }
+            Ok(piece)
+        })
+    }
+
+    async fn domain(&mut self, domain: DomainSettings, removed: bool) -> Result<Fate, Problem> {
+        let Self { writer, caller, mode, site, .. } = self;
+        let host = domain.host.parse().map_err(|cause| Problem::field("host", cause))?;
+        let domain = DomainSettings {
+            host: site.find(&host).map_or(host.to_string(), |held| held.domain.host.clone()),
+            ..domain
+        };
+        let is_bare = |settings: &DomainSettings| {
+            *settings == DomainSettings { host: settings.host.clone(), ..DomainSettings::default() }
+        };
+        let fate = match site.find(&host).map(|held| (DomainSettings::from(&held.domain), held.domain.removed)) {
+            None => Fate::Created,
+            Some((held, was_removed))
+                if removed
+                    || !was_removed && (held == domain || is_bare(&domain) || !is_bare(&held) && !mode.overwrite) =>
+            {
+                return Ok(Fate::Unchanged);
+            }
+            Some(_) => Fate::Updated,
+        };
+        *site = if mode.dry_run {
+            site.clone().supposing(&host)
+        } else {
+            writer.put_domain(caller, |_| Ok(domain), removed).await?;
+            writer.until_ready(host.as_str()).await;
+            Site::clone(&writer.site.get())
+        };
+        Ok(fate)
+    }
+
+    async fn owner(&mut self, name: Option<&str>) -> Result<Option<OwnerId>, Problem> {
+        let Self { writer, mode, owners: known, .. } = self;
+        let Some(given) = name else { return Ok(None) };
+        if !known.contains_key(given) {
+            let name = owner_name(given)?;
+            let owner = if mode.dry_run {
+                writer.store.owner(&name).await?.unwrap_or(OwnerId(-1))
+            } else {
+                writer.store.ensure_owner(&name).await?
+            };
+            known.insert(given.into(), owner);
+        }
+        Ok(Some(known[given]))
+    }
+
+    fn check(&self, line: Line, owner: Option<OwnerId>, place: usize) -> Result<Incoming, Problem> {
+        let Self { writer, caller, site, .. } = self;
+        let rules = writer.rules(site, caller);
+        // The links of a removed domain come along, for the day that it is added again.
+        let removed =
+            line.domain.as_deref().and_then(|host| site.find(&host.parse().ok()?)).filter(|found| found.domain.removed);
+        let domain = removed.map_or_else(|| site.open_domain(line.domain.as_deref()), |found| Ok(found.domain.id))?;
+        let code = Code::parse(line.short_code.as_deref().unwrap_or("generated"))
+            .map_err(|cause| Problem::field("short_code", cause))?;
+        let is_gone = line.deleted || line.long_url.is_none() && line.disabled;
+        if is_gone && line.short_code.is_none() || !is_gone && line.long_url.is_none() {
+            return Err(Problem::field("long_url", "it is missing"));
+        }
+        let imported_clicks = Some(line.click_count.unwrap_or(0))
+            .filter(|&clicks| clicks < 1 << 53)
+            .ok_or_else(|| Problem::field("click_count", "it is too large"))?;
+        let blank = rules.blank(!line.generated && line.short_code.is_some());
+        let mut content = Content {
+            owner: owner.unwrap_or(blank.owner),
+            created_at: line.created_at.unwrap_or(blank.created_at),
+            ..blank
+        };
+        let has_labels = line.title.is_some() || line.tags.is_some();
+        if !is_gone {
+            let change = LinkChange {
+                long_url: line.long_url,
+                expires_at: Some(line.expires_at),
+                starts_at: Some(line.starts_at),
+                redirect_status: line.redirect_status,
+                forward_query: Some(line.forward_query),
+                title: Some(line.title),
+                tags: line.tags,
+                disabled: None,
+            };
+            rules.apply(rules.check(change)?, &mut content)?;
+        }
+        Ok(Incoming {
+            place,
+            link: StoredLink::new(
+                domain,
+                code,
+                Content {
+                    disabled: line.disabled,
+                    locked: line.disabled && line.locked,
+                    deleted: is_gone,
+                    imported_clicks,
+                    ..content
+                },
+            ),
+            has_created_at: line.created_at.is_some(),
+            has_labels,
+            has_owner: owner.is_some(),
+            has_foreign_clicks: line.click_count.is_some() && line.origin.as_ref() != Some(&writer.origin),
+        })
+    }
+}
+
+/// A fault of the line's own refuses it alone, and one of ours fails the call.
+fn refuse(problem: Problem) -> Result<Imported, Problem> {
+    if problem.status >= 500 { Err(problem) } else { Ok(not_imported(Fate::Refused, problem.detail)) }
+}
