@@ -137,7 +137,10 @@ fn running_out_of_descriptors_does_not_lock_visitors_out() {
     )
     .ready();
     edge.process.signal(Signal::STOP);
-    let squatters: Vec<Client> = (0..800).map(|_| edge.connect()).collect();
+    let mut squatters: Vec<Client> = (0..800).map(|_| edge.connect()).collect();
+    for squatter in &mut squatters {
+        squatter.send("\r\n");
+    }
     edge.process.signal(Signal::CONT);
     wait_for_quiet(&edge);
     wait_for("a visitor to get in", || {

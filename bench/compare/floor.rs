@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
-use carom::ring::{Event, Ring};
+use carom::ring::{Event, Ring, defer_accept};
 use socket2::{Domain, Socket, Type};
 
 #[derive(Default)]
@@ -27,6 +27,7 @@ pub fn serve(address: SocketAddr) -> anyhow::Result<()> {
     let answers = [format!("{fields}\r\n"), format!("{fields}Connection: close\r\n\r\n")];
     let listener = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     listener.set_tcp_nodelay(true)?;
+    defer_accept(&listener)?;
     listener.bind(&address.into())?;
     listener.listen(65535)?;
     let (mut ring, mut connections, mut spares) = (Ring::new(1024)?, Vec::<Connection>::new(), Vec::<Vec<u8>>::new());

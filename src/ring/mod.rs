@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod buffers;
+mod defer;
 
 use std::collections::VecDeque;
 use std::io;
@@ -17,6 +18,7 @@ use io_uring::types::{Fd, SubmitArgs, Timespec};
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 
 use buffers::Buffers;
+pub use defer::defer_accept;
 
 /// With the completion queue and the buffer ring, about 140 KiB of an unprivileged user's 8 MiB of locked memory.
 const SUBMISSIONS: u32 = 512;
@@ -65,6 +67,15 @@ struct Multishot {
     wanted: bool,
 }
 
+/// Many connections end with their first answer. They are spared the multishot receive, and its cancelling.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Age {
+    New,
+    /// Its first receive, a single one, has been armed.
+    Young,
+    Old,
+}
+
 struct Socket {
     fd: OwnedFd,
     receive: Multishot,
@@ -72,6 +83,7 @@ struct Socket {
     sending: Option<(Vec<u8>, usize)>,
     is_send_armed: bool,
     is_last_send: bool,
+    age: Age,
     closed: bool,
 }
 
@@ -82,8 +94,9 @@ pub struct Ring {
     lent: Option<u16>,
     sockets: Vec<Option<Socket>>,
     vacant: Vec<SocketId>,
-    /// Sockets that found no buffer free. Arming them again before buffers come back would spin.
-    starved: VecDeque<SocketId>,
+    /// Sockets whose receive a later `wait` will arm: those that have had their first, and those that found no buffer
+    /// free, which would spin if they were armed before buffers come back.
+    unarmed: VecDeque<SocketId>,
     listeners: Vec<(OwnedFd, Multishot)>,
     waker: Option<OwnedFd>,
     is_frozen: bool,
@@ -108,7 +121,7 @@ impl Ring {
             lent: None,
             sockets: Vec::with_capacity(sockets_expected),
             vacant: Vec::with_capacity(sockets_expected),
-            starved: VecDeque::with_capacity(sockets_expected),
+            unarmed: VecDeque::with_capacity(sockets_expected),
             listeners: Vec::new(),
             waker: None,
             is_frozen: false,
@@ -157,6 +170,7 @@ impl Ring {
             sending: None,
             is_send_armed: false,
             is_last_send: false,
+            age: Age::New,
             closed: false,
         });
         self.receive(id, true);
@@ -229,11 +243,16 @@ impl Ring {
     pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         self.take_back_buffer();
         // The longest waiting first, and no more than could get a buffer.
-        for _ in 0..buffers::COUNT {
-            let Some(id) = self.starved.pop_front() else { break };
-            self.arm_receive(id);
+        for _ in 0..self.unarmed.len().min(buffers::COUNT.into()) {
+            let id = self.unarmed.pop_front().expect("it has been counted");
+            let Some(socket) = &mut self.sockets[id] else { continue };
+            if std::mem::replace(&mut socket.age, Age::Old) == Age::Young && socket.is_last_send {
+                self.unarmed.push_back(id);
+            } else {
+                self.arm_receive(id);
+            }
         }
-        let result = if timeout.is_zero() || !self.starved.is_empty() {
+        let result = if timeout.is_zero() || !self.unarmed.is_empty() {
             let queued = self.uring.submission().len() as u32;
             // SAFETY: there is no argument for the kernel to read, and `push` vouches for the queued entries.
             unsafe { self.uring.submitter().enter::<libc::sigset_t>(queued, 0, EnterFlags::GETEVENTS.bits(), None) }
@@ -303,8 +322,8 @@ impl Ring {
         };
         let state = &mut self.socket(id).receive;
         *state = Multishot { armed: false, wanted: state.wanted && event.is_none() };
-        if result == -libc::ENOBUFS {
-            self.starved.push_back(id);
+        if result == -libc::ENOBUFS || self.socket(id).age == Age::Young {
+            self.unarmed.push_back(id);
         } else {
             self.arm_receive(id);
         }
@@ -361,9 +380,16 @@ impl Ring {
             && !socket.receive.armed
         {
             socket.receive.armed = true;
-            let receive = opcode::RecvMulti::new(Fd(socket.fd.as_raw_fd()), buffers::GROUP);
+            let fd = Fd(socket.fd.as_raw_fd());
+            let receive = if socket.age == Age::New {
+                socket.age = Age::Young;
+                let single = opcode::Recv::new(fd, std::ptr::null_mut(), 0).buf_group(buffers::GROUP);
+                single.build().flags(squeue::Flags::BUFFER_SELECT)
+            } else {
+                opcode::RecvMulti::new(fd, buffers::GROUP).build()
+            };
             // SAFETY: it writes only to provided buffers, and the socket is kept until its last completion.
-            unsafe { self.push(receive.build().user_data(Operation::Receive.on(id))) };
+            unsafe { self.push(receive.user_data(Operation::Receive.on(id))) };
         }
     }
 
