@@ -7,12 +7,14 @@ use crate::Machine;
 use crate::harness::{LOADGEN, Value, command, run};
 use crate::servers::Target;
 
+const RIVALS: usize = 3;
+
 #[derive(Clone, Copy)]
 pub struct Run {
     pub rate: f64,
-    /// The share of the run for which the server's core was not idle.
+    /// How much the server took of the time that it could have had.
     pub busy: f64,
-    /// The part of that which was the server's.
+    /// The same as a share of a whole core.
     pub own: f64,
     pub p99_ms: f64,
     pub p99_9_ms: f64,
@@ -59,47 +61,48 @@ impl Machine {
                 loadgen.args([option, value]);
             }
         }
+        let rivals = if args.contains(&"--reconnect") { RIVALS } else { 0 };
         let (started, idle_before) = (Instant::now(), idle_seconds(&self.server));
         let (report, rival_seconds) =
-            self.with_rival(args.contains(&"--reconnect"), || run(&mut loadgen).success().parse::<Value>().unwrap());
+            self.with_rivals(rivals, || run(&mut loadgen).success().parse::<Value>().unwrap());
         // The server is idle while the generator reads its links, so all of the busy time belongs to the run.
         let busy_seconds = started.elapsed().as_secs_f64() - (idle_seconds(&self.server) - idle_before);
         let number = |value: &Value| value.as_f64().unwrap();
         target.redirects.update(|redirects| redirects + number(&report["redirects"]) as u64);
         let [p99_ms, p99_9_ms] = ["p99", "p99_9"].map(|name| number(&report["latency_us"][name]) / 1000.0);
-        let [busy, own] =
-            [busy_seconds, busy_seconds - rival_seconds].map(|seconds| (seconds / number(&report["seconds"])).min(1.0));
+        let own = ((busy_seconds - rival_seconds) / number(&report["seconds"])).min(1.0);
+        let busy = (own * (rivals + 1) as f64).min(1.0);
         Run { rate: number(&report["rate"]), busy, own, p99_ms, p99_9_ms }
     }
 
-    /// On loopback the client does both sides of a handshake, so no client keeps a whole core busy with new
-    /// connections. A thread that spins on the server's core leaves every server the same half of it, and makes the
+    /// On loopback the client does both sides of a handshake, so no client keeps even half a core busy with new
+    /// connections. Threads that spin on the server's core leave every server the same part of it, and make the
     /// server the limit. Returns the processor time that the spinning took.
-    fn with_rival<T>(&self, is_wanted: bool, work: impl FnOnce() -> T) -> (T, f64) {
-        let spinning = AtomicBool::new(is_wanted);
+    fn with_rivals<T>(&self, rivals: usize, work: impl FnOnce() -> T) -> (T, f64) {
+        let spinning = AtomicBool::new(true);
+        let spin = || {
+            carom::config::pin_this_thread(&self.cores[..1]).unwrap();
+            while spinning.load(Ordering::Relaxed) {
+                std::hint::spin_loop();
+            }
+            Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime)).unwrap().as_secs_f64()
+        };
         std::thread::scope(|scope| {
-            let rival = scope.spawn(|| {
-                carom::config::pin_this_thread(&self.cores[..1]).unwrap();
-                while spinning.load(Ordering::Relaxed) {
-                    std::hint::spin_loop();
-                }
-                Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime))
-                    .unwrap()
-                    .as_secs_f64()
-            });
+            let rivals: Vec<_> = (0..rivals).map(|_| scope.spawn(spin)).collect();
             let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
             spinning.store(false, Ordering::Relaxed);
-            (result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)), rival.join().unwrap())
+            let seconds = rivals.into_iter().map(|rival| rival.join().unwrap()).sum();
+            (result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)), seconds)
         })
     }
 
-    /// Loads the servers in turn, round after round, so that the machine's moods fall on all of them alike.
+    /// Loads the servers in turn, forwards and then backwards, so that the machine's moods fall on all of them alike.
     pub fn alternate(&self, targets: &[&Target], rounds: usize, args: &[&str]) -> Vec<Runs> {
         let mut all: Vec<Runs> = targets.iter().map(|target| Runs { server: target.name, runs: Vec::new() }).collect();
+        let mut order: Vec<usize> = (0..targets.len()).collect();
         for _ in 0..rounds {
-            for (target, runs) in targets.iter().zip(&mut all) {
-                runs.runs.push(self.load(target, args));
-            }
+            order.iter().for_each(|&place| all[place].runs.push(self.load(targets[place], args)));
+            order.reverse();
         }
         for runs in &all {
             let [busy, p99, p99_9] =

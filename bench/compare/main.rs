@@ -29,10 +29,10 @@ struct Options {
     /// Measure only these, and print the figures without writing the docs
     #[arg(long, value_delimiter = ',')]
     only: Vec<Part>,
-    #[arg(long, default_value_t = 7)]
+    #[arg(long, default_value_t = 10)]
     runs: usize,
     /// The length of a run
-    #[arg(long, default_value_t = 1.5)]
+    #[arg(long, default_value_t = 1.0)]
     seconds: f64,
     /// Be the floor server
     #[arg(long, value_name = "ADDR")]
@@ -160,7 +160,7 @@ impl Bench {
             ("Unpipelined, Zipf", &[]),
             ("Unpipelined, uniform", &["--mix", "uniform"]),
             ("Pipelined 16 deep, Zipf", &["--pipeline", "16"]),
-            ("A connection each, on half a core", &["--reconnect", "1"]),
+            ("A connection each, on a quarter of a core", &["--reconnect", "1"]),
         ];
         let [zipf, uniform, pipelined, reconnecting] = loads.map(|(load, args)| {
             let targets =
@@ -384,7 +384,9 @@ impl Bench {
             (full_at - arriving / 2.0 - stack.links_stored() as f64).max(0.0) as usize,
         );
         stack.postgres.sql("VACUUM ANALYZE");
+        stack.postgres.sql("CHECKPOINT");
         harness::wait_for("the edge to catch up", || stack.edge.get("/-none-").status == 404);
+        rustix::fs::sync();
         let before = footprint::index_slots(&stack.edge);
         let measure = || {
             self.machine.alternate(&[&self.carom.target], self.machine.runs, &["--rate", &(rate as u64).to_string()])
