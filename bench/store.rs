@@ -32,6 +32,7 @@ fn write_rows(path: PathBuf, numbers: std::ops::Range<u64>) -> PathBuf {
 }
 
 fn stack() -> Stack {
+    rustix::fs::sync();
     let mut stack = Stack::start();
     stack.postgres.restart(&["shared_buffers=512MB", "max_wal_size=4GB", "jit=off", "random_page_cost=1.1"]);
     stack.edge.catch_up();
@@ -74,7 +75,7 @@ fn import(stack: &Stack, file: &Path) -> (f64, u64) {
 
 /// In milliseconds.
 fn slowest(call: &dyn Fn(u64)) -> f64 {
-    (0..9).map(|round| seconds(|| call(round * 555_555))).fold(0.0, f64::max) * 1e3
+    (0..9).map(|round| seconds(|| call(round * 1_111_111))).fold(0.0, f64::max) * 1e3
 }
 
 fn clicks() {
@@ -116,9 +117,14 @@ fn main() {
     let dir = harness::scratch();
     let small = write_rows(dir.path().join("1.csv"), 0..MILLION);
     let more = write_rows(dir.path().join("more.csv"), MILLION..3 * MILLION / 2);
-    let (copy, stack) = (copy_seconds(&small), stack());
-    let (took, megabytes) = import(&stack, &small);
-    println!("import 1M rows: {took:.1} s, {:.2} times \\copy's {copy:.1} s, in {megabytes} MB", took / copy);
+    let mut last = None;
+    for _ in 0..3 {
+        drop(last.take());
+        let copy = copy_seconds(&small);
+        let (took, megabytes) = import(last.insert(stack()), &small);
+        println!("import 1M rows: {took:.1} s, {:.2} times \\copy's {copy:.1} s, in {megabytes} MB", took / copy);
+    }
+    let stack = last.unwrap();
 
     let links = Links::seed(stack.edge.address, &stack.admin_key, 10_000);
     let mut load = stack.command(LOADGEN, &["--json", "--cores", "0", "--duration", "20m", "--links"]);
@@ -138,8 +144,8 @@ fn main() {
     creates.sort_by(f64::total_cmp);
     println!("create p99 during an import: {:.0} ms", creates[creates.len() * 99 / 100] * 1e3);
     println!("redirect p99 during it: {} µs", visits.log().parse::<Value>().unwrap()["latency_us"]["p99"]);
-    let (took, megabytes) = import(&stack, &write_rows(dir.path().join("rest.csv"), 3 * MILLION / 2..5 * MILLION));
-    println!("import 3.5M more: {took:.1} s, in {megabytes} MB");
+    let (took, megabytes) = import(&stack, &write_rows(dir.path().join("10.csv"), 0..10 * MILLION));
+    println!("import 10M rows, those among them: {took:.1} s, in {megabytes} MB");
 
     let indexing = seconds(|| {
         while stack.postgres.sql("SELECT indexed_rev < (SELECT max(rev) FROM links) - 10000 FROM installation") == "t" {
@@ -154,8 +160,8 @@ fn main() {
     {
         let list =
             |number: u64| drop(stack.api.get(&format!("urls?{}", query.replace('N', &number.to_string()))).is(200));
-        println!("5M links, {query}: slowest of 9 {:.1} ms", slowest(&list));
+        println!("10M links, {query}: slowest of 9 {:.1} ms", slowest(&list));
     }
     let reuse = |number| drop(stack.api.post("urls", json!({"long_url": destination(number), "reuse": true})).json());
-    println!("5M links, reuse: slowest of 9 {:.1} ms", slowest(&reuse));
+    println!("10M links, reuse: slowest of 9 {:.1} ms", slowest(&reuse));
 }
