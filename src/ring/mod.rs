@@ -243,13 +243,17 @@ impl Ring {
     pub fn wait(&mut self, timeout: Duration) -> io::Result<()> {
         self.take_back_buffer();
         // The longest waiting first, and no more than could get a buffer.
-        for _ in 0..self.unarmed.len().min(buffers::COUNT.into()) {
+        let (mut waiting, mut buffers) = (self.unarmed.len(), buffers::COUNT);
+        while waiting > 0 && buffers > 0 {
             let id = self.unarmed.pop_front().expect("it has been counted");
-            let Some(socket) = &mut self.sockets[id] else { continue };
+            waiting -= 1;
+            // The id may have passed to a newer socket.
+            let Some(socket) = self.sockets[id].as_mut().filter(|socket| !socket.receive.armed) else { continue };
             if std::mem::replace(&mut socket.age, Age::Old) == Age::Young && socket.is_last_send {
                 self.unarmed.push_back(id);
             } else {
                 self.arm_receive(id);
+                buffers -= 1;
             }
         }
         let result = if timeout.is_zero() || !self.unarmed.is_empty() {
