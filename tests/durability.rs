@@ -77,6 +77,17 @@ fn a_commit_that_no_standby_confirmed_is_not_acknowledged() {
 }
 
 #[test]
+fn a_warning_before_the_commit_casts_no_doubt_on_it() {
+    let stack = Stack::start();
+    // As Postgres gives for each transaction once vacuuming is overdue.
+    stack.postgres.sql(
+        "CREATE FUNCTION warn() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE WARNING ''overdue''; RETURN NULL; END';
+         CREATE TRIGGER warn BEFORE INSERT ON links EXECUTE FUNCTION warn()",
+    );
+    stack.edge.get(&stack.api.shorten("https://shop.example/a")).is(302);
+}
+
+#[test]
 fn writers_that_start_together_migrate_once() {
     let postgres = Postgres::start();
     std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(|| Writer::start(&postgres.url(), &[])))));

@@ -27,8 +27,10 @@ const PATIENCE: Duration = Duration::from_secs(4);
 /// writer that hangs inside it from holding its locks for long.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '3s'; SET LOCAL statement_timeout = '3500ms';
-    SET LOCAL idle_in_transaction_session_timeout = '1s'; SET LOCAL client_min_messages = warning;
+    SET LOCAL idle_in_transaction_session_timeout = '1s'; SET LOCAL client_min_messages = error;
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') IN ('off', 'local');";
+/// Only a warning from the commit itself casts doubt on it, so earlier ones are left to the server's log.
+const COMMIT: &str = "SET LOCAL client_min_messages = warning; COMMIT";
 
 #[derive(Clone)]
 pub struct Connector {
@@ -190,7 +192,7 @@ impl Connection {
     /// Commits after the statements in `last`.
     pub async fn commit(&mut self, last: &str) -> Result<(), StoreError> {
         let warnings = self.warnings();
-        self.script(&format!("{last} COMMIT")).await?;
+        self.script(&format!("{last} {COMMIT}")).await?;
         self.end_transaction(warnings)
     }
 
@@ -204,7 +206,7 @@ impl Connection {
         last: &str,
     ) -> Result<(), StoreError> {
         self.in_transaction = true;
-        let (begin, commit, params) = (format!("{BEGIN} {first}"), format!("{last} COMMIT"), typed(params));
+        let (begin, commit, params) = (format!("{BEGIN} {first}"), format!("{last} {COMMIT}"), typed(params));
         let (client, warnings) = (&self.session().client, self.warnings());
         // The driver sends each request when it is first polled, and these are polled in order.
         let all = join3(client.batch_execute(&begin), client.query_typed(sql, &params), client.batch_execute(&commit));
