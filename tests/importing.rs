@@ -245,3 +245,14 @@ fn a_bare_list_gets_new_short_links_once() {
         stack.edge.get(short_url.strip_prefix(PUBLIC_URL).unwrap()).leads_to(long_url);
     }
 }
+
+#[test]
+fn a_domain_holds_only_for_the_lines_after_it() {
+    let stack = Stack::start();
+    let link = |code: &str| json!({"short_code": code, "domain": "brand.example", "long_url": "https://a.example/"});
+    let lines = format!("{}\n{}\n{}", link("early"), json!({"register": {"host": "brand.example"}}), link("late"));
+    for call in ["import?dry_run=true", "import"] {
+        let results = stack.api.call("POST", call, &lines).is(200).json();
+        assert_eq!([0, 1, 2].map(|line| &results["results"][line]["outcome"]), ["refused", "created", "created"]);
+    }
+}

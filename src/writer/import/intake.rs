@@ -25,6 +25,7 @@ pub struct Intake<'a> {
 }
 
 /// Some lines of a call. Those that are yet to be stored count as created until then.
+#[derive(Default)]
 pub struct Piece {
     pub results: Vec<Imported>,
     pub named: Vec<Incoming>,
@@ -35,10 +36,14 @@ impl Intake<'_> {
     /// Parsing and checking take milliseconds, for which other calls are moved off this thread.
     pub async fn take(&mut self, lines: &[&[u8]]) -> Result<Piece, Problem> {
         let lines: Vec<Result<Line, Problem>> = block_in_place(|| lines.iter().copied().map(parse_object).collect());
-        let (mut results, mut links) = (Vec::new(), Vec::new());
+        let (mut piece, mut links) = (Piece::default(), Vec::new());
         for (place, line) in lines.into_iter().enumerate() {
             let fate = match line {
-                Ok(Line { register: Some(domain), deleted, .. }) => self.domain(domain, deleted).await,
+                Ok(Line { register: Some(domain), deleted, .. }) => {
+                    // A domain holds only for the lines after it.
+                    self.check_all(std::mem::take(&mut links), &mut piece)?;
+                    self.domain(domain, deleted).await
+                }
                 Ok(Line { edge: Some(_), .. }) => Ok(Fate::Unchanged),
                 Ok(line) => self.owner(line.owner.as_deref()).await.map(|owner| {
                     links.push((place, line, owner));
@@ -46,19 +51,20 @@ impl Intake<'_> {
                 }),
                 Err(problem) => Err(problem),
             };
-            results.push(fate.map(Imported::from).or_else(refuse)?);
+            piece.results.push(fate.map(Imported::from).or_else(refuse)?);
         }
-        block_in_place(|| {
-            let mut piece = Piece { results, named: Vec::new(), unnamed: Vec::new() };
-            for (place, line, owner) in links {
-                let kind = if line.short_code.is_some() { &mut piece.named } else { &mut piece.unnamed };
-                match self.check(line, owner, place) {
-                    Ok(incoming) => kind.push(incoming),
-                    Err(problem) => piece.results[place] = refuse(problem)?,
-                }
+        block_in_place(|| self.check_all(links, &mut piece)).map(|()| piece)
+    }
+
+    fn check_all(&self, links: Vec<(usize, Line, Option<OwnerId>)>, piece: &mut Piece) -> Result<(), Problem> {
+        for (place, line, owner) in links {
+            let kind = if line.short_code.is_some() { &mut piece.named } else { &mut piece.unnamed };
+            match self.check(line, owner, place) {
+                Ok(incoming) => kind.push(incoming),
+                Err(problem) => piece.results[place] = refuse(problem)?,
             }
-            Ok(piece)
-        })
+        }
+        Ok(())
     }
 
     async fn domain(&mut self, domain: DomainSettings, removed: bool) -> Result<Fate, Problem> {
