@@ -116,7 +116,8 @@ fn main() {
     clicks();
     let dir = harness::scratch();
     let small = write_rows(dir.path().join("1.csv"), 0..MILLION);
-    let more = write_rows(dir.path().join("more.csv"), MILLION..3 * MILLION / 2);
+    // Enough for a thousand creates to meet it, and the kernel's writeback and autovacuum as well.
+    let more = write_rows(dir.path().join("more.csv"), MILLION..3 * MILLION);
     let mut last = None;
     for _ in 0..3 {
         drop(last.take());
@@ -142,7 +143,8 @@ fn main() {
     });
     assert!(visits.stop(Signal::INT).success());
     creates.sort_by(f64::total_cmp);
-    println!("create p99 during an import: {:.0} ms", creates[creates.len() * 99 / 100] * 1e3);
+    let [median, p99] = [50, 99].map(|percent| creates[creates.len() * percent / 100] * 1e3);
+    println!("{} creates during an import: median {median:.0} ms, p99 {p99:.0} ms", creates.len());
     println!("redirect p99 during it: {} µs", visits.log().parse::<Value>().unwrap()["latency_us"]["p99"]);
     let (took, megabytes) = import(&stack, &write_rows(dir.path().join("10.csv"), 0..10 * MILLION));
     println!("import 10M rows, those among them: {took:.1} s, in {megabytes} MB");
