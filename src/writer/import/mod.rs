@@ -5,6 +5,7 @@ mod settle;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
@@ -19,29 +20,40 @@ use crate::protocol::api::{BulkResult, Fate, ImportMode, Imported};
 use intake::{Intake, Piece};
 use settle::{Incoming, not_imported, settle_all};
 
-/// Keeps the feed's lock to about 20 ms, so that single creates get their turn.
-const PIECE_LINES: usize = 1000;
-/// Postgres is idle until the first piece has been checked.
-const FIRST_PIECE_LINES: usize = 200;
+/// A single create waits for the piece that holds the feed's lock, so pieces shrink when Postgres is busy.
+const PIECE_TIME_TARGET: Duration = Duration::from_millis(20);
+const PIECE_LINES_MIN: usize = 200;
+const PIECE_LINES_MAX: usize = 1000;
+/// These share their transaction with single creates.
+const UNNAMED_LINES_MAX: usize = 250;
+
+/// How many lines the next piece should have, by the time that an earlier one took.
+fn piece_lines(earlier: usize, took: Duration) -> usize {
+    ((earlier as f64 * PIECE_TIME_TARGET.div_duration_f64(took)) as usize).clamp(PIECE_LINES_MIN, PIECE_LINES_MAX)
+}
 
 impl Writer {
     /// Sending the same lines again changes nothing, so a call that failed can be repeated.
     pub(super) async fn import(
         self: &Arc<Self>,
         caller: &Caller,
-        lines: &[&[u8]],
+        mut lines: &[&[u8]],
         mode: ImportMode,
     ) -> Result<Vec<Imported>, Problem> {
         let site = Site::clone(&*self.site.refresh().await?);
         let mut intake = Intake { writer: self, caller, mode, site, owners: HashMap::new() };
         // A dry run stores nothing, so only lines of one piece can learn of each other.
-        let (first, rest) = lines.split_at(if mode.dry_run { lines.len() } else { lines.len().min(FIRST_PIECE_LINES) });
-        let mut pieces = std::iter::once(first).chain(rest.chunks(PIECE_LINES));
-        let (mut results, mut storing) = (Vec::new(), JoinSet::<Result<Vec<Imported>, Problem>>::new());
+        let mut size = if mode.dry_run { lines.len() } else { PIECE_LINES_MIN };
+        let (mut results, mut storing) = (Vec::new(), JoinSet::<Result<(Vec<Imported>, Duration), Problem>>::new());
         loop {
-            let next = if let Some(lines) = pieces.next() { Some(intake.take(lines).await?) } else { None };
+            let next = match lines.split_off(..size.min(lines.len())).filter(|lines| !lines.is_empty()) {
+                Some(lines) => Some(intake.take(lines).await?),
+                None => None,
+            };
             if let Some(stored) = storing.join_next().await {
-                results.extend(stored.expect("no task panics")?);
+                let (stored, took) = stored.expect("no task panics")?;
+                size = piece_lines(stored.len(), took);
+                results.extend(stored);
             }
             let Some(piece) = next else { return Ok(results) };
             // Codes that have all been free so far are likely to go on being so.
@@ -57,15 +69,15 @@ impl Writer {
         site: Site,
         mode: ImportMode,
         looks_new: bool,
-    ) -> Result<Vec<Imported>, Problem> {
-        let Piece { mut results, named, unnamed } = piece;
+    ) -> Result<(Vec<Imported>, Duration), Problem> {
+        let (Piece { mut results, named, unnamed }, started) = (piece, Instant::now());
         if !named.is_empty() {
             self.import_named(&named, mode, looks_new, &mut results).await?;
         }
-        for lines in unnamed.chunks(PIECE_LINES / 4) {
+        for lines in unnamed.chunks(UNNAMED_LINES_MAX) {
             self.import_unnamed(&site, lines, mode, &mut results).await?;
         }
-        Ok(results)
+        Ok((results, started.elapsed()))
     }
 
     async fn import_named(
@@ -138,5 +150,15 @@ impl Writer {
             }
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pieces_follow_the_pace_within_their_bounds() {
+        assert_eq!([0, 5, 40, 3000].map(|ms| piece_lines(800, Duration::from_millis(ms))), [1000, 1000, 400, 200]);
     }
 }
