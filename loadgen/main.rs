@@ -82,6 +82,10 @@ pub struct Options {
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = parse_duration)]
     duration: Duration,
 
+    /// Leave this first part of the run out of the latencies; its answers are still checked and counted
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    warm_up: Option<Duration>,
+
     /// The cores to run on, as 0,2-5 [default: all that are allowed]
     #[arg(long, value_name = "LIST")]
     cores: Option<Cores>,
@@ -153,6 +157,8 @@ impl Options {
             Err("--url must be plain http")
         } else if self.misses + self.creates > 1.0 {
             Err("--misses and --creates add up to more than 1")
+        } else if self.warm_up.is_some_and(|warm_up| warm_up >= self.duration) {
+            Err("--warm-up is part of --duration, and must be shorter")
         } else if self.seed.is_none() && self.links.is_none() && self.misses + self.creates < 1.0 {
             Err("there are no links to follow; give --seed N or --links FILE")
         } else if self.key.is_none() && (self.seed.is_some() || self.creates > 0.0) {

@@ -248,15 +248,14 @@ impl Worker<'_> {
     }
 
     fn finish(&mut self, end_ns: u64) {
-        let now_ns = self.checker.now_ns;
         // Requests that were due and never left have waited too. Leaving them out would flatter the server.
         while let Some(due_ns) = self.due_ns(self.issued).filter(|&due| due < end_ns && !self.is_exhausted) {
-            self.checker.counts.latency_ns.saturating_record(now_ns - due_ns);
+            self.checker.time(due_ns);
             self.checker.counts.unsent += 1;
             self.issued += 1;
         }
         self.checker.counts.broken += self.unanswered as u64;
-        self.checker.counts.elapsed = Duration::from_nanos(now_ns);
+        self.checker.counts.elapsed = Duration::from_nanos(self.checker.now_ns);
         if self.unanswered > 0 {
             self.checker.counts.note(|| format!("{} requests were never answered", self.unanswered));
         }
@@ -264,6 +263,14 @@ impl Worker<'_> {
 }
 
 impl Checker<'_> {
+    /// Records how long a request has waited, unless it belongs to the warm-up.
+    #[inline]
+    fn time(&mut self, intended_ns: u64) {
+        if self.job.options.warm_up.is_none_or(|warm_up| u128::from(intended_ns) >= warm_up.as_nanos()) {
+            self.counts.latency_ns.saturating_record(self.now_ns - intended_ns);
+        }
+    }
+
     /// Checks the answers that `bytes` completes, and says whether the connection still makes sense.
     #[inline]
     fn read(&mut self, lane: &mut Lane, bytes: &[u8], at_end: bool) -> bool {
@@ -278,7 +285,7 @@ impl Checker<'_> {
             let reply = match reply::parse(rest, at_end) {
                 Ok(None) => break,
                 Ok(Some(reply)) if let Some((request, intended_ns)) = lane.in_flight.pop_front() => {
-                    self.counts.latency_ns.saturating_record(self.now_ns - intended_ns);
+                    self.time(intended_ns);
                     self.check(&request, &reply);
                     reply
                 }

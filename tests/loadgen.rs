@@ -61,3 +61,20 @@ fn at_a_fixed_rate_a_stall_is_charged_to_every_request_that_was_due() {
     assert_eq!((&report["broken"], &report["unsent"]), (&json!(2), &json!(498)));
     assert!(report["latency_us"]["p50"].as_f64().unwrap() > 500_000.0);
 }
+
+#[test]
+fn a_warm_up_is_counted_and_not_timed() {
+    let (stack, dir) = (Stack::start(), scratch());
+    let (path, file) = (stack.api.shorten("https://shop.example/a"), dir.path().join("links"));
+    std::fs::write(&file, format!("{path} https://shop.example/a")).unwrap();
+    // At this rate the only request is the one at the very start.
+    let follow = |warm_up: &str| {
+        let args = ["--rate", "1", "--duration", "0.9", "--warm-up", warm_up, "--json", "--links"];
+        run(stack.command(LOADGEN, &args).arg(&file))
+    };
+    for (warm_up, is_timed) in [("0", true), ("0.5", false)] {
+        let report: Value = follow(warm_up).success().parse().unwrap();
+        assert_eq!((&report["redirects"], report["latency_us"]["max"] != 0.0), (&json!(1), is_timed), "{report}");
+    }
+    follow("1").fails(2, "must be shorter");
+}

@@ -8,6 +8,8 @@ use crate::harness::{LOADGEN, Value, command, run};
 use crate::servers::Target;
 
 const RIVALS: usize = 3;
+/// Accepting the connections takes any server some milliseconds, which would be all of a short run's tail.
+const WARM_UP_SECONDS: f64 = 0.2;
 
 #[derive(Clone, Copy)]
 pub struct Run {
@@ -94,6 +96,17 @@ impl Machine {
             let seconds = rivals.into_iter().map(|rival| rival.join().unwrap()).sum();
             (result.unwrap_or_else(|panic| std::panic::resume_unwind(panic)), seconds)
         })
+    }
+
+    /// A tail is made of rare events, so it needs a longer run than a rate does.
+    pub fn fixed_rate_seconds(&self) -> f64 {
+        WARM_UP_SECONDS + 3.0 * self.seconds
+    }
+
+    /// `alternate` at a fixed rate, for latencies.
+    pub fn at_rate(&self, targets: &[&Target], rounds: usize, rate: f64, args: &[&str]) -> Vec<Runs> {
+        let pace = format!("--rate {rate:.0} --duration {} --warm-up {WARM_UP_SECONDS}", self.fixed_rate_seconds());
+        self.alternate(targets, rounds, &[args, &pace.split(' ').collect::<Vec<_>>()].concat())
     }
 
     /// Loads the servers in turn, forwards and then backwards, so that the machine's moods fall on all of them alike.

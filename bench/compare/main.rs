@@ -199,10 +199,8 @@ impl Bench {
         self.carom.pause_writer();
         let rate = self.fixed_rate();
         let targets = [&self.carom.target, &self.nginx.target, &self.haproxy.target, &self.floor.target];
-        let at = |rate: f64, rounds| {
-            self.machine.alternate(&targets, rounds, &["--spin", "--rate", &(rate as u64).to_string()])
-        };
-        let all = at(rate, 2 * self.machine.runs);
+        let at = |rate: f64, rounds| self.machine.at_rate(&targets, rounds, rate, &["--spin"]);
+        let all = at(rate, self.machine.runs);
         self.report.latency_chart = [0.3, 1.0, 1.3, 1.8, 2.4]
             .map(|times| (rate * times, if times == 1.0 { all.clone() } else { at(rate * times, 1) }))
             .into();
@@ -377,7 +375,7 @@ impl Bench {
     fn growth(&mut self, rate: f64) {
         let stack = &self.carom.stack;
         let full_at = median(footprint::index_slots(&stack.edge).into_iter().map(|slots| slots as f64)) * 0.7 * 64.0;
-        let arriving = 5000.0 * self.machine.seconds * self.machine.runs as f64;
+        let arriving = 5000.0 * self.machine.fixed_rate_seconds() * self.machine.runs as f64;
         servers::add_links(
             &stack.postgres,
             1,
@@ -388,9 +386,7 @@ impl Bench {
         harness::wait_for("the edge to catch up", || stack.edge.get("/-none-").status == 404);
         rustix::fs::sync();
         let before = footprint::index_slots(&stack.edge);
-        let measure = || {
-            self.machine.alternate(&[&self.carom.target], self.machine.runs, &["--rate", &(rate as u64).to_string()])
-        };
+        let measure = || self.machine.at_rate(&[&self.carom.target], self.machine.runs, rate, &[]);
         let (all, taken) = self.carom.with_only_links_arriving(|| {
             let (started, links) = (Instant::now(), stack.edge.metric("table_links"));
             (measure(), (stack.edge.metric("table_links") - links) / started.elapsed().as_secs_f64())
