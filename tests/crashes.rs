@@ -68,15 +68,11 @@ fn a_hung_writer_or_postgres_leaves_known_links_alone() {
     let mut clicks = 0;
     for hangs_postgres in [false, true] {
         let load = links.load(stack.edge.catch_up().address, &[]);
-        let hung = if hangs_postgres {
-            descendants(postmaster).into_iter().map(|(pid, _)| pid).chain([postmaster]).collect()
-        } else {
-            vec![stack.writer.process.pid()]
-        };
+        let hung = if hangs_postgres { postmaster } else { stack.writer.process.pid() };
+        // The parent first, so that it starts no child meanwhile.
         let signal = |signal| {
-            hung.iter().for_each(|&pid| {
-                _ = rustix::process::kill_process(rustix::process::Pid::from_raw(pid as i32).unwrap(), signal)
-            })
+            send_signal(hung, signal).unwrap();
+            descendants(hung).into_iter().for_each(|(pid, _)| _ = send_signal(pid, signal));
         };
         signal(Signal::STOP);
         stack.edge.get("/unknown").is(503);

@@ -20,7 +20,7 @@ pub use load::{Links, Load};
 pub use mock::Mock;
 pub use peers::{Peer, system_program};
 pub use postgres::Postgres;
-pub use process::{CAROM, LOADGEN, Process, Ran, command, descendants, is_alive, run};
+pub use process::{CAROM, LOADGEN, Process, Ran, command, descendants, is_alive, run, send_signal};
 pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use stack::{Edge, PUBLIC_URL, Serve, Stack, Writer};

@@ -82,7 +82,7 @@ impl Process {
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        send_signal(self.pid(), signal).unwrap();
     }
 
     /// Resident memory that is not a mapped file.
@@ -121,7 +121,7 @@ impl Process {
             self.signal(Signal::STOP);
             let family = descendants(self.pid());
             for &(pid, _) in &family {
-                let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL);
+                let _ = send_signal(pid, Signal::KILL);
             }
             self.stop(Signal::KILL);
             wait_for("killed processes to go", || family.iter().all(|&(pid, _)| !is_alive(pid)));
@@ -140,7 +140,21 @@ impl Drop for Process {
     }
 }
 
-/// A process's state and its parent.
+/// A process runs on until the thread that was given its SIGSTOP is scheduled, so this waits until it has stopped.
+pub fn send_signal(pid: u32, signal: Signal) -> rustix::io::Result<()> {
+    kill_process(Pid::from_raw(pid as i32).unwrap(), signal)?;
+    if signal == Signal::STOP {
+        wait_for("every thread to stop", || {
+            let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+            threads
+                .filter_map(|thread| status(thread.file_name().to_str()?.parse().ok()?))
+                .all(|(state, _)| "TZX".contains(state))
+        });
+    }
+    Ok(())
+}
+
+/// A process's or a thread's state, and its parent.
 fn status(pid: u32) -> Option<(char, u32)> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
     let mut fields = stat.rsplit_once(") ")?.1.split(' ');
