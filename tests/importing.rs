@@ -156,6 +156,9 @@ fn what_cannot_be_carried_is_named_and_restricted_links_arrive_disabled() {
         assert!(&row[0] == line && row[1].contains(reason), "{row:?}");
     }
     assert!(rejects[0][2].starts_with("'=cmd"));
+    let one = "code,url\nx,javascript:1\n";
+    stack.import("one.csv", one, &["--dry-run"]).fails(1, "1 would not be imported");
+    stack.import("one.csv", one, &[]).fails(1, "1 was not imported");
 
     for (name, text, losses) in [
         (

@@ -171,12 +171,13 @@ impl Report {
         let place = summary.rejects_file.map_or("--rejects FILE lists them all".into(), |path| {
             format!("{} has each with its line and the reason", path.display())
         });
-        ensure!(
-            is_whole,
-            "{} {} not imported; {place}",
-            HumanCount(summary.conflicts + summary.refused),
-            if summary.dry_run { "would be" } else { "were" }
-        );
+        let left_out = summary.conflicts + summary.refused;
+        let verb = match left_out {
+            _ if summary.dry_run => "would not be",
+            1 => "was not",
+            _ => "were not",
+        };
+        ensure!(is_whole, "{} {verb} imported; {place}", HumanCount(left_out));
         Ok(())
     }
 }
