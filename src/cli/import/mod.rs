@@ -149,7 +149,7 @@ impl Import {
         }
         progress.finish_and_clear();
         let notes = reader.join().expect("no thread panics")?;
-        if let Some(edge) = survey.edge.filter(|_| report.is_whole() && !self.dry_run) {
+        if let Some(edge) = survey.edge.filter(|_| report.left_out() == 0 && !self.dry_run) {
             // An edge that is not waiting to be let go is a 404, and no matter.
             if api.send(api.request(Method::POST, &format!("edges/{edge}/dismiss"))).await.is_ok() {
                 eprintln!("The database now has all that the edge {edge} had, so that edge will sync afresh.");

@@ -153,13 +153,13 @@ impl Report {
         ])?)
     }
 
-    pub fn is_whole(&self) -> bool {
-        self.summary.conflicts + self.summary.refused == 0
+    pub fn left_out(&self) -> u64 {
+        self.summary.conflicts + self.summary.refused
     }
 
     pub fn finish(mut self, notes: Vec<String>, as_json: bool) -> anyhow::Result<()> {
         self.rejects.as_mut().map(csv::Writer::flush).transpose()?;
-        let is_whole = self.is_whole();
+        let left_out = self.left_out();
         let summary =
             Summary { notes, rejects_file: self.rejects_path.filter(|_| self.rejects.is_some()), ..self.summary };
         let text = if as_json { serde_json::to_string_pretty(&summary)? } else { summary.describe() };
@@ -171,13 +171,12 @@ impl Report {
         let place = summary.rejects_file.map_or("--rejects FILE lists them all".into(), |path| {
             format!("{} has each with its line and the reason", path.display())
         });
-        let left_out = summary.conflicts + summary.refused;
         let verb = match left_out {
             _ if summary.dry_run => "would not be",
             1 => "was not",
             _ => "were not",
         };
-        ensure!(is_whole, "{} {verb} imported; {place}", HumanCount(left_out));
+        ensure!(left_out == 0, "{} {verb} imported; {place}", HumanCount(left_out));
         Ok(())
     }
 }
