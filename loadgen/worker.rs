@@ -225,7 +225,7 @@ impl Worker<'_> {
                     (id, false)
                 }
                 Event::Ended(id) | Event::Failed(id) | Event::Unsent(Some(id), _) => (id, true),
-                Event::Unsent(None, _) | Event::Accepted(_) | Event::AcceptFailed(_) => continue,
+                Event::Unsent(None, _) | Event::Accepted(..) | Event::AcceptFailed(_) => continue,
             };
             let number = self.lane_of[id];
             if has_ended {

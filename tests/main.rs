@@ -38,6 +38,7 @@ mod forms;
 mod framing;
 mod getting_started;
 mod host;
+mod https;
 mod import_sources;
 mod importing;
 mod key_safety;

@@ -32,7 +32,7 @@ pub fn serve(address: SocketAddr) -> anyhow::Result<()> {
     listener.listen(65535)?;
     let (mut ring, mut connections, mut spares) = (Ring::new(1024)?, Vec::<Connection>::new(), Vec::<Vec<u8>>::new());
     ring.add_listener(listener.into());
-    ring.accept(true);
+    ring.accept(|_| true);
     loop {
         ring.wait(Duration::from_secs(60))?;
         while let Some(event) = ring.next_event() {
@@ -47,7 +47,7 @@ pub fn serve(address: SocketAddr) -> anyhow::Result<()> {
                     connections[id].is_sending = false;
                     id
                 }
-                Event::Accepted(socket) => {
+                Event::Accepted(_, socket) => {
                     let id = ring.attach(socket);
                     connections.resize_with(connections.len().max(id + 1), Connection::default);
                     connections[id] =

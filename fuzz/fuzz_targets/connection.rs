@@ -7,17 +7,18 @@ mod in_process;
 
 use std::cell::RefCell;
 
-use carom::edge::serving::{Connection, Context, Freshness, Wait};
+use carom::edge::serving::{Connection, Context, Freshness, Layers, Wait};
 use carom::http::response::Prepared;
 
 thread_local!(static CORE: RefCell<in_process::Core> = RefCell::new(in_process::Core::new(4, &[])));
 
 fn answers(input: &[u8], piece_len: usize, expects_proxy_header: bool, cx: &mut Context) -> Vec<u8> {
-    let (mut connection, mut all) = (Connection::new(0, expects_proxy_header), Vec::new());
+    let (mut connection, mut all) =
+        (Connection::new(0, Layers { proxy_header: expects_proxy_header, tls: false }), Vec::new());
     for piece in input.chunks(piece_len) {
         connection.receive(piece, cx);
         loop {
-            match (connection.take_output(0), connection.take_wait(true)) {
+            match (connection.take_output(cx), connection.take_wait(true)) {
                 (None, None) => break,
                 (output, wait) => {
                     match wait {

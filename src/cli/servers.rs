@@ -1,10 +1,12 @@
 //! `carom serve`, `carom writer` and `carom edge`.
 
+use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
+use anyhow::Context;
 use clap::{ArgMatches, Args};
 use rustix::fs::Mode;
 
@@ -12,10 +14,11 @@ use super::connect::ConnectArgs;
 use super::output;
 use super::usage::UsageError;
 use crate::config::{
-    AdminListen, CommonSettings, DataDir, EdgeSettings, Endpoint, Listen, ManagementHost, Secret, WriterSettings,
-    binary_path, sources,
+    AdminListen, CommonSettings, DataDir, EdgeSettings, Endpoint, Listen, ListenAddress, ManagementHost, Secret,
+    TlsSettings, WriterSettings, binary_path, sources,
 };
 use crate::link::PublicUrl;
+use crate::tls::CertificateFiles;
 use crate::{edge, supervisor, writer};
 
 #[derive(Args)]
@@ -43,6 +46,9 @@ pub struct Serve {
     edge: EdgeSettings,
 
     #[command(flatten)]
+    tls: TlsSettings,
+
+    #[command(flatten)]
     front: CommonSettings,
 
     #[command(flatten)]
@@ -63,7 +69,7 @@ pub struct Writer {
     #[arg(long, value_name = "URL")]
     public_url: PublicUrl,
 
-    /// Where to listen for edges and API requests: IP:PORT, or unix:PATH; repeatable
+    /// Where to listen for edges and API requests: IP:PORT, :PORT for every address, or unix:PATH; repeatable
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8081", value_delimiter = ',')]
     listen: Vec<Listen>,
 
@@ -73,6 +79,9 @@ pub struct Writer {
 
     #[command(flatten)]
     settings: WriterSettings,
+
+    #[command(flatten)]
+    tls: TlsSettings,
 
     #[command(flatten)]
     front: CommonSettings,
@@ -104,6 +113,9 @@ pub struct Edge {
     settings: EdgeSettings,
 
     #[command(flatten)]
+    tls: TlsSettings,
+
+    #[command(flatten)]
     front: CommonSettings,
 }
 
@@ -125,9 +137,28 @@ fn check_edge(edge: &EdgeSettings, front: &CommonSettings) -> Result<(), UsageEr
     Ok(())
 }
 
+/// `has_other_source` means that certificates may come from somewhere other than files.
+fn check_tls(tls: &TlsSettings, has_other_source: bool) -> Result<(), UsageError> {
+    let (certificates, keys) = (tls.tls_cert.len(), tls.tls_key.len());
+    let problem = if certificates != keys {
+        format!(
+            "give one --tls-key for each --tls-cert, in the same order; there are {certificates} of --tls-cert and {keys} of --tls-key"
+        )
+    } else if certificates > 0 && tls.tls_listen.is_empty() {
+        "--tls-cert needs an address for HTTPS, as in --tls-listen :443".into()
+    } else if certificates == 0 && !tls.tls_listen.is_empty() && !has_other_source {
+        "--tls-listen needs certificates: give --acme, or --tls-cert and --tls-key".into()
+    } else {
+        return Ok(());
+    };
+    Err(UsageError(problem))
+}
+
 impl Edge {
     pub fn run(self) -> anyhow::Result<()> {
         check_edge(&self.settings, &self.front)?;
+        // Its writers may get certificates for it.
+        check_tls(&self.tls, true)?;
         let key = match (self.key, self.key_file) {
             (Some(key), None) => edge::KeySource::Given(key),
             (None, Some(file)) => edge::KeySource::File(file),
@@ -141,6 +172,7 @@ impl Edge {
         edge::run(edge::Config {
             data_dir: DataDir::choose(self.data_dir.as_deref())?,
             settings: self.settings,
+            tls: self.tls,
             common: self.front,
             writers: self.writer,
             key,
@@ -151,11 +183,13 @@ impl Edge {
 
 impl Writer {
     pub fn run(self) -> anyhow::Result<()> {
-        let Self { database_url, public_url, listen, admin_listen, settings, front } = self;
+        let Self { database_url, public_url, listen, admin_listen, settings, tls, front } = self;
+        check_tls(&tls, false)?;
         writer::allocator::limit_arenas();
         // The runtime is never dropped: a request that outlasts the drain would panic on finding its timers gone.
         std::mem::ManuallyDrop::new(tokio::runtime::Runtime::new()?).block_on(writer::run(writer::Config {
             settings,
+            tls,
             front,
             listen,
             admin_listen,
@@ -168,43 +202,53 @@ impl Writer {
 impl Serve {
     pub async fn run(self, matches: &ArgMatches) -> anyhow::Result<()> {
         check_edge(&self.edge, &self.front)?;
+        check_tls(&self.tls, false)?;
+        // The edge reads them too, but only after Postgres has been started.
+        CertificateFiles::load(&self.tls)?;
         let first = self.edge.listen[0];
-        if self.public_url.is_none() && first.ip().is_unspecified() {
+        if self.public_url.is_none() && first.socket_addresses()[0].ip().is_unspecified() {
             return Err(UsageError(format!("short URLs cannot begin with {first}; give the address that visitors will use, as in --public-url https://go.example.com")).into());
         }
         keep_new_files_private();
         let data_dir = DataDir::choose(self.data_dir.as_deref())?;
         let _lock = data_dir.lock("serve")?;
         // Ports are chosen here, so that a restarted edge comes back on the same ones.
-        let listen = self
-            .edge
-            .listen
-            .iter()
-            .map(|&address| edge::probe_address(address, "--listen"))
-            .collect::<anyhow::Result<Vec<_>>>()?;
+        let (listen, tls_listen) =
+            (probe(&self.edge.listen, "--listen")?, probe(&self.tls.tls_listen, "--tls-listen")?);
         let admin =
             self.edge.admin_listen.0.map(|address| edge::probe_address(address, "--admin-listen")).transpose()?;
         let public_url = self.public_url.map_or_else(|| format!("http://{}", listen[0]), |url| url.to_string());
-        let addresses: Vec<String> = listen.iter().map(SocketAddr::to_string).collect();
 
         let mut edge_environment =
             [environment::<EdgeSettings>(matches), environment::<CommonSettings>(matches)].concat();
-        edge_environment.push(("CAROM_LISTEN".into(), addresses.join(",").into()));
+        edge_environment.push(("CAROM_LISTEN".into(), joined(&listen)));
+        if !tls_listen.is_empty() {
+            edge_environment.push(("CAROM_TLS_LISTEN".into(), joined(&tls_listen)));
+        }
+        if !self.tls.tls_cert.is_empty() {
+            edge_environment.push(("CAROM_CONFIG".into(), write_certificate_list(&self.tls, &data_dir)?.into()));
+        }
         edge_environment.extend(admin.map(|address| ("CAROM_ADMIN_LISTEN".into(), address.to_string().into())));
         let mut writer_environment =
             [environment::<WriterSettings>(matches), environment::<CommonSettings>(matches)].concat();
 
         writer_environment.push(("CAROM_PUBLIC_URL".into(), public_url.into()));
 
+        let urls = listen.iter().map(|address| format!("http://{address}"));
+        let urls: Vec<String> = urls.chain(tls_listen.iter().map(|address| format!("https://{address}"))).collect();
         let banner = format!(
-            "Carom is listening on http://{}, with its data in {}\nShorten a link from another terminal:\n\n  {}\n",
-            addresses.join(" and http://"),
+            "Carom is listening on {}, with its data in {}\nShorten a link from another terminal:\n\n  {}\n",
+            urls.join(" and "),
             data_dir.path().display(),
             example_command(&data_dir)?
         );
-        // Commands on this machine go straight to the writer if the edge would not forward their requests.
+        // Commands on this machine go straight to the writer if the edge would not forward their requests, or might
+        // take them for requests that have crossed a network unencrypted.
+        let local_address = reachable(listen[0]);
         let local_url = match self.front.management_host {
-            ManagementHost::Any if !self.edge.proxy_protocol => format!("http://{}", reachable(listen[0])),
+            ManagementHost::Any if !self.edge.proxy_protocol && local_address.ip().is_loopback() => {
+                format!("http://{local_address}")
+            }
             _ => "unix:writer.sock".into(),
         };
         let local = ConnectArgs::local(&data_dir);
@@ -225,6 +269,23 @@ impl Serve {
         })
         .await
     }
+}
+
+fn probe(addresses: &[ListenAddress], option: &str) -> anyhow::Result<Vec<SocketAddr>> {
+    let addresses = addresses.iter().flat_map(|address| address.socket_addresses());
+    addresses.map(|address| edge::probe_address(address, option)).collect()
+}
+
+fn joined(addresses: &[SocketAddr]) -> OsString {
+    Vec::from_iter(addresses.iter().map(SocketAddr::to_string)).join(",").into()
+}
+
+/// Passes the certificates' paths to the edge in a configuration file, because a variable holds only 128 KiB.
+fn write_certificate_list(tls: &TlsSettings, data_dir: &DataDir) -> anyhow::Result<PathBuf> {
+    let path = data_dir.path().join("edge-tls.toml");
+    let settings = BTreeMap::from([("tls-cert", &tls.tls_cert), ("tls-key", &tls.tls_key)]);
+    std::fs::write(&path, toml::to_string(&settings)?).with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(path)
 }
 
 /// The values of one group of settings as `CAROM_…` environment variables, to pass to a child process.

@@ -12,5 +12,7 @@ pub use binary::binary_path;
 pub use cores::{Cores, pin_this_thread};
 pub use data_dir::DataDir;
 pub use memory::{memory_cgroup, memory_limit_bytes};
-pub use settings::{CommonSettings, EdgeSettings, WriterSettings};
-pub use values::{AdminListen, Endpoint, ExpiredGrace, Io, Listen, ManagementHost, Secret, parse_duration};
+pub use settings::{CommonSettings, EdgeSettings, TlsSettings, WriterSettings};
+pub use values::{
+    AdminListen, Endpoint, ExpiredGrace, Io, Listen, ListenAddress, ManagementHost, Secret, parse_duration,
+};

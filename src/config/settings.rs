@@ -1,14 +1,16 @@
 //! The settings of the edge and of the writer. `serve` takes both and passes each on.
 
-use std::net::SocketAddr;
 use std::num::NonZeroU32;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
 use ipnet::IpNet;
 
 use super::cores::Cores;
-use super::values::{AdminListen, ExpiredGrace, Io, ManagementHost, Secret, parse_duration, parse_network};
+use super::values::{
+    AdminListen, ExpiredGrace, Io, ListenAddress, ManagementHost, Secret, parse_duration, parse_network,
+};
 use crate::link::{Cdn, PublicUrl, Schemes};
 
 /// The settings that both edges and writers take.
@@ -38,7 +40,7 @@ pub struct CommonSettings {
 
     /// A GeoIP database in MMDB format, such as GeoLite2 Country, in which edges look up each visitor's country
     #[arg(long, value_name = "FILE")]
-    pub geoip: Option<std::path::PathBuf>,
+    pub geoip: Option<PathBuf>,
 
     /// How long to keep serving after SIGTERM while /readyz fails, so that load balancers can move traffic away
     #[arg(long, value_name = "TIME", default_value = "2s", value_parser = parse_duration)]
@@ -49,12 +51,29 @@ pub struct CommonSettings {
     pub otlp_endpoint: Option<PublicUrl>,
 }
 
+#[derive(Args, Clone, Debug, Default)]
+#[command(next_help_heading = "HTTPS")]
+pub struct TlsSettings {
+    /// Where to listen for HTTPS: IP:PORT, or :PORT for every address; repeatable
+    #[arg(long, value_name = "ADDR", value_delimiter = ',')]
+    pub tls_listen: Vec<ListenAddress>,
+
+    /// A PEM file with a certificate and then its issuers. It is read again when it changes; repeatable, and chosen by
+    /// the name that the client asks for
+    #[arg(long, value_name = "FILE", value_delimiter = ',')]
+    pub tls_cert: Vec<PathBuf>,
+
+    /// A PEM file with a private key: one for each --tls-cert, in the same order
+    #[arg(long, value_name = "FILE", value_delimiter = ',')]
+    pub tls_key: Vec<PathBuf>,
+}
+
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Edge")]
 pub struct EdgeSettings {
-    /// The IPv4 or IPv6 address and port on which to listen for visitors and API requests; repeatable
+    /// Where to listen for plain HTTP: IP:PORT, or :PORT for every address; repeatable
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080", value_delimiter = ',')]
-    pub listen: Vec<SocketAddr>,
+    pub listen: Vec<ListenAddress>,
 
     /// The address for /healthz, /readyz and /metrics, or `none`
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9480")]

@@ -1,6 +1,6 @@
 //! The kinds of value that settings have.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -102,10 +102,54 @@ impl FromStr for AdminListen {
     }
 }
 
+/// A TCP address to listen on.
+#[derive(Clone, Copy, Debug)]
+pub enum ListenAddress {
+    One(SocketAddr),
+    /// `:PORT`, which means every IPv4 and IPv6 address.
+    Every {
+        port: u16,
+    },
+}
+
+impl ListenAddress {
+    /// Leaves IPv6 out of `Every` on a machine that has none.
+    pub fn socket_addresses(self) -> Vec<SocketAddr> {
+        let port = match self {
+            Self::One(address) => return vec![address],
+            Self::Every { port } => port,
+        };
+        let mut addresses = vec![(Ipv4Addr::UNSPECIFIED, port).into()];
+        if UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).is_ok() {
+            addresses.push((Ipv6Addr::UNSPECIFIED, port).into());
+        }
+        addresses
+    }
+}
+
+impl FromStr for ListenAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let every = || Some(Self::Every { port: text.strip_prefix(':')?.parse().ok()? });
+        let address = text.parse().map(Self::One).ok().or_else(every);
+        address.ok_or("give an IP address and a port, such as 127.0.0.1:8080 or [::1]:8080, or :8080 for every address")
+    }
+}
+
+impl std::fmt::Display for ListenAddress {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::One(address) => address.fmt(f),
+            Self::Every { port } => write!(f, ":{port}"),
+        }
+    }
+}
+
 /// Where a writer listens.
 #[derive(Clone, Debug)]
 pub enum Listen {
-    Tcp(SocketAddr),
+    Tcp(ListenAddress),
     Unix(PathBuf),
 }
 
@@ -115,7 +159,10 @@ impl FromStr for Listen {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.strip_prefix("unix:") {
             Some(path) => Ok(Self::Unix(path.into())),
-            None => text.parse().map(Self::Tcp).map_err(|_| "give an address such as 127.0.0.1:8081, or unix:PATH"),
+            None => text
+                .parse()
+                .map(Self::Tcp)
+                .map_err(|_| "give an address such as 127.0.0.1:8081, :8081 for every address, or unix:PATH"),
         }
     }
 }

@@ -28,6 +28,7 @@ use crate::clicks::Spool;
 use crate::config::Cores;
 use crate::table::OpenTable;
 use crate::telemetry::trace::Tracer;
+use crate::tls::CertificateFiles;
 use crate::wire::clicks::BatchKind;
 
 /// How long a stopping edge tries to deliver its clicks. What is left stays in the spool for its next start.
@@ -72,6 +73,7 @@ impl Control {
         cores: &Cores,
         shared: Arc<Shared>,
         opened: OpenTable,
+        certificate_files: CertificateFiles,
         proxy_queue: mpsc::Receiver<ProxyRequest>,
         admin: Option<&OwnedFd>,
     ) -> anyhow::Result<Self> {
@@ -95,6 +97,7 @@ impl Control {
         let collector = Collector::start(shared.clone(), totals, details, clock.clone())?;
 
         let mut tasks = JoinSet::new();
+        tasks.spawn(shared.tls.maintain(certificate_files));
         tasks.spawn(clock.follow(writers.with_own_connections()?));
         if let Some(listener) = admin {
             let listener = tokio::net::TcpListener::from_std(listener.try_clone()?.into())?;
@@ -134,15 +137,17 @@ impl Control {
         config: &Config,
         mut signals: Signals,
         loops: Vec<JoinHandle<Sockets>>,
+        has_tls: bool,
     ) -> anyhow::Result<Option<Sockets>> {
         let is_upgrade = self.until_signal(config, &mut signals).await;
         if is_upgrade {
-            // A proxied request that is in flight cannot be handed over. Wait for those to finish while new ones are
-            // held back. Redirects are still served.
-            self.shared.enter(RunState::ProxyPaused);
-            while self.shared.loops_proxying.load(Ordering::SeqCst) > 0 {
-                sleep(Duration::from_millis(1)).await;
+            // Neither a TLS session nor a proxied request that is in flight can be handed over, so those end first.
+            // Redirects are still served meanwhile.
+            if has_tls {
+                self.take_step(RunState::ClosingTls).await;
+                self.take_step(RunState::TlsPaused).await;
             }
+            self.take_step(RunState::ProxyPaused).await;
         }
         self.shared.enter(if is_upgrade { RunState::Freezing } else { RunState::Draining });
 
@@ -150,8 +155,9 @@ impl Control {
         let sockets = blocking(move || {
             let mut all = Sockets::default();
             for thread in loops {
-                let Sockets { listeners, connections } = thread.join().expect("no thread panics");
+                let Sockets { listeners, tls_listeners, connections } = thread.join().expect("no thread panics");
                 all.listeners.extend(listeners);
+                all.tls_listeners.extend(tls_listeners);
                 all.connections.extend(connections);
             }
             collector.stop();
@@ -173,6 +179,14 @@ impl Control {
         self.tasks.shutdown().await;
         try_join_all(self.shippers.iter().map(|shipper| shipper.close())).await?;
         self.replica.close().await.map(|()| None)
+    }
+
+    /// Enters `run_state`, and waits until every loop has done what it asks.
+    async fn take_step(&self, run_state: RunState) {
+        self.shared.enter(run_state);
+        while self.shared.loops_pending.load(Ordering::SeqCst) > 0 {
+            sleep(Duration::from_millis(1)).await;
+        }
     }
 
     /// Waits for a signal to stop, or for SIGUSR2 with a new binary that passes its check. Returns true for an upgrade.

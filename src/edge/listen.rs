@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 use anyhow::anyhow;
 use socket2::{Domain, Socket, Type};
 
+use crate::config::ListenAddress;
+
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65535;
 /// How long to wait for an address that is in use. The kernel closes a killed edge's io_uring instances, and so its
@@ -49,14 +51,14 @@ pub fn probe_address(address: SocketAddr, option: &str) -> anyhow::Result<Socket
 }
 
 /// For each address in turn, a listener for each core.
-pub fn bind_all(addresses: &[SocketAddr], cores: usize) -> anyhow::Result<Vec<OwnedFd>> {
+pub fn bind_all(addresses: &[ListenAddress], option: &str, cores: usize) -> anyhow::Result<Vec<OwnedFd>> {
     let mut listeners = Vec::new();
-    for &address in addresses {
-        let address = probe_address(address, "--listen")?;
+    for address in addresses.iter().flat_map(|address| address.socket_addresses()) {
+        let address = probe_address(address, option)?;
         for _ in 0..cores {
-            listeners.push(bind(address).map_err(|error| explain(address, "--listen", error))?.into());
+            listeners.push(bind(address).map_err(|error| explain(address, option, error))?.into());
         }
-        tracing::info!("the edge listens on {address}");
+        tracing::info!("the edge listens on {address}{}", if option == "--tls-listen" { " with TLS" } else { "" });
     }
     Ok(listeners)
 }

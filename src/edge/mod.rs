@@ -24,6 +24,7 @@ use std::sync::Arc;
 
 use crate::config::{Cores, pin_this_thread};
 use crate::table::{Table, TableInspector};
+use crate::tls::CertificateFiles;
 pub use config::Config;
 use control::{Control, Signals};
 use handover::InheritedFds;
@@ -58,9 +59,10 @@ pub fn run(config: Config) -> anyhow::Result<()> {
 fn run_upgrade_check(config: &Config) -> anyhow::Result<()> {
     let cores = Cores::choose(config.settings.cores.as_ref())?;
     pin_this_thread(cores.numbers())?;
-    Limits::new(&config.settings, cores.numbers().len())?;
+    Limits::new(&config.settings, &config.tls, cores.numbers().len())?;
     serving::check_driver(config.settings.io)?;
     config.key.read()?;
+    CertificateFiles::load(&config.tls)?;
     TableInspector::open(&config.data_dir.table())?;
     println!("{}", handover::CHECK_PASSED);
     Ok(())
@@ -70,19 +72,24 @@ fn run_upgrade_check(config: &Config) -> anyhow::Result<()> {
 async fn serve(config: &Config, inherited: &mut Option<InheritedFds>) -> anyhow::Result<()> {
     let signals = Signals::listen()?;
     threads::unblock_control_signals();
-    let Config { settings, data_dir, .. } = config;
+    let Config { settings, tls, data_dir, .. } = config;
     let cores = Cores::choose(settings.cores.as_ref())?;
     pin_this_thread(cores.numbers())?;
-    let limits = Limits::new(settings, cores.numbers().len())?;
+    let limits = Limits::new(settings, tls, cores.numbers().len())?;
+    let certificate_files = CertificateFiles::load(tls)?;
+    let bind = |addresses, option| listen::bind_all(addresses, option, cores.numbers().len());
     let (own, admin) = match inherited {
         Some(inherited) => (None, inherited.admin()?),
         None => {
             let lock = data_dir.lock("edge")?;
-            let sockets =
-                Sockets { listeners: listen::bind_all(&settings.listen, cores.numbers().len())?, ..Default::default() };
+            let sockets = Sockets { listeners: bind(&settings.listen, "--listen")?, ..Default::default() };
             (Some((lock, sockets)), settings.admin_listen.0.map(listen::bind_admin).transpose()?)
         }
     };
+    // An upgrade keeps the listeners that it is given, and can add the first ones with TLS.
+    let is_given_tls = inherited.as_ref().is_some_and(InheritedFds::has_tls_listeners);
+    let new_tls_listeners = if is_given_tls { Vec::new() } else { bind(&tls.tls_listen, "--tls-listen")? };
+
     crate::table::survive_disk_faults()?;
     let opened = Table::open(&data_dir.table())?;
     let (shared, proxy_queue) = Shared::new(
@@ -94,13 +101,16 @@ async fn serve(config: &Config, inherited: &mut Option<InheritedFds>) -> anyhow:
         limits.parked_max,
     )?;
     let shared = Arc::new(shared);
-    let control = Control::start(config, &cores, shared.clone(), opened, proxy_queue, admin.as_ref())?;
+    let control =
+        Control::start(config, &cores, shared.clone(), opened, certificate_files, proxy_queue, admin.as_ref())?;
 
-    let (lock, sockets) = own
+    let (lock, mut sockets) = own
         .or_else(|| inherited.take().map(InheritedFds::claim))
         .expect("it has its own sockets or has been passed some");
+    sockets.tls_listeners.extend(new_tls_listeners);
+    let has_tls = !sockets.tls_listeners.is_empty();
     let loops = serving::start(&shared, &cores, settings.io, limits, sockets)?;
-    match control.run(config, signals, loops).await? {
+    match control.run(config, signals, loops, has_tls).await? {
         None => Ok(()),
         Some(sockets) => Err(handover::hand_over(&config.binary, lock, admin, sockets)),
     }

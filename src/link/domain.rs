@@ -145,6 +145,10 @@ impl PublicUrl {
         &self.0
     }
 
+    pub fn is_https(&self) -> bool {
+        self.0.scheme() == "https"
+    }
+
     /// Whether opening `url` reaches this server. HTTP and HTTPS on their usual ports count as one.
     pub fn serves(&self, url: &Url) -> bool {
         let (Some(ours), Some(theirs)) = (Host::of(&self.0), Host::of(url)) else {

@@ -31,10 +31,12 @@ const COMPLETIONS: u32 = 4096;
 
 /// A small number that identifies a socket until it is closed. The number is then reused.
 pub type SocketId = usize;
+/// A listener's place in the order in which they were added.
+pub type ListenerId = usize;
 
 #[derive(Debug)]
 pub enum Event<'a> {
-    Accepted(OwnedFd),
+    Accepted(ListenerId, OwnedFd),
     /// Accepting has stopped, for example because descriptors ran out. Call `accept` to resume.
     AcceptFailed(io::Error),
     Received(SocketId, &'a [u8]),
@@ -152,15 +154,20 @@ impl Ring {
         self.listeners.push((listener, Multishot::default()));
     }
 
-    /// Starts or stops accepting on every listener.
-    pub fn accept(&mut self, wanted: bool) {
+    /// Starts or stops accepting on each listener.
+    pub fn accept(&mut self, is_wanted: impl Fn(ListenerId) -> bool) {
         for index in 0..self.listeners.len() {
-            let state = &mut self.listeners[index].1;
+            let (state, wanted) = (&mut self.listeners[index].1, is_wanted(index));
             if std::mem::replace(&mut state.wanted, wanted) && !wanted && state.armed {
                 self.cancel(Operation::Accept.on(index));
             }
             self.arm_accept(index);
         }
+    }
+
+    /// Whether an `Accepted` event may still come from this listener.
+    pub fn is_accepting(&self, listener: ListenerId) -> bool {
+        self.listeners[listener].1.armed
     }
 
     /// Hands back the listeners. Returns `None` until accepting has stopped and its last completions have been handled.
@@ -373,7 +380,7 @@ impl Ring {
     fn accepted(&mut self, index: usize, result: i32, is_last: bool) -> Option<Event<'static>> {
         let event = match -result {
             // SAFETY: the kernel has just made this descriptor, and nothing else knows of it.
-            ..=0 => Some(Event::Accepted(unsafe { OwnedFd::from_raw_fd(result) })),
+            ..=0 => Some(Event::Accepted(index, unsafe { OwnedFd::from_raw_fd(result) })),
             libc::ECANCELED | libc::ECONNABORTED | libc::EINTR | libc::EAGAIN => None,
             errno => Some(Event::AcceptFailed(io::Error::from_raw_os_error(errno))),
         };
@@ -488,7 +495,7 @@ fn is_transient(error: &io::Error) -> bool {
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        self.accept(false);
+        self.accept(|_| false);
         for id in 0..self.sockets.capacity() {
             if self.sockets.contains(id) {
                 self.close(id);

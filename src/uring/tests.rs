@@ -139,11 +139,11 @@ fn a_listener_is_handed_back_only_once_the_kernel_has_stopped_accepting() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     ring.add_listener(listener.into());
-    ring.accept(true);
+    ring.accept(|_| true);
     let _peer = TcpStream::connect(address).unwrap();
-    assert!(on_next_event(&mut ring, |event| matches!(event, Event::Accepted(_))));
+    assert!(on_next_event(&mut ring, |event| matches!(event, Event::Accepted(..))));
 
-    ring.accept(false);
+    ring.accept(|_| false);
     assert!(ring.take_listeners().is_none());
     let mut listeners = None;
     run_without_events(&mut ring, |ring| {

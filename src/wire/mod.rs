@@ -30,6 +30,8 @@ pub const LEAVING_HEADER: &str = "carom-leaving";
 pub const CLIENT_HEADER: &str = "carom-client";
 /// The host that the client asked for.
 pub const HOST_HEADER: &str = "carom-host";
+/// Set on a forwarded request that reached the edge over a network without TLS, and not from a trusted proxy.
+pub const EXPOSED_HEADER: &str = "carom-exposed";
 
 /// Whether a path belongs to the API. Every other path that an edge forwards is a page of the console.
 #[inline]

@@ -42,6 +42,21 @@ fn checksum(bytes: &[u8]) -> [u8; 4] {
 }
 
 impl<'a> Record<'a> {
+    /// A link on the default domain at revision 1, with no options. Tests and benchmarks start from it.
+    pub fn example(code: &'a str, destination: &'a str) -> Self {
+        Self {
+            key: LinkKey { domain: DomainId::DEFAULT, code: code.as_bytes() },
+            rev: 1,
+            destination: Some(destination.as_bytes()),
+            status: RedirectStatus::Found,
+            forward_query: false,
+            starts_at_ms: None,
+            expires_at_ms: None,
+            optional: &[],
+            must_understand: false,
+        }
+    }
+
     /// A link's record, with no optional fields.
     pub fn new(key: LinkKey<'a>, rev: u64, destination: Option<&'a [u8]>, options: &LinkOptions) -> Self {
         Self {

@@ -26,9 +26,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{AdminListen, CommonSettings, Listen, Secret, WriterSettings};
+use crate::config::{AdminListen, CommonSettings, Listen, ListenAddress, Secret, TlsSettings, WriterSettings};
 use crate::link::PublicUrl;
 use crate::telemetry::trace::Tracer;
+use crate::tls::{CertificateFiles, ServerTls};
 use metrics::Metrics;
 use service::Services;
 // The CLI and the supervisor use these two on a database that has no running writer.
@@ -40,6 +41,7 @@ use web::state::App;
 
 pub struct Config {
     pub settings: WriterSettings,
+    pub tls: TlsSettings,
     pub front: CommonSettings,
     pub listen: Vec<Listen>,
     pub admin_listen: AdminListen,
@@ -49,13 +51,17 @@ pub struct Config {
 
 /// Runs a writer until SIGTERM or SIGINT.
 pub async fn run(config: Config) -> anyhow::Result<()> {
-    let Config { settings, front, listen, admin_listen, database_url, public_url } = config;
+    let Config { settings, tls, front, listen, admin_listen, database_url, public_url } = config;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+
+    let server_tls = ServerTls::default();
+    server_tls.certificates.set_default_host(public_url.url().host_str().unwrap_or_default());
+    tokio::spawn(server_tls.maintain(CertificateFiles::load(&tls)?));
 
     let mut registry = Registry::with_prefix("carom_writer");
     let metrics = Metrics::register(&mut registry);
     let store = Store::open(&database_url).await?;
-    let services = Arc::new(Services::start(store, public_url, &settings, &front, &metrics).await?);
+    let services = Arc::new(Services::start(store, public_url.clone(), &settings, &front, &metrics).await?);
 
     let admission = Arc::new(web::admission::admission());
     let app = Arc::new(App {
@@ -64,6 +70,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
         has_yourls_api: settings.yourls_api,
         is_draining: AtomicBool::new(false),
         config: front,
+        public_url,
         services,
         admission,
         metrics,
@@ -73,8 +80,13 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     for address in &listen {
         servers.listen(address, "--listen", router::public(app.clone())).await?;
     }
+    for &address in &tls.tls_listen {
+        servers.listen_with_tls(address, &server_tls, router::public(app.clone()))?;
+    }
     if let Some(address) = admin_listen.0 {
-        servers.listen(&Listen::Tcp(address), "--admin-listen", router::admin(app.clone(), registry)).await?;
+        servers
+            .listen(&Listen::Tcp(ListenAddress::One(address)), "--admin-listen", router::admin(app.clone(), registry))
+            .await?;
     }
     jobs::start(&app.services, &settings, &app.metrics);
     tracing::info!("the writer is ready");

@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 
 use super::web::extract::FORM_BYTES_MAX;
 use super::web::state::{App, State};
-use super::web::{admission, management_host, observe};
+use super::web::{admission, https_only, management_host, observe};
 use super::{api, console};
 use crate::http::BODY_BYTES_MAX;
 use crate::telemetry::admin_routes;
@@ -26,6 +26,7 @@ pub fn public(app: Arc<App>) -> Router {
             Problem::new(405, "this endpoint does not take that method; see the Allow header")
         })
         .layer(from_fn_with_state(app.clone(), admission::within_limits))
+        .layer(from_fn_with_state(app.clone(), https_only::over_https))
         .layer(from_fn_with_state(app.clone(), management_host::on_management_host))
         .merge(api::internal_routes())
         .fallback(async || Problem::new(404, "there is no such endpoint; send a slash inside a code as %2F"))

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 
 use super::{PATIENCE, Value, json, wait_for};
 
-pub struct Client(pub BufReader<TcpStream>);
+pub struct Client<S = TcpStream>(pub BufReader<S>);
 
 #[derive(Debug)]
 pub struct Response {
@@ -24,7 +24,9 @@ impl Client {
         stream.set_nodelay(true).unwrap();
         Self(BufReader::new(stream))
     }
+}
 
+impl<S: Read + Write> Client<S> {
     pub fn send(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
         self.0.get_mut().write_all(bytes.as_ref()).unwrap();
         self

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use carom::edge::Shared;
-use carom::edge::serving::{Connection, Context};
-use carom::link::{DomainId, LinkKey, RedirectStatus};
+use carom::edge::serving::{Connection, Context, Layers};
 use carom::table::{OpenTable, SHARDS, Table};
 use carom::wire::Record;
 
@@ -23,17 +22,7 @@ pub fn code(number: usize) -> String {
 }
 
 pub fn link(code: &str) -> Record<'_> {
-    Record {
-        key: LinkKey { domain: DomainId::DEFAULT, code: code.as_bytes() },
-        rev: 1,
-        destination: Some(DESTINATION.as_bytes()),
-        status: RedirectStatus::Found,
-        forward_query: false,
-        starts_at_ms: None,
-        expires_at_ms: None,
-        optional: &[],
-        must_understand: false,
-    }
+    Record::example(code, DESTINATION)
 }
 
 /// A head of the size and shape that a desktop browser sends.
@@ -62,13 +51,13 @@ impl Core {
         );
         let mut context = Context::new(shared.clone(), 0);
         context.handler.set_time(1_800_000_000_000);
-        Self { shared, context, connection: Connection::new(0, false), _table: (opened, dir) }
+        Self { shared, context, connection: Connection::new(0, Layers::default()), _table: (opened, dir) }
     }
 
     /// Takes bytes as the loop would, shows `check` what would be sent, and empties the click ring.
     pub fn exchange<T>(&mut self, bytes: &[u8], check: impl FnOnce(&[u8]) -> T) -> T {
         self.connection.receive(bytes, &mut self.context);
-        let output = self.connection.take_output(0).unwrap_or_default();
+        let output = self.connection.take_output(&mut self.context).unwrap_or_default();
         let checked = check(&output);
         self.context.buffers.give_back(output);
         self.connection.sent(&mut self.context);

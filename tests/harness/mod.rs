@@ -12,6 +12,7 @@ mod process;
 mod released;
 mod shared_cluster;
 mod stack;
+mod tls;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
@@ -31,6 +32,7 @@ pub use rustix::process::Signal;
 pub use serde_json::{Value, json};
 pub use stack::{Edge, PUBLIC_URL, Serve, Stack, Writer};
 pub use tempfile::TempDir;
+pub use tls::{Ca, CertificateFile, TlsClient, TlsConnector};
 
 /// Long enough for a busy machine. It bounds a failure, and measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(60);

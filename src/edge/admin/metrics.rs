@@ -52,6 +52,24 @@ impl Metrics {
         Ok(())
     }
 
+    fn tls(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let mut family =
+            out.encode_descriptor("tls_handshakes", "TLS handshakes, by result.", None, MetricType::Counter)?;
+        for (result, count) in [
+            ("full", self.sum(|stats| stats.handshakes.full.get())),
+            ("resumed", self.sum(|stats| stats.handshakes.resumed.get())),
+            ("failed", self.sum(|stats| stats.handshakes.failed.get())),
+            ("abandoned", self.sum(|stats| stats.handshakes.abandoned.get())),
+        ] {
+            family.encode_family(&[("result", result)])?.encode_counter::<NoLabelSet, _, u64>(&count, None)?;
+        }
+
+        let Some(expiry) = self.shared.tls.certificates.earliest_expiry() else { return Ok(()) };
+        let help = "When the first of the edge's certificates expires, in Unix time.";
+        out.encode_descriptor("certificate_expiry_timestamp_seconds", help, None, MetricType::Gauge)?
+            .encode_gauge(&(expiry.unix_ms() / 1000))
+    }
+
     fn histogram(
         &self,
         out: &mut DescriptorEncoder,
@@ -85,6 +103,7 @@ fn major_faults() -> u64 {
 impl Collector for Metrics {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
         self.answers(&mut out)?;
+        self.tls(&mut out)?;
         self.histogram(
             &mut out,
             "redirect_duration_seconds",

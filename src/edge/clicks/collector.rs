@@ -72,7 +72,7 @@ fn collect_totals(shared: &Shared, mut spool_writer: SpoolWriter, stopping: &Ato
         // Keep retrying. Meanwhile the channel fills and the cores keep adding to their tallies, which loses fewer
         // clicks than giving up would.
         while errors.report(spool_writer.append(&batches)).is_none() {
-            if !shared.run_state().accepts() {
+            if shared.run_state().is_final() {
                 shared.totals.dropped.fetch_add(Rows(rows).map(|row| row.clicks).sum(), Ordering::Relaxed);
                 break;
             }

@@ -59,7 +59,7 @@ impl Shipper {
             let shipped = spool_errors.report(self.ship_oldest(&mut send_errors).await);
             let failed = shipped.is_none();
             self.attempts.send_replace(failed);
-            if failed || shipped == Some(true) && self.shared.run_state().accepts() {
+            if failed || shipped == Some(true) && !self.shared.run_state().is_final() {
                 sleep_until(started + SEAL_INTERVAL).await;
             }
             if self.spool.bytes() == 0 {

@@ -40,6 +40,9 @@ pub struct InheritedFds {
     /// The old binary, to roll back to. `None` after a rollback.
     previous: Option<RawFd>,
     arguments: Vec<OsString>,
+    /// Encoded after the rest, and only if there are any, so that the layout is otherwise a released edge's.
+    #[serde(skip)]
+    tls_listeners: Vec<RawFd>,
 }
 
 /// Whether this process was started only as an upgrade check.
@@ -76,7 +79,7 @@ pub async fn check(path: &Path) -> anyhow::Result<()> {
 /// Replaces this process with the binary at `path`. Returns only if neither that binary nor the current one can be
 /// started.
 pub fn hand_over(path: &Path, lock: File, admin: Option<OwnedFd>, sockets: Sockets) -> anyhow::Error {
-    let Sockets { listeners, connections } = sockets;
+    let Sockets { listeners, tls_listeners, connections } = sockets;
     let inherited = InheritedFds {
         lock: lock.into_raw_fd(),
         listeners: listeners.into_iter().map(OwnedFd::into_raw_fd).collect(),
@@ -84,6 +87,7 @@ pub fn hand_over(path: &Path, lock: File, admin: Option<OwnedFd>, sockets: Socke
         connections: connections.into_iter().map(|(socket, connection)| (socket.into_raw_fd(), connection)).collect(),
         previous: File::open("/proc/self/exe").map(File::into_raw_fd).ok(),
         arguments: std::env::args_os().collect(),
+        tls_listeners: tls_listeners.into_iter().map(OwnedFd::into_raw_fd).collect(),
     };
     let error = inherited.exec(path);
     inherited.roll_back(error)
@@ -158,9 +162,25 @@ impl InheritedFds {
 
     /// The format does not describe itself, so bytes that are left over mean that the rest was misread.
     fn decode(bytes: &[u8]) -> anyhow::Result<Self> {
-        let (inherited, rest): (Self, _) = postcard::take_from_bytes(bytes)?;
-        ensure!(rest.is_empty() && !inherited.arguments.is_empty(), "the handover has another version's layout");
+        let (mut inherited, rest): (Self, _) = postcard::take_from_bytes(bytes)?;
+        if !rest.is_empty() {
+            inherited.tls_listeners = postcard::from_bytes(rest)?;
+        }
+        let is_whole = inherited.encode()?.len() == bytes.len() && !inherited.arguments.is_empty();
+        ensure!(is_whole, "the handover has another version's layout");
         Ok(inherited)
+    }
+
+    fn encode(&self) -> postcard::Result<Vec<u8>> {
+        let mut bytes = postcard::to_stdvec(self)?;
+        if self.has_tls_listeners() {
+            bytes.extend(postcard::to_stdvec(&self.tls_listeners)?);
+        }
+        Ok(bytes)
+    }
+
+    pub fn has_tls_listeners(&self) -> bool {
+        !self.tls_listeners.is_empty()
     }
 
     /// A copy of the admin port's listener, so that a start which fails can still pass everything back.
@@ -175,7 +195,9 @@ impl InheritedFds {
         let own = |fd| unsafe { own(fd) };
         drop((self.previous.map(own), self.admin.map(own)));
         let connections = self.connections.into_iter().map(|(fd, connection)| (own(fd), connection)).collect();
-        (own(self.lock).into(), Sockets { listeners: self.listeners.into_iter().map(own).collect(), connections })
+        let [listeners, tls_listeners] =
+            [self.listeners, self.tls_listeners].map(|fds| fds.into_iter().map(own).collect());
+        (own(self.lock).into(), Sockets { listeners, tls_listeners, connections })
     }
 
     /// Hands everything back to the previous binary, if there is one. Returns only on failure.
@@ -190,12 +212,13 @@ impl InheritedFds {
     fn exec(&self, path: &Path) -> anyhow::Error {
         let attempt = || -> anyhow::Result<std::convert::Infallible> {
             let mut file = File::from(rustix::fs::memfd_create("carom-inheritance", rustix::fs::MemfdFlags::empty())?);
-            file.write_all(&postcard::to_stdvec(self)?)?;
+            file.write_all(&self.encode()?)?;
             file.rewind()?;
             let fds = self
                 .listeners
                 .iter()
                 .chain(self.connections.iter().map(|(fd, _)| fd))
+                .chain(&self.tls_listeners)
                 .chain(&self.admin)
                 .chain(&self.previous)
                 .chain([&self.lock]);
@@ -230,7 +253,7 @@ mod tests {
     fn a_released_edges_handover_is_read_and_can_be_passed_back_unchanged() {
         let inherited = InheritedFds::decode(RELEASED).unwrap();
         assert_eq!((inherited.lock, inherited.previous, inherited.connections.len()), (9, Some(79), 5));
-        assert_eq!(postcard::to_stdvec(&inherited).unwrap(), RELEASED);
+        assert_eq!(inherited.encode().unwrap(), RELEASED);
         assert!(InheritedFds::decode(&[RELEASED, &[0]].concat()).is_err());
     }
 }

@@ -15,7 +15,7 @@ use crate::edge::writers::Writers;
 use crate::http::response::Prepared;
 use crate::http::{HEADERS_MAX, Rejection, RequestHead, response};
 use crate::telemetry::trace::{REQUEST_ID_HEADER, Span, TRACEPARENT_HEADER, Tracer};
-use crate::wire::{CLIENT_HEADER, EDGE_KEY_HEADER, HOST_HEADER, LEAVING_HEADER, is_api_path};
+use crate::wire::{CLIENT_HEADER, EDGE_KEY_HEADER, EXPOSED_HEADER, HOST_HEADER, LEAVING_HEADER, is_api_path};
 
 /// The most requests in flight, each on a connection of its own. The rest wait in the queue.
 const CONCURRENT_REQUESTS_MAX: usize = 256;
@@ -73,11 +73,13 @@ struct Proxy {
 pub async fn run(mut queue: mpsc::Receiver<ProxyRequest>, writers: Writers, tracer: Tracer, shared: Arc<Shared>) {
     let (admission, slots) = (Admission::new(PER_KEY, PER_ADDRESS), Semaphore::new(CONCURRENT_REQUESTS_MAX));
     let proxy = Arc::new(Proxy { admission, slots, writers, tracer, shared });
-    while let Some(ProxyRequest { core, token, caller, arrived, request, reservations }) = queue.recv().await {
+    while let Some(ProxyRequest { core, token, caller, is_exposed, arrived, request, reservations }) =
+        queue.recv().await
+    {
         let proxy = proxy.clone();
         tokio::spawn(async move {
             let request_bytes = request.len();
-            let (response, permit) = match rewrite(request.into(), caller.address) {
+            let (response, permit) = match rewrite(request.into(), caller.address, is_exposed) {
                 Ok(upstream) => proxy.handle(upstream, &caller).await,
                 Err(rejection) => (Prepared::problem(rejection), None),
             };
@@ -183,7 +185,7 @@ fn note_key(caller: &Caller, response: &reqwest::Response, shared: &Shared) {
     }
 }
 
-fn rewrite(request: Bytes, client: IpAddr) -> Result<UpstreamRequest, Rejection> {
+fn rewrite(request: Bytes, client: IpAddr, is_exposed: bool) -> Result<UpstreamRequest, Rejection> {
     const PARSED: &str = "the core has parsed this head";
     let head = RequestHead::parse(&request).ok().flatten().expect(PARSED);
     let mut raw_headers = [httparse::EMPTY_HEADER; HEADERS_MAX];
@@ -206,6 +208,7 @@ fn rewrite(request: Bytes, client: IpAddr) -> Result<UpstreamRequest, Rejection>
     });
     let headers = passed
         .chain([(CLIENT_HEADER, client.as_bytes()), (HOST_HEADER, head.host)])
+        .chain(is_exposed.then_some((EXPOSED_HEADER, &b"1"[..])))
         .filter_map(|(name, value)| Some((HeaderName::from_static(name), HeaderValue::from_bytes(value).ok()?)))
         .collect();
     // HEAD is sent as GET, because the core needs the body's length. The core leaves the body out of its response.

@@ -3,7 +3,7 @@
 use anyhow::{Context, ensure};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-use crate::config::EdgeSettings;
+use crate::config::{EdgeSettings, TlsSettings};
 
 /// Descriptors kept for the table, the spool and connections to writers.
 const RESERVED_FILES: usize = 576;
@@ -19,11 +19,12 @@ pub struct Limits {
 
 impl Limits {
     /// Also raises the soft limit on open files to the hard one.
-    pub fn new(settings: &EdgeSettings, cores: usize) -> anyhow::Result<Self> {
+    pub fn new(settings: &EdgeSettings, tls: &TlsSettings, cores: usize) -> anyhow::Result<Self> {
         let hard = getrlimit(Resource::Nofile).maximum;
         setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard })
             .context("cannot raise the limit on open files")?;
-        let reserved = RESERVED_FILES + cores * (2 + settings.listen.len());
+        // An address such as `:443` has two listeners, one for IPv4 and one for IPv6.
+        let reserved = RESERVED_FILES + cores * (2 + 2 * (settings.listen.len() + tls.tls_listen.len()));
         let spare = hard.map_or(usize::MAX, |files| (files as usize).saturating_sub(reserved));
         ensure!(spare > 0, "the edge needs more than {reserved} open files; raise `ulimit -Hn`");
         Ok(Self {

@@ -1,12 +1,11 @@
 //! What runs on each core's pinned thread. A redirect takes no lock, allocates nothing and never blocks.
-
 //!
 //! A request passes through these stages, in order:
 //!
 //! | stage | job |
 //! |---|---|
 //! | `driver` | moves bytes to and from the kernel, with io_uring or epoll |
-//! | `transport` | removes what wraps HTTP on a connection: the PROXY header |
+//! | `transport` | removes what wraps HTTP on a connection: the PROXY header and TLS |
 //! | `connection` | cuts the bytes into HTTP requests, keeps the responses in order and applies timeouts |
 //! | `resolve` | finds what the host and path name, in the hot cache or the table |
 //! | `decide` | chooses the response, from the link's state, the time and the method |
@@ -21,7 +20,6 @@ mod decide;
 mod driver;
 mod event_loop;
 mod handler;
-mod lifecycle;
 mod limits;
 mod resolve;
 mod respond;
@@ -29,6 +27,7 @@ mod respond;
 mod testing;
 mod transport;
 
+use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
@@ -43,6 +42,7 @@ use event_loop::EventLoop;
 pub use event_loop::Sockets;
 pub use handler::Freshness;
 pub use limits::Limits;
+pub use transport::Layers;
 
 /// Fails if `--io uring` was given and the kernel refuses io_uring.
 pub fn check_driver(io: Io) -> anyhow::Result<()> {
@@ -63,8 +63,11 @@ pub fn start(
 ) -> anyhow::Result<Vec<JoinHandle<Sockets>>> {
     let count = cores.numbers().len();
     let mut shares: Vec<Sockets> = (0..count).map(|_| Sockets::default()).collect();
-    for (index, listener) in sockets.listeners.into_iter().enumerate() {
+    for (index, listener) in by_address(sockets.listeners).enumerate() {
         shares[index % count].listeners.push(listener);
+    }
+    for (index, listener) in by_address(sockets.tls_listeners).enumerate() {
+        shares[index % count].tls_listeners.push(listener);
     }
     for (index, connection) in sockets.connections.into_iter().enumerate() {
         shares[index % count].connections.push(connection);
@@ -89,6 +92,12 @@ pub fn start(
         result?;
     }
     Ok(loops)
+}
+
+/// Puts each address's listeners side by side, so that dealing them out gives every core one for each address.
+fn by_address(mut listeners: Vec<OwnedFd>) -> impl Iterator<Item = OwnedFd> {
+    listeners.sort_by_cached_key(|listener| rustix::net::getsockname(listener).ok());
+    listeners.into_iter()
 }
 
 /// What a loop's thread needs to choose a driver and start serving.
@@ -116,9 +125,13 @@ impl LoopStarter {
     }
 
     fn serve(self, mut driver: impl Driver, choice: String) -> anyhow::Result<Sockets> {
-        driver.watch(self.share.listeners, self.shared.cores[self.number].waker.try_clone()?)?;
-        let mut event_loop = EventLoop::new(driver, self.shared, self.number, self.limits);
-        for (socket, snapshot) in self.share.connections {
+        let Sockets { mut listeners, tls_listeners, connections } = self.share;
+        let tls_ids = listeners.len()..listeners.len() + tls_listeners.len();
+        listeners.extend(tls_listeners);
+        driver.watch(listeners, self.shared.cores[self.number].waker.try_clone()?)?;
+
+        let mut event_loop = EventLoop::new(driver, self.shared, self.number, self.limits, tls_ids);
+        for (socket, snapshot) in connections {
             event_loop.attach(socket, Connection::from_snapshot(snapshot));
         }
 

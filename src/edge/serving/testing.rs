@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use crate::edge::shared::Shared;
 use crate::http::RequestHead;
-use crate::link::{DomainId, LinkKey, RedirectStatus};
 use crate::table::{OpenTable, Table};
 use crate::wire::Record;
 
@@ -19,17 +18,7 @@ pub fn parse(request: &str) -> RequestHead<'_> {
 }
 
 pub fn link(code: &str) -> Record<'_> {
-    Record {
-        key: LinkKey { domain: DomainId::DEFAULT, code: code.as_bytes() },
-        rev: 1,
-        destination: Some(DESTINATION.as_bytes()),
-        status: RedirectStatus::Found,
-        forward_query: false,
-        starts_at_ms: None,
-        expires_at_ms: None,
-        optional: &[],
-        must_understand: false,
-    }
+    Record::example(code, DESTINATION)
 }
 
 /// An edge with one core and no sockets.

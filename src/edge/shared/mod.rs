@@ -24,6 +24,7 @@ use crate::config::CommonSettings;
 use crate::http::response::Prepared;
 use crate::http::{BODY_BYTES_MAX, HEAD_BYTES_MAX};
 use crate::table::{DomainStore, Manifest, Table};
+use crate::tls::ServerTls;
 use crate::uring::SocketId;
 use buffer_channel::BufferChannel;
 use callers::{Caller, KnownCallers};
@@ -37,7 +38,7 @@ const MOVED_SOCKETS_MAX: usize = 256;
 const CALLER_REQUEST_BYTES_MAX: usize = 8 * (HEAD_BYTES_MAX + BODY_BYTES_MAX);
 
 /// Whether the edge is serving, stopping or upgrading. To stop, it goes from `Serving` through `Unready` to `Draining`.
-/// To upgrade, it goes through `ProxyPaused` to `Freezing`.
+/// To upgrade, it goes through the remaining states in order, and skips the two about TLS if it has no TLS listener.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::FromRepr)]
 #[repr(u8)]
 pub enum RunState {
@@ -47,6 +48,10 @@ pub enum RunState {
     Unready,
     /// No connection is accepted, and the open ones are finished and closed.
     Draining,
+    /// Each TLS connection is closed after its next response, or while it is idle. New ones are still accepted.
+    ClosingTls,
+    /// New TLS connections wait in the kernel for the next binary, while the last ones are closed.
+    TlsPaused,
     /// New requests for the writer are held back, while those in flight finish.
     ProxyPaused,
     /// All I/O is stopped, so that the sockets can be handed over.
@@ -54,8 +59,27 @@ pub enum RunState {
 }
 
 impl RunState {
-    pub fn accepts(self) -> bool {
-        !matches!(self, Self::Draining | Self::Freezing)
+    /// Whether the loops end in this state.
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Draining | Self::Freezing)
+    }
+
+    pub fn accepts(self, is_tls: bool) -> bool {
+        match self {
+            Self::Serving | Self::Unready | Self::ClosingTls => true,
+            Self::TlsPaused | Self::ProxyPaused => !is_tls,
+            Self::Draining | Self::Freezing => false,
+        }
+    }
+
+    /// Whether a connection's next response is its last.
+    #[inline]
+    pub fn closes_connections(self, is_tls: bool) -> bool {
+        match self {
+            Self::Serving => false,
+            Self::Unready | Self::Draining => true,
+            Self::ClosingTls | Self::TlsPaused | Self::ProxyPaused | Self::Freezing => is_tls,
+        }
     }
 
     #[inline]
@@ -67,6 +91,7 @@ impl RunState {
 pub struct Shared {
     pub table: Table,
     pub settings: CommonSettings,
+    pub tls: ServerTls,
     pub domains: Arc<ArcSwap<Domains>>,
     pub read_barrier: CachePadded<ReadBarrier>,
     pub cores: Box<[CachePadded<Mailbox>]>,
@@ -79,8 +104,10 @@ pub struct Shared {
     /// Whether the table holds, or once held, all of the feed.
     pub synced: AtomicBool,
     run_state: AtomicU8,
-    /// How many loops may still have a proxied request in flight.
-    pub loops_proxying: AtomicUsize,
+    /// How many loops have not finished the current step of an upgrade.
+    pub loops_pending: AtomicUsize,
+    /// How many loops may still accept a TLS connection.
+    pub loops_accepting_tls: AtomicUsize,
     /// How many loops may still move a new connection to another loop.
     pub loops_balancing: AtomicUsize,
 }
@@ -91,8 +118,14 @@ pub struct Mailbox {
     pub stats: Arc<CoreStats>,
     pub proxy_responses: ArrayQueue<ProxyResponse>,
     /// New connections from busier cores.
-    pub sockets: ArrayQueue<OwnedFd>,
+    pub sockets: ArrayQueue<Accepted>,
     pub connections: CachePadded<AtomicUsize>,
+}
+
+/// A new connection.
+pub struct Accepted {
+    pub socket: OwnedFd,
+    pub is_tls: bool,
 }
 
 /// Identifies a connection. It never matches a later connection that reuses the socket id.
@@ -107,6 +140,8 @@ pub struct ProxyRequest {
     pub core: usize,
     pub token: ConnectionToken,
     pub caller: Caller,
+    /// The request has crossed a network without TLS.
+    pub is_exposed: bool,
     pub arrived: Instant,
     /// The head as it arrived, then the body without its framing.
     pub request: Vec<u8>,
@@ -140,6 +175,7 @@ impl Shared {
         let shared = Self {
             table,
             settings,
+            tls: ServerTls::default(),
             domains: Arc::new(ArcSwap::from_pointee(Domains::new(domains.all()))),
             read_barrier: CachePadded::default(),
             cores: (0..cores).map(|_| Mailbox::new(proxied_max).map(CachePadded::new)).collect::<Result<_, _>>()?,
@@ -150,7 +186,8 @@ impl Shared {
             details: BufferChannel::new(cores, EVENT_BUFFER_BYTES),
             synced: AtomicBool::new(manifest.synced),
             run_state: AtomicU8::new(RunState::Serving as u8),
-            loops_proxying: AtomicUsize::new(cores),
+            loops_pending: AtomicUsize::new(cores),
+            loops_accepting_tls: AtomicUsize::new(cores),
             loops_balancing: AtomicUsize::new(cores),
         };
         shared.read_barrier.set_open(manifest.synced);
@@ -172,6 +209,7 @@ impl Shared {
     }
 
     pub fn enter(&self, run_state: RunState) {
+        self.loops_pending.store(self.cores.len(), Ordering::SeqCst);
         self.run_state.store(run_state as u8, Ordering::Release);
         self.wake_cores();
     }

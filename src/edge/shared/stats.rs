@@ -62,6 +62,17 @@ impl Statuses {
     }
 }
 
+/// Counts of TLS handshakes, by how they ended.
+#[derive(Default)]
+pub struct Handshakes {
+    pub full: Count,
+    pub resumed: Count,
+    /// The client sent something wrong, or asked for something that the edge does not have.
+    pub failed: Count,
+    /// The core had no room for it.
+    pub abandoned: Count,
+}
+
 #[derive(Default)]
 pub struct CoreStats {
     /// Responses to everything except proxied requests.
@@ -74,4 +85,5 @@ pub struct CoreStats {
     pub miss_latency: Latency,
     pub proxy_latency: Latency,
     pub stalls: Count,
+    pub handshakes: Handshakes,
 }

@@ -39,8 +39,9 @@ pub async fn show(request: ConsoleRequest) -> Response {
 }
 
 fn with_cookie(request: &ConsoleRequest, value: &str, seconds: u64) -> Response {
-    // A proxy may have terminated TLS, so only the browser's `Origin` header tells whether the page uses HTTPS.
-    let is_secure = request.parts.headers.get("origin").is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
+    // A proxy may have ended TLS even if the public URL is plain, and then only the browser's `Origin` header says so.
+    let is_secure = request.app.public_url.is_https()
+        || request.parts.headers.get("origin").is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
     let secure = if is_secure { "; Secure" } else { "" };
     let cookie = format!("{SESSION_COOKIE}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");
     ([(SET_COOKIE, cookie)], Redirect::to("/-/")).into_response()

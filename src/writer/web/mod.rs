@@ -5,6 +5,7 @@ pub mod authenticate;
 pub mod callers;
 pub mod extract;
 pub mod form;
+pub mod https_only;
 pub mod listen;
 pub mod management_host;
 pub mod observe;

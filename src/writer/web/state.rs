@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use super::authenticate::Authenticator;
 use crate::admission::Admission;
 use crate::config::CommonSettings;
+use crate::link::PublicUrl;
 use crate::telemetry::trace::Tracer;
 use crate::writer::metrics::Metrics;
 use crate::writer::service::Services;
@@ -15,6 +16,7 @@ pub struct App {
     pub authenticator: Authenticator,
     pub admission: Arc<Admission>,
     pub config: CommonSettings,
+    pub public_url: PublicUrl,
     pub has_yourls_api: bool,
     pub metrics: Metrics,
     pub tracer: Tracer,

@@ -1,55 +1,26 @@
 //! One connection's state machine: it decodes requests and keeps their responses in order. It does no I/O and reads no
 //! clock. The loop gives it bytes and the time.
 
+mod context;
 mod phase;
 mod snapshot;
 #[cfg(test)]
 mod tests;
+mod timeouts;
+mod tls;
 
 use std::mem::take;
-use std::sync::Arc;
 
-use super::buffers::{Buffers, OUTPUT_HIGH_WATER_BYTES};
-use super::handler::{Freshness, Handler, Outcome};
-use super::transport::Transport;
-use crate::edge::shared::Shared;
-use crate::edge::shared::stats::CoreStats;
+use super::buffers::OUTPUT_HIGH_WATER_BYTES;
+use super::handler::{Freshness, Outcome};
+use super::transport::{Layers, Session, Transport};
 use crate::http::response::{CONTINUE, Persistence, Prepared};
 use crate::http::{Decoder, Event, HEAD_BYTES_MAX, Method, Rejection, RequestHead};
+pub use context::Context;
 use phase::Phase;
 pub use phase::Wait;
 pub use snapshot::ConnectionSnapshot;
 use snapshot::SavedPhase;
-
-const HEAD_TIMEOUT_MS: u64 = 10_000;
-const TRANSFER_TIMEOUT_MS: u64 = 30_000;
-/// Longer than balancers keep an idle connection, so that the balancer closes first.
-const IDLE_TIMEOUT_MS: u64 = 650_000;
-/// How long a rejected client has to read the response before the socket is reset.
-const LINGER_MS: u64 = 3_000;
-/// Replaces every timeout except the idle one, while the core is over its budget of buffered bytes.
-const OVER_BUDGET_TIMEOUT_MS: u64 = 1_000;
-
-/// What all of a core's connections share.
-pub struct Context {
-    pub handler: Handler,
-    pub buffers: Buffers,
-    pub stats: Arc<CoreStats>,
-    /// Responses to visitors in this turn of the loop.
-    pub responded: u64,
-    /// On a monotonic clock.
-    pub now_ms: u64,
-    pub draining: bool,
-}
-
-impl Context {
-    pub fn new(shared: Arc<Shared>, core: usize) -> Self {
-        let stats = shared.cores[core].stats.clone();
-        let mut handler = Handler::new(shared, core);
-        handler.set_time(crate::link::time::Time::now().unix_ms());
-        Self { handler, stats, responded: 0, buffers: Buffers::default(), now_ms: 0, draining: false }
-    }
-}
 
 /// What the loop should do with the socket, once all output is sent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,16 +51,15 @@ pub struct Connection {
     sending_bytes: usize,
     feed_result: FeedResult,
     peer_is_done: bool,
+    has_responded: bool,
     phase_since_ms: u64,
     sending_since_ms: u64,
 }
 
 impl Connection {
-    pub fn new(now_ms: u64, expects_proxy_header: bool) -> Self {
-        let transport =
-            if expects_proxy_header { Transport::awaiting_proxy_header(Vec::new()) } else { Transport::plain(None) };
+    pub fn new(now_ms: u64, layers: Layers) -> Self {
         Self {
-            transport,
+            transport: Transport::new(layers),
             decoder: Decoder::default(),
             phase: Phase::Head,
             input: Vec::new(),
@@ -98,6 +68,7 @@ impl Connection {
             sending_bytes: 0,
             feed_result: FeedResult::default(),
             peer_is_done: false,
+            has_responded: false,
             phase_since_ms: now_ms,
             sending_since_ms: now_ms,
         }
@@ -108,21 +79,26 @@ impl Connection {
     pub fn receive(&mut self, bytes: &[u8], cx: &mut Context) {
         if let Phase::Closing { linger } = &mut self.phase {
             *linger = true;
-        } else if !self.transport.is_plain() {
-            self.receive_through_transport(bytes, cx);
-        } else {
-            // The time limit on a head runs from its first byte.
-            if self.phase == Phase::Head && self.input.is_empty() {
-                self.phase_since_ms = cx.now_ms;
-            }
-            self.receive_http(bytes, cx);
+            return;
         }
+        // The time limit on a head runs from its first byte.
+        if self.phase == Phase::Head && self.is_between_requests() && self.transport.is_open() {
+            self.phase_since_ms = cx.now_ms;
+        }
+        if self.transport.is_plain() { self.receive_http(bytes, cx) } else { self.receive_through_transport(bytes, cx) }
     }
 
-    #[cold]
+    /// In `Phase::Head`, whether no part of the next request has arrived.
+    #[inline]
+    fn is_between_requests(&self) -> bool {
+        self.input.is_empty() && self.transport.buffered_bytes() == 0
+    }
+
+    #[inline(never)]
     fn receive_through_transport(&mut self, bytes: &[u8], cx: &mut Context) {
-        match self.transport.receive(bytes, &mut cx.buffers) {
-            Ok(http) => self.receive_http(http, cx),
+        match self.transport.strip_proxy_header(bytes, &mut cx.buffers) {
+            Ok(rest) if self.transport.session().is_some() => self.receive_tls(rest, cx),
+            Ok(rest) => self.receive_http(rest, cx),
             Err(rejection) => self.reject(rejection, cx),
         }
     }
@@ -210,7 +186,7 @@ impl Connection {
     /// Handles a complete request. Returns false if the request has to wait. `is_last` means that no input follows it.
     #[inline]
     fn dispatch(&mut self, mut head: RequestHead, is_last: bool, cx: &mut Context) -> bool {
-        if cx.draining && is_last {
+        if self.must_close_soon(cx) && is_last {
             head.persistence = Persistence::Close;
         }
         let start = self.output.len();
@@ -247,13 +223,25 @@ impl Connection {
     #[inline]
     fn finish_request(&mut self, persistence: Persistence, cx: &Context) {
         self.phase = if persistence == Persistence::Close { Phase::Closing { linger: false } } else { Phase::Head };
-        self.phase_since_ms = cx.now_ms;
+        (self.phase_since_ms, self.has_responded) = (cx.now_ms, true);
     }
 
-    /// Responds with an error, and ignores all further input.
+    #[inline]
+    fn must_close_soon(&self, cx: &Context) -> bool {
+        cx.run_state.closes_connections(self.transport.is_tls())
+    }
+
+    /// Ends a connection that is between requests. With TLS, the client is sent a `close_notify` first.
+    pub fn close_cleanly(&mut self, cx: &Context) {
+        (self.phase, self.phase_since_ms) = (Phase::Closing { linger: false }, cx.now_ms);
+    }
+
+    /// Responds with an error, and ignores all further input. Before the end of a handshake, the error is unencrypted.
     #[cold]
     pub fn reject(&mut self, rejection: Rejection, cx: &mut Context) {
-        self.transport.release(&mut cx.buffers);
+        if !self.transport.is_open() {
+            self.transport.release(&mut cx.buffers);
+        }
         cx.buffers.give_back(take(&mut self.input));
         cx.buffers.give_back(take(&mut self.held));
         let problem = Prepared::problem(rejection);
@@ -296,7 +284,8 @@ impl Connection {
         let Phase::Waiting { persistence, with_body } = self.phase else {
             unreachable!("only a waiting connection gets a response")
         };
-        let persistence = if cx.draining && self.input.is_empty() { Persistence::Close } else { persistence };
+        let persistence =
+            if self.must_close_soon(cx) && self.input.is_empty() { Persistence::Close } else { persistence };
         cx.stats.proxied.count(&reply.head);
         reply.write(cx.buffers.ensure_allocated(&mut self.output), cx.handler.date(), persistence, with_body);
         self.finish_request(persistence, cx);
@@ -305,12 +294,21 @@ impl Connection {
 
     /// The next bytes to send, unless a send is in flight.
     #[inline]
-    pub fn take_output(&mut self, now_ms: u64) -> Option<Vec<u8>> {
-        if self.output.is_empty() || self.sending_bytes > 0 {
+    pub fn take_output(&mut self, cx: &mut Context) -> Option<Vec<u8>> {
+        if self.sending_bytes > 0 {
             return None;
         }
-        (self.sending_bytes, self.sending_since_ms) = (self.output.len(), now_ms);
-        Some(take(&mut self.output))
+        let bytes = match self.transport.session() {
+            Some(_) => self.take_tls_output(cx),
+            None if self.output.is_empty() => return None,
+            None => take(&mut self.output),
+        };
+        if bytes.is_empty() {
+            cx.buffers.give_back(bytes);
+            return None;
+        }
+        (self.sending_bytes, self.sending_since_ms) = (bytes.len(), cx.now_ms);
+        Some(bytes)
     }
 
     /// Whether the socket will be shut as soon as the send in flight ends.
@@ -322,7 +320,11 @@ impl Connection {
     /// Notes that the send in flight has finished.
     #[inline]
     pub fn sent(&mut self, cx: &mut Context) {
-        (self.sending_bytes, self.phase_since_ms) = (0, cx.now_ms);
+        self.sending_bytes = 0;
+        // A handshake has one time limit for all of its steps.
+        if self.transport.is_open() {
+            self.phase_since_ms = cx.now_ms;
+        }
         if !self.input.is_empty() || self.phase != Phase::Head {
             self.resume(cx);
         }
@@ -331,7 +333,9 @@ impl Connection {
     /// False once the peer has finished, and while so much input is waiting that the loop should stop reading.
     #[inline]
     pub fn wants_input(&self) -> bool {
-        self.input.len() < HEAD_BYTES_MAX && !self.peer_is_done
+        self.input.len() < HEAD_BYTES_MAX
+            && !self.peer_is_done
+            && !self.transport.session().is_some_and(Session::is_backed_up)
     }
 
     #[inline]
@@ -340,20 +344,11 @@ impl Connection {
             _ if self.sending_bytes > 0 => None,
             Phase::Closing { linger: true } if !self.peer_is_done => Some(Ending::Linger),
             Phase::Closing { .. } => Some(Ending::Close),
+            // A request may have come with the end of the handshake.
+            Phase::Head if self.can_continue_handshake() && self.is_mid_handshake() => None,
             Phase::Head | Phase::Body { .. } if self.peer_is_done => Some(Ending::Close),
             _ => None,
         }
-    }
-
-    /// How long the connection has been between requests with nothing to send. `None` if it is busy.
-    pub fn idle_ms(&self, now_ms: u64) -> Option<u64> {
-        (matches!(self.phase, Phase::Head) && self.buffered_bytes() == 0).then(|| now_ms - self.phase_since_ms)
-    }
-
-    /// How long the connection has gone without finishing a request or a response. `None` while its request is parked,
-    /// which is not the client's fault.
-    pub fn stalled_ms(&self, now_ms: u64) -> Option<u64> {
-        (!matches!(self.phase, Phase::MustWait(_) | Phase::Waiting { .. })).then(|| now_ms - self.phase_since_ms)
     }
 
     #[inline]
@@ -386,30 +381,7 @@ impl Connection {
         self.sending_bytes > 0 || !self.output.is_empty()
     }
 
-    /// Applies the timeouts. A request that is too slow gets a 408. Returns true if the socket must be closed at once.
-    pub fn check_timeouts(&mut self, is_over_budget: bool, cx: &mut Context) -> bool {
-        let has_timed_out = |since_ms: u64, limit_ms: u64| {
-            cx.now_ms - since_ms >= if is_over_budget { OVER_BUDGET_TIMEOUT_MS } else { limit_ms }
-        };
-        let detail = match self.phase {
-            _ if self.sending_bytes > 0 => return has_timed_out(self.sending_since_ms, TRANSFER_TIMEOUT_MS),
-            Phase::Head if self.input.is_empty() && self.transport.is_plain() => {
-                return cx.now_ms - self.phase_since_ms >= IDLE_TIMEOUT_MS;
-            }
-            Phase::Closing { .. } => return has_timed_out(self.phase_since_ms, LINGER_MS),
-            Phase::Head if has_timed_out(self.phase_since_ms, HEAD_TIMEOUT_MS) => {
-                "the request head took too long to arrive"
-            }
-            Phase::Body { .. } if has_timed_out(self.phase_since_ms, TRANSFER_TIMEOUT_MS) => {
-                "the request body took too long to arrive"
-            }
-            _ => return false,
-        };
-        self.reject(Rejection { status: 408, detail }, cx);
-        false
-    }
-
-    /// The connection's state for an upgrade. `unsent` is what the driver had not yet sent of the send in flight.
+    /// The state of a connection without TLS, for an upgrade. `unsent` is what the driver had not yet sent of the send in flight.
     pub fn into_snapshot(mut self, unsent: Vec<u8>) -> ConnectionSnapshot {
         let (phase, input) = match self.transport.take_partial_header() {
             Some(received) => (SavedPhase::ProxyHeader, received),
@@ -433,7 +405,16 @@ impl Connection {
             SavedPhase::ProxyHeader => (Transport::awaiting_proxy_header(input), Vec::new()),
             _ => (Transport::plain(client), input),
         };
-        Self { transport, decoder, phase: phase.into(), input, held, output, peer_is_done, ..Self::new(0, false) }
+        Self {
+            transport,
+            decoder,
+            phase: phase.into(),
+            input,
+            held,
+            output,
+            peer_is_done,
+            ..Self::new(0, Layers::default())
+        }
     }
 
     /// Returns the connection's buffers to the pool.

@@ -20,11 +20,11 @@ impl Client {
         let mut edge = TestEdge::new();
         edge.store(&link("sale"));
         let cx = Context::new(edge.shared.clone(), 0);
-        Self { connection: Connection::new(0, false), cx, is_over_budget: false, _edge: edge }
+        Self { connection: Connection::new(0, Layers::default()), cx, is_over_budget: false, _edge: edge }
     }
 
     fn reconnect(&mut self, expects_proxy_header: bool) -> &mut Self {
-        self.connection = Connection::new(0, expects_proxy_header);
+        self.connection = Connection::new(0, Layers { proxy_header: expects_proxy_header, tls: false });
         self.at(0)
     }
 
@@ -40,13 +40,19 @@ impl Client {
 
     /// Takes the connection's output, and completes the send.
     fn read(&mut self) -> String {
-        let Some(output) = self.connection.take_output(self.cx.now_ms) else { return String::new() };
+        let Some(output) = self.connection.take_output(&mut self.cx) else { return String::new() };
         self.connection.sent(&mut self.cx);
         String::from_utf8(output).unwrap()
     }
 
+    /// Takes the connection's output, and leaves the send in flight.
+    fn start_sending(&mut self) {
+        self.connection.take_output(&mut self.cx).unwrap();
+    }
+
     fn must_close(&mut self) -> bool {
         self.connection.check_timeouts(self.is_over_budget, &mut self.cx)
+            || self.connection.ending() == Some(Ending::Close)
     }
 
     #[track_caller]
@@ -68,7 +74,7 @@ impl Client {
 
     /// Passes the connection through a snapshot's bytes, as an upgrade does.
     fn upgrade(&mut self) -> &mut Self {
-        let old = std::mem::replace(&mut self.connection, Connection::new(0, false));
+        let old = std::mem::replace(&mut self.connection, Connection::new(0, Layers::default()));
         let bytes = postcard::to_stdvec(&old.into_snapshot(Vec::new())).unwrap();
         self.connection = Connection::from_snapshot(postcard::from_bytes(&bytes).unwrap());
         self.connection.resume(&mut self.cx);
@@ -100,7 +106,7 @@ fn a_body_has_30_seconds_from_the_end_of_the_head_however_it_trickles() {
 #[test]
 fn a_client_has_30_seconds_to_read_a_response_whatever_it_sends_meanwhile() {
     let mut client = Client::new();
-    client.at(5_000).send(GET).connection.take_output(5_000).unwrap();
+    client.at(5_000).send(GET).start_sending();
     client.at(20_000).send(GET).expect_close_at(35_000);
 }
 
@@ -130,7 +136,7 @@ fn over_the_buffer_budget_every_timeout_but_the_idle_one_is_1_second() {
     // It is now lingering after the 408.
     client.expect_close_at(2_000);
 
-    client.reconnect(false).send(GET).connection.take_output(0).unwrap();
+    client.reconnect(false).send(GET).start_sending();
     client.expect_close_at(1_000);
     client.reconnect(false).expect_close_at(650_000);
 }
@@ -144,18 +150,18 @@ fn a_parked_request_is_not_timed_out_or_counted_as_stalled() {
 
         assert!(!client.at(1_000_000).must_close());
         assert_eq!(client.read(), "");
-        assert_eq!((client.connection.stalled_ms(1_000_000), client.connection.idle_ms(1_000_000)), (None, None));
+        assert_eq!((client.connection.stalled_ms(1_000_000), client.connection.is_quiet(1_000_000)), (None, false));
     }
 }
 
 #[test]
 fn a_connection_in_the_middle_of_a_request_is_stalled_but_not_idle() {
     let mut client = Client::new();
-    assert_eq!(client.connection.idle_ms(300), Some(300));
+    assert!(!client.connection.is_quiet(199) && client.connection.is_quiet(200));
 
     client.at(500).send(UNFINISHED_HEAD);
-    assert_eq!((client.connection.stalled_ms(800), client.connection.idle_ms(800)), (Some(300), None));
-    assert_eq!(client.reconnect(true).send("PROXY ").connection.idle_ms(800), None);
+    assert_eq!((client.connection.stalled_ms(800), client.connection.is_quiet(800)), (Some(300), false));
+    assert!(!client.reconnect(true).send("PROXY ").connection.is_quiet(800));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use rustix::net::{RecvFlags, SendFlags, SocketFlags};
 use slab::Slab;
 
 use super::interface::Driver;
-use crate::uring::{Event, SocketId};
+use crate::uring::{Event, ListenerId, SocketId};
 
 const WAKER: Token = Token(usize::MAX);
 const LISTENERS: Token = Token(usize::MAX - 1);
@@ -34,6 +34,13 @@ struct Socket {
     send_flags: SendFlags,
 }
 
+struct Listener {
+    fd: OwnedFd,
+    is_wanted: bool,
+    /// The kernel may have connections that it will not announce again.
+    readable: bool,
+}
+
 /// A send that has finished or failed, and has not been reported yet.
 struct EndedSend {
     /// `None` if the socket has been closed.
@@ -50,10 +57,9 @@ pub struct Epoll {
     to_read: VecDeque<SocketId>,
     reads_left: usize,
     sends_ended: VecDeque<EndedSend>,
-    listeners: Vec<OwnedFd>,
-    accepting: bool,
-    /// The listeners from this one on may have connections waiting.
-    next_listener: usize,
+    listeners: Vec<Listener>,
+    /// Listeners take turns, so that a flood on one cannot keep the others waiting.
+    next_listener: ListenerId,
     accepts_left: usize,
     waker: Option<OwnedFd>,
     input: Box<[u8]>,
@@ -69,7 +75,6 @@ impl Epoll {
             reads_left: 0,
             sends_ended: VecDeque::with_capacity(4 * EVENTS_MAX),
             listeners: Vec::new(),
-            accepting: false,
             next_listener: 0,
             accepts_left: 0,
             waker: None,
@@ -82,21 +87,24 @@ impl Epoll {
     }
 
     fn may_accept(&self) -> bool {
-        self.accepting && self.next_listener < self.listeners.len()
+        self.listeners.iter().any(|listener| listener.is_wanted && listener.readable)
     }
 
     fn accept_one(&mut self) -> Option<Event<'static>> {
         while self.may_accept() && self.accepts_left > 0 {
+            self.next_listener = (self.next_listener + 1) % self.listeners.len();
+            let listener = &mut self.listeners[self.next_listener];
+            if !(listener.is_wanted && listener.readable) {
+                continue;
+            }
+
             self.accepts_left -= 1;
-            match rustix::net::accept_with(
-                &self.listeners[self.next_listener],
-                SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
-            ) {
-                Ok(socket) => return Some(Event::Accepted(socket)),
-                Err(Errno::AGAIN) => self.next_listener += 1,
+            match rustix::net::accept_with(&listener.fd, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
+                Ok(socket) => return Some(Event::Accepted(self.next_listener, socket)),
+                Err(Errno::AGAIN) => listener.readable = false,
                 Err(Errno::CONNABORTED | Errno::INTR) => {}
                 Err(error) => {
-                    self.accepting = false;
+                    listener.is_wanted = false;
                     return Some(Event::AcceptFailed(error.into()));
                 }
             }
@@ -133,16 +141,24 @@ impl Driver for Epoll {
     fn watch(&mut self, listeners: Vec<OwnedFd>, waker: OwnedFd) -> io::Result<()> {
         listeners.iter().try_for_each(|listener| self.register(listener, LISTENERS, Interest::READABLE))?;
         self.register(&waker, WAKER, Interest::READABLE)?;
-        (self.listeners, self.waker) = (listeners, Some(waker));
+        self.listeners = listeners.into_iter().map(|fd| Listener { fd, is_wanted: false, readable: true }).collect();
+        self.waker = Some(waker);
         Ok(())
     }
 
-    fn accept(&mut self, wanted: bool) {
-        self.accepting = wanted;
+    fn accept(&mut self, is_wanted: impl Fn(ListenerId) -> bool) {
+        for (id, listener) in self.listeners.iter_mut().enumerate() {
+            listener.is_wanted = is_wanted(id);
+        }
+    }
+
+    fn is_accepting(&self, listener: ListenerId) -> bool {
+        self.listeners[listener].is_wanted
     }
 
     fn take_listeners(&mut self) -> Option<Vec<OwnedFd>> {
-        (!self.accepting).then(|| std::mem::take(&mut self.listeners))
+        let is_accepting = self.listeners.iter().any(|listener| listener.is_wanted);
+        (!is_accepting).then(|| self.listeners.drain(..).map(|listener| listener.fd).collect())
     }
 
     fn attach(&mut self, fd: OwnedFd) -> io::Result<SocketId> {
@@ -211,7 +227,7 @@ impl Driver for Epoll {
         for event in &self.events {
             let Token(id) = event.token();
             if event.token() == LISTENERS {
-                self.next_listener = 0;
+                self.listeners.iter_mut().for_each(|listener| listener.readable = true);
             } else if let Some(socket) = self.sockets.get_mut(id) {
                 socket.hung_up |= event.is_read_closed() || event.is_error();
                 socket.readable |= event.is_readable() || socket.hung_up;

@@ -5,11 +5,12 @@ use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
-use crate::uring::{Event, SocketId};
+use crate::uring::{Event, ListenerId, SocketId};
 
 pub trait Driver {
     fn watch(&mut self, listeners: Vec<OwnedFd>, waker: OwnedFd) -> io::Result<()>;
-    fn accept(&mut self, wanted: bool);
+    fn accept(&mut self, is_wanted: impl Fn(ListenerId) -> bool);
+    fn is_accepting(&self, listener: ListenerId) -> bool;
     fn take_listeners(&mut self) -> Option<Vec<OwnedFd>>;
     fn attach(&mut self, socket: OwnedFd) -> io::Result<SocketId>;
     fn fd(&self, id: SocketId) -> BorrowedFd<'_>;

@@ -5,7 +5,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use super::interface::Driver;
-use crate::uring::{Event, Ring, SocketId};
+use crate::uring::{Event, ListenerId, Ring, SocketId};
 
 impl Driver for Ring {
     fn watch(&mut self, listeners: Vec<OwnedFd>, waker: OwnedFd) -> io::Result<()> {
@@ -14,8 +14,12 @@ impl Driver for Ring {
         Ok(())
     }
 
-    fn accept(&mut self, wanted: bool) {
-        Ring::accept(self, wanted);
+    fn accept(&mut self, is_wanted: impl Fn(ListenerId) -> bool) {
+        Ring::accept(self, is_wanted);
+    }
+
+    fn is_accepting(&self, listener: ListenerId) -> bool {
+        Ring::is_accepting(self, listener)
     }
 
     fn take_listeners(&mut self) -> Option<Vec<OwnedFd>> {

@@ -1,0 +1,144 @@
+//! Requests that wait for the feed or for a writer, while the core serves its other connections.
+
+use std::time::{Duration, Instant};
+
+use super::state::{BUSY, EventLoop, Miss, Slot, TOO_MANY_BYTES, find, peer_of, slot};
+use crate::admission::{CallerId, SMALL_BYTES};
+use crate::edge::serving::connection::Wait;
+use crate::edge::serving::driver::Driver;
+use crate::edge::serving::handler::Freshness;
+use crate::edge::shared::{ConnectionToken, ProxyRequest};
+use crate::http::response::Prepared;
+use crate::http::{Rejection, is_trusted};
+use crate::uring::SocketId;
+
+/// How long a miss waits for the feed before it gets a 503.
+const MISS_DEADLINE_MS: u64 = 1_500;
+
+impl<D: Driver> EventLoop<D> {
+    #[cold]
+    pub(super) fn park(&mut self, id: SocketId, wait: Wait) {
+        let token = ConnectionToken { socket: id, generation: slot(&mut self.slots, id).generation };
+        match wait {
+            Wait::Feed => {
+                if self.park_miss(token).is_none() {
+                    slot(&mut self.slots, id).connection.end_feed_wait(Freshness::Unconfirmable, &mut self.cx);
+                }
+            }
+            Wait::Writer => {
+                if let Err(rejection) = self.park_for_proxy(token) {
+                    slot(&mut self.slots, id).connection.end_writer_wait(&Prepared::problem(rejection), &mut self.cx);
+                }
+            }
+        }
+    }
+
+    /// Queues a miss until the feed has been read. Returns `None` if there is no room.
+    fn park_miss(&mut self, token: ConnectionToken) -> Option<()> {
+        let mut reservation = None;
+        if self.misses.len() >= self.limits.parked_max {
+            let visitor = CallerId::anonymous(self.caller(token.socket)?.address);
+            reservation = Some(self.reserved_misses.take(visitor, 1)?);
+        }
+
+        let (ticket, deadline_ms) = (self.shared.read_barrier.take_ticket(), self.cx.now_ms + MISS_DEADLINE_MS);
+        self.misses.push_back(Miss { token, ticket, deadline_ms, _reservation: reservation });
+        Some(())
+    }
+
+    fn park_for_proxy(&mut self, token: ConnectionToken) -> Result<(), Rejection> {
+        let (caller, is_exposed) = (self.caller(token.socket), self.is_exposed(token.socket));
+        let Slot { connection, account, .. } = slot(&mut self.slots, token.socket);
+        let request = connection.take_proxy_request(&mut self.cx);
+        if let Some(account) = account {
+            (account.upload, account.reserved) = (None, None);
+        }
+        let (caller, bytes) = (caller.ok_or(BUSY)?, request.len());
+
+        let mut reservations = Vec::new();
+        if bytes > SMALL_BYTES {
+            reservations.push(self.shared.large_requests.take(caller.id, bytes).ok_or(TOO_MANY_BYTES)?);
+        }
+        if self.proxied >= self.limits.parked_max {
+            reservations.push(self.reserved_proxied.take(caller.id, 1).ok_or(BUSY)?);
+        }
+        if self.is_over_budget() {
+            reservations.push(self.reserved_bytes.take(caller.id, bytes).ok_or(BUSY)?);
+        }
+
+        let request = ProxyRequest {
+            core: self.number,
+            token,
+            caller,
+            is_exposed,
+            arrived: Instant::now(),
+            request,
+            reservations,
+        };
+        if !self.shared.send_to_proxy(request) {
+            return Err(BUSY);
+        }
+        self.proxied += 1;
+        self.buffered_bytes += bytes;
+        Ok(())
+    }
+
+    /// Whether a connection has crossed a network without TLS. It has not if it comes from this machine, or from a
+    /// trusted proxy, which may have ended TLS.
+    fn is_exposed(&self, id: SocketId) -> bool {
+        let Some(Slot { connection, .. }) = &self.slots[id] else { return true };
+        if connection.transport.is_tls() {
+            return false;
+        }
+        // If the edge has TLS listeners, a balancer that sends the PROXY header only passes TCP, so its client counts.
+        let client = connection.transport.client.filter(|_| !self.tls_listeners.is_empty());
+        let Some(peer) = client.or_else(|| peer_of(&self.driver.fd(id))) else { return true };
+        !peer.to_canonical().is_loopback() && !is_trusted(peer, &self.shared.settings.trusted_proxy)
+    }
+
+    #[inline]
+    pub(super) fn release_proxied(&mut self) {
+        while let Some(reply) = self.mailbox().proxy_responses.pop() {
+            self.proxied -= 1;
+            self.cx.stats.proxy_latency.record(reply.arrived.elapsed(), 1);
+            self.buffered_bytes -= reply.request_bytes;
+            drop(reply.reservations);
+            if let Some(slot) = find(&mut self.slots, reply.token) {
+                if let Some(permit) = reply.permit {
+                    slot.account(reply.caller_id).permits.push(permit);
+                }
+                slot.connection.end_writer_wait(&reply.response, &mut self.cx);
+                self.update(reply.token.socket);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn release_misses(&mut self) {
+        while let Some(&Miss { token, ticket, deadline_ms, .. }) = self.misses.front() {
+            let read_barrier = &self.shared.read_barrier;
+            let freshness = if read_barrier.has_passed(ticket) {
+                Freshness::Confirmed
+            } else if !read_barrier.is_open() {
+                Freshness::Unconfirmable
+            } else if self.cx.now_ms >= deadline_ms {
+                // Close the barrier, so that later misses get their 503 without waiting.
+                read_barrier.set_open(false);
+                read_barrier.request_read();
+                Freshness::Unconfirmable
+            } else {
+                return;
+            };
+
+            self.misses.pop_front();
+            self.cx
+                .stats
+                .miss_latency
+                .record(Duration::from_millis(self.cx.now_ms + MISS_DEADLINE_MS - deadline_ms), 1);
+            if let Some(slot) = find(&mut self.slots, token) {
+                slot.connection.end_feed_wait(freshness, &mut self.cx);
+                self.update(token.socket);
+            }
+        }
+    }
+}

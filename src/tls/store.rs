@@ -1,0 +1,132 @@
+//! Choosing a certificate for the name that a client asks for. A lookup takes no lock.
+
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use hashbrown::HashMap;
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use rustls::{SignatureAlgorithm, SignatureScheme};
+
+use super::certificate::Certificate;
+use crate::link::time::Time;
+
+/// The certificates of `--tls-cert`. A name may have several, such as one with an ECDSA key and one with an RSA key.
+#[derive(Debug, Default)]
+struct FromFiles {
+    all: Vec<Arc<Certificate>>,
+    by_name: HashMap<String, Vec<Arc<Certificate>>>,
+    /// By the name that follows `*.`.
+    wildcards: HashMap<String, Vec<Arc<Certificate>>>,
+}
+
+#[derive(Debug, Default)]
+pub struct CertificateStore {
+    from_files: ArcSwap<FromFiles>,
+    /// The certificates from ACME, by host.
+    managed: ArcSwap<HashMap<Arc<str>, Arc<Certificate>>>,
+    default_host: ArcSwapOption<String>,
+}
+
+impl CertificateStore {
+    pub(super) fn set_files(&self, all: Vec<Arc<Certificate>>) {
+        let mut files = FromFiles::default();
+        for certificate in &all {
+            for name in &certificate.names {
+                let list = match name.strip_prefix("*.") {
+                    Some(parent) => files.wildcards.entry(parent.into()).or_default(),
+                    None => files.by_name.entry(name.clone()).or_default(),
+                };
+                list.push(certificate.clone());
+                // RSA comes last, because its signature costs many times as much.
+                list.sort_by_key(|certificate| certificate.key.key.algorithm() == SignatureAlgorithm::RSA);
+            }
+        }
+        self.from_files.store(Arc::new(FromFiles { all, ..files }));
+    }
+
+    /// Sets each host's certificate from ACME, or removes it if it is `None`. Calls must not overlap.
+    pub fn update_managed(&self, changes: impl IntoIterator<Item = (String, Option<Certificate>)>) {
+        let mut managed = HashMap::clone(&self.managed.load());
+        for (host, certificate) in changes {
+            match certificate {
+                Some(certificate) => managed.insert(host.into(), Arc::new(certificate)),
+                None => managed.remove(host.as_str()),
+            };
+        }
+        self.managed.store(Arc::new(managed));
+    }
+
+    /// Sets the host whose certificate a client gets if it asks for no name, or for an unknown one. Until that host
+    /// has a certificate, such a client gets the first of the files.
+    pub fn set_default_host(&self, host: &str) {
+        self.default_host.store(Some(Arc::new(host.trim_matches(['[', ']']).into())));
+    }
+
+    /// When the first of the certificates expires. `None` if there are none.
+    pub fn earliest_expiry(&self) -> Option<Time> {
+        let (files, managed) = (self.from_files.load_full(), self.managed.load_full());
+        files.all.iter().chain(managed.values()).map(|certificate| certificate.expires_at).min()
+    }
+
+    fn choose(&self, name: Option<&str>, schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        let (files, managed) = (self.from_files.load(), self.managed.load());
+        let is_usable = |certificate: &&Arc<Certificate>| certificate.key.key.choose_scheme(schemes).is_some();
+        let find = |name: &str| {
+            let wildcard = || files.wildcards.get(name.split_once('.')?.1)?.iter().find(is_usable);
+            let from_file = files.by_name.get(name).and_then(|list| list.iter().find(is_usable));
+            from_file.or_else(|| managed.get(name).filter(is_usable)).or_else(wildcard)
+        };
+
+        let certificate = name
+            .and_then(|name| find(name.trim_end_matches('.')))
+            .or_else(|| find(self.default_host.load().as_deref()?))
+            .or_else(|| files.all.iter().find(is_usable))?;
+        Some(certificate.key.clone())
+    }
+}
+
+impl ResolvesServerCert for CertificateStore {
+    fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
+        // rustls has already put the name in lower case.
+        self.choose(hello.server_name(), hello.signature_schemes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tls::testing::certificate;
+
+    #[test]
+    fn a_name_gets_its_own_file_then_acmes_then_a_wildcard_then_the_default_domains() {
+        let store = CertificateStore::default();
+        let chosen = |name| store.choose(name, &[SignatureScheme::ECDSA_NISTP256_SHA256]).map(|key| key.cert.clone());
+        assert_eq!(chosen(Some("a.example")), None);
+
+        let files = [&["first.test"][..], &["*.example"], &["A.example", "192.0.2.1"]]
+            .map(|names| Arc::new(certificate(names)));
+        let [first, wildcard, exact] = files.each_ref().map(|file| Some(file.key.cert.clone()));
+        store.set_files(files.into());
+        let managed = certificate(&["b.example"]);
+        let from_acme = Some(managed.key.cert.clone());
+        store.update_managed([
+            ("b.example".into(), Some(managed)),
+            ("a.example".into(), Some(certificate(&["a.example"]))),
+        ]);
+
+        assert_eq!(chosen(Some("a.example")), exact);
+        assert_eq!(chosen(Some("b.example.")), from_acme);
+        assert_eq!(chosen(Some("c.example")), wildcard);
+        for unknown in [None, Some("example"), Some("deep.c.example")] {
+            assert_eq!(chosen(unknown), first);
+        }
+
+        for (host, expected) in [("b.example", &from_acme), ("c.example", &wildcard), ("192.0.2.1", &exact)] {
+            store.set_default_host(host);
+            assert_eq!((&chosen(None), &chosen(Some("other.test"))), (expected, expected));
+        }
+        store.update_managed([("b.example".into(), None)]);
+        assert_eq!(chosen(Some("b.example")), wildcard);
+    }
+}
