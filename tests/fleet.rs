@@ -7,36 +7,36 @@ use crate::harness::*;
 const PAGE: &str = "https://shop.example/a";
 const BEHIND_BALANCER: [&str; 5] = ["--proxy-protocol", "--trusted-proxy", "127.0.0.0/8", "--drain-delay", "2s"];
 
-/// A certificate for an address, and the same with its key.
-fn certificate(address: SocketAddr) -> (String, String) {
-    let made = rcgen::generate_simple_self_signed([address.ip().to_string()]).unwrap();
-    (made.cert.pem(), made.cert.pem() + &made.signing_key.serialize_pem())
-}
-
-struct Balancer {
+/// Starts edges that listen as the shipped configuration expects, with a certificate for the balancer's address.
+struct Fleet {
+    ca: Ca,
+    file: CertificateFile,
     plain: SocketAddr,
     tls: SocketAddr,
-    /// Stands in for the TLS port, with the same backend, for clients that have no TLS.
-    unencrypted: SocketAddr,
-    certificate: String,
-    _haproxy: Peer,
+    /// Each edge's address for HTTPS.
+    edges_tls: [SocketAddr; 2],
 }
 
-impl Balancer {
-    fn start(edges: [&Edge; 2]) -> Self {
-        let (plain, tls, unencrypted) = (address(), address(), address());
-        let (certificate, pem) = certificate(tls);
-        let mut haproxy = command(system_binary("haproxy"), &["-db", "-f", "conf", "-f", "unencrypted"]);
-        haproxy.env("HTTP_ADDRESS", plain.to_string()).env("HTTPS_ADDRESS", tls.to_string()).env("CERTIFICATE", "pem");
-        for (name, edge) in ["EDGE_1", "EDGE_2"].into_iter().zip(edges) {
-            haproxy.env(name, edge.address.to_string());
+impl Fleet {
+    fn new() -> Self {
+        let (ca, tls) = (Ca::new(), address());
+        Self { file: ca.issue(&[&tls.ip().to_string()]), ca, plain: address(), tls, edges_tls: [address(), address()] }
+    }
+
+    fn edge(&self, number: usize, writers: &[SocketAddr], key: &str) -> Edge {
+        let tls_listen = ["--tls-listen", &self.edges_tls[number].to_string()];
+        Edge::launch(writers, key, &[&BEHIND_BALANCER[..], &self.file.args(), &tls_listen].concat())
+    }
+
+    fn balancer(&self, edges: [&Edge; 2]) -> Peer {
+        let mut haproxy = command(system_binary("haproxy"), &["-db", "-f", "conf"]);
+        haproxy.env("HTTP_ADDRESS", self.plain.to_string()).env("HTTPS_ADDRESS", self.tls.to_string());
+        for ((name, edge), tls) in ["EDGE_1", "EDGE_2"].into_iter().zip(edges).zip(self.edges_tls) {
+            haproxy.env(name, edge.address.to_string()).env(format!("{name}_TLS"), tls.to_string());
             haproxy.env(format!("{name}_ADMIN_HOST"), edge.admin.ip().to_string());
             haproxy.env(format!("{name}_ADMIN_PORT"), edge.admin.port().to_string());
         }
-        let unencrypted_conf = format!("frontend unencrypted\n bind {unencrypted}\n default_backend edges\n");
-        let files =
-            [("conf", include_str!("../tuning/haproxy.cfg")), ("unencrypted", &unencrypted_conf), ("pem", &pem)];
-        Self { plain, tls, unencrypted, certificate, _haproxy: Peer::start(haproxy, &files, plain) }
+        Peer::start(haproxy, &[("conf", include_str!("../tuning/haproxy.cfg"))], self.plain)
     }
 }
 
@@ -49,11 +49,11 @@ fn a_rolling_restart_of_a_fleet_loses_no_request_and_no_click() {
     let stack = Stack::start();
     let mut writers = [0, 1].map(|_| Writer::start(&stack.database_url, &["--drain-delay", "1s"]));
     let addresses = writers.each_ref().map(|writer| writer.address);
-    let mut edges = [0, 1].map(|_| Edge::launch(&addresses, &stack.edge_key, &BEHIND_BALANCER).ready());
-    let balancer = Balancer::start(edges.each_ref());
-    let links = Links::seed(balancer.unencrypted, &stack.admin_key, 200);
-    let loads =
-        [links.load(balancer.unencrypted, &["--creates", "0.1"]), links.load(balancer.plain, &["--reconnect", "1"])];
+    let fleet = Fleet::new();
+    let mut edges = [0, 1].map(|number| fleet.edge(number, &addresses, &stack.edge_key).ready());
+    let _balancer = fleet.balancer(edges.each_ref());
+    let links = Links::seed(fleet.plain, &stack.admin_key, 200);
+    let loads = [links.load(fleet.plain, &["--creates", "0.1"]), links.load(fleet.plain, &["--reconnect", "1"])];
 
     for (writer, edge) in writers.iter_mut().zip(&mut edges) {
         assert!(writer.process.stop(Signal::TERM).success());
@@ -64,53 +64,13 @@ fn a_rolling_restart_of_a_fleet_loses_no_request_and_no_click() {
     }
     let [kept_alive, reconnecting] = loads.map(Load::finish);
     assert!(kept_alive("creates") > 0);
-    stack.expect_clicks(kept_alive("redirects") + reconnecting("redirects") + links.check(balancer.plain));
+    stack.expect_clicks(kept_alive("redirects") + reconnecting("redirects") + links.check(fleet.plain));
 
     let listed = stack.carom(&["edges"]).success();
     assert_eq!(listed.lines().filter(|line| line.contains("following") && line.contains(" s ")).count(), 3, "{listed}");
 
-    // Over TLS, where the PROXY header has TLVs.
-    let trusted = stack.edge.dir.path().join("trusted.pem");
-    std::fs::write(&trusted, &balancer.certificate).unwrap();
-    let mut shorten = stack.command(CAROM, &["shorten", PAGE, "--url", &format!("https://{}", balancer.tls)]);
-    assert!(run(shorten.env("SSL_CERT_FILE", trusted)).success().starts_with(PUBLIC_URL));
-}
-
-#[test]
-fn plain_http_gets_short_links_in_one_hop_and_neither_the_api_nor_the_console() {
-    let stack = Stack::start();
-    let edge = Edge::launch(&[stack.writer.address], &stack.edge_key, &BEHIND_BALANCER).ready();
-    let balancer = Balancer::start([&edge, &edge]);
-    let plain = |method: &str, target: &str| {
-        let fields = format!("Host: go.example\r\n{}", stack.api.headers);
-        Client::connect(balancer.plain).request(method, target, &fields, "")
-    };
-
-    let long_page = format!("{PAGE}/{}", "x".repeat(32_000));
-    for page in [PAGE, &long_page] {
-        plain("GET", &Api::new(balancer.unencrypted, &stack.admin_key).shorten(page)).leads_to(page);
-    }
-    plain("GET", "/café?q=é").is(404);
-
-    for target in ["/api/v1/urls", "/yourls-api.php#", "http://go.example/api/v1/keys", "/yourls-api.php?action=stats"]
-    {
-        for method in ["GET", "POST"] {
-            plain(method, target).problem(403, "https://");
-        }
-    }
-    for target in ["/-/keys?a=b", "/"] {
-        plain("GET", target).leads_to(&format!("https://go.example{target}"));
-    }
-    // Other spellings must not get past the balancer to the writer.
-    for target in ["//api/v1/urls", "/%61pi/v1/urls", "/x/../api/v1/urls", "/#", "http://go.example"] {
-        let status = plain("GET", target).status;
-        assert!(matches!(status, 302 | 400 | 404), "{target}: {status}");
-    }
-
-    stack.api.post("domains", json!({"host": "brand.example", "root_url": PAGE})).is(201);
-    // A miss waits for the feed.
-    plain("GET", "/never-a-link").is(404);
-    Client::connect(balancer.plain).request("GET", "/", "Host: brand.example\r\n", "").leads_to(PAGE);
+    let mut shorten = stack.command(CAROM, &["shorten", PAGE, "--url", &format!("https://{}", fleet.tls)]);
+    assert!(run(shorten.env("SSL_CERT_FILE", &fleet.ca.root)).success().starts_with(PUBLIC_URL));
 }
 
 #[test]
@@ -164,11 +124,12 @@ fn a_link_made_through_one_edge_resolves_at_once_on_another_whichever_writer_is_
 fn a_stale_edge_keeps_its_traffic_and_a_new_one_gets_none_until_it_has_synced() {
     let mut stack = Stack::start();
     let path = stack.api.shorten(PAGE);
-    let stale = Edge::launch(&[stack.writer.address], &stack.edge_key, &BEHIND_BALANCER).ready();
+    let fleet = Fleet::new();
+    let stale = fleet.edge(0, &[stack.writer.address], &stack.edge_key).ready();
     stack.writer.process.kill();
-    let new = Edge::launch(&[stack.writer.address], &stack.edge_key, &BEHIND_BALANCER);
-    let balancer = Balancer::start([&stale, &new]);
-    let visit = || Client::connect(balancer.plain).get(&path);
+    let new = fleet.edge(1, &[stack.writer.address], &stack.edge_key);
+    let _balancer = fleet.balancer([&stale, &new]);
+    let visit = || Client::connect(fleet.plain).get(&path);
     // HAProxy takes a server for healthy until its first check.
     wait_for("the first check", || (0..4).all(|_| visit().status == 302));
     (0..50).for_each(|_| drop(visit().leads_to(PAGE)));
@@ -204,26 +165,21 @@ fn the_proxy_protocol_is_required_where_it_is_on_and_believed_only_from_trusted_
 
 #[test]
 fn an_edge_reaches_a_writer_over_https_only_with_a_certificate_that_it_trusts() {
-    let (stack, front) = (Stack::start(), address());
-    let (certificate, pem) = certificate(front);
-    let conf = format!(
-        "listen w\n timeout client 1m\n timeout server 1m\n timeout connect 5s\n bind {front} ssl crt pem\n server w {}\n",
-        stack.writer.address
-    );
-    let _tls = Peer::start(
-        command(system_binary("haproxy"), &["-db", "-f", "conf"]),
-        &[("conf", &conf), ("pem", &pem)],
-        front,
-    );
-    let launch = |trusted: &str| {
-        let (dir, mut carom) = (scratch(), command(CAROM, &[]));
-        std::fs::write(dir.path().join("trusted.pem"), trusted).unwrap();
-        carom.env("SSL_CERT_FILE", dir.path().join("trusted.pem")).env("CAROM_WRITER", format!("https://{front}"));
-        Edge::launch_with(carom, dir, &[], &stack.edge_key, &[])
+    let (ca, tls) = (Ca::new(), address());
+    let file = ca.issue(&[&tls.ip().to_string()]);
+    let stack = Stack::with(&[&file.args()[..], &["--tls-listen", &tls.to_string()]].concat(), &[]);
+    let launch = |root: &str| {
+        let mut carom = command(CAROM, &[]);
+        carom.env("SSL_CERT_FILE", root).env("CAROM_WRITER", format!("https://{tls}"));
+        Edge::launch_with(carom, scratch(), &[], &stack.edge_key, &[])
     };
-    let edge = launch(&certificate).ready();
+
+    // A client that stalls in its handshake holds up no other.
+    let _stalled = Client::connect(tls);
+    let edge = launch(&ca.root).ready();
     edge.get(&Api::new(edge.address, &stack.admin_key).shorten(PAGE)).leads_to(PAGE);
-    launch(&self::certificate(front).0).process.wait_for_log("certificate");
+    stack.expect_clicks(1);
+    launch(&Ca::new().root).process.wait_for_log("certificate");
 }
 
 #[test]

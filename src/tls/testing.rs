@@ -9,7 +9,8 @@ pub fn certificate(names: &[&str]) -> Certificate {
 
 /// Also returns what a client must trust.
 pub fn certificate_and_root(names: &[&str]) -> (Certificate, rustls::pki_types::CertificateDer<'static>) {
-    let made = rcgen::generate_simple_self_signed(Vec::from_iter(names.iter().map(|&name| name.to_owned()))).unwrap();
-    let certificate = Certificate::from_pem(made.cert.pem().as_bytes(), made.signing_key.serialize_pem().as_bytes());
-    (certificate.unwrap(), made.cert.der().clone())
+    let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap();
+    let params = rcgen::CertificateParams::new(Vec::from_iter(names.iter().map(|&name| name.to_owned()))).unwrap();
+    let made = params.self_signed(&key).unwrap();
+    (Certificate::from_pem(made.pem().as_bytes(), key.serialize_pem().as_bytes()).unwrap(), made.der().clone())
 }

@@ -8,6 +8,8 @@ mod snapshot;
 mod tests;
 mod timeouts;
 mod tls;
+#[cfg(test)]
+mod tls_tests;
 
 use std::mem::take;
 

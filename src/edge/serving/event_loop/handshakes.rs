@@ -10,10 +10,9 @@ use crate::uring::SocketId;
 
 /// No further step of a handshake is begun once a turn has spent this long on them.
 const TIME_PER_TURN: Duration = Duration::from_millis(1);
-/// The most handshakes that may wait for their client's second message. Each holds a few KiB.
+/// The most handshakes that may wait for their client's second message. Each holds a few KiB. They may also take no more
+/// than half of the core's connections.
 const ANSWERED_MAX: usize = 4096;
-/// How much room is made at once when that limit is reached.
-const EVICTION_BATCH: usize = 256;
 /// While the core is over its budget of buffered bytes, a handshake may hold only this much, which is twice a browser's
 /// hello.
 const OVER_BUDGET_BYTES_MAX: usize = 4096;
@@ -60,14 +59,16 @@ impl<D: Driver> EventLoop<D> {
 
     /// At the limit the oldest handshakes are abandoned, so that clients which stall cannot keep others out.
     fn note_answered(&mut self, token: ConnectionToken) {
+        let limit = ANSWERED_MAX.min(self.limits.connections_max.div_ceil(2));
         let (slots, answered) = (&mut self.slots, &mut self.handshakes.answered);
         answered.push_back(token);
-        if answered.len() < ANSWERED_MAX {
+        if answered.len() <= limit {
             return;
         }
 
         answered.retain(|&token| find(slots, token).is_some_and(|slot| slot.connection.is_mid_handshake()));
-        while self.handshakes.answered.len() > ANSWERED_MAX - EVICTION_BATCH {
+        // Extra room is made, so that the list is not searched again for every handshake.
+        while self.handshakes.answered.len() > limit - limit / 16 {
             let oldest = self.handshakes.answered.pop_front().expect("the list is not empty");
             self.abandon_handshake(oldest.socket);
         }
