@@ -30,18 +30,23 @@ pub struct Links {
 impl Links {
     pub fn read(file: &Path, default_status: u16) -> anyhow::Result<Self> {
         let mut links = Self::default();
-        let reader = BufReader::new(File::open(file).with_context(|| format!("cannot open {}", file.display()))?);
-        for (number, line) in (1..).zip(reader.lines()) {
+        let opened = File::open(file).with_context(|| format!("cannot open {}", file.display()))?;
+        let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, opened), String::new());
+        for number in 1.. {
             let place = || format!("{}, line {number}", file.display());
-            let line = line.with_context(place)?;
-            let (code, destination, status) =
-                match *line.trim_start_matches('\u{feff}').split_whitespace().collect::<Vec<_>>() {
-                    [] => continue,
-                    [first, ..] if first.starts_with('#') => continue,
-                    [code, destination] if destination.contains([':', '/']) => (code, destination, default_status),
-                    [code, destination, status] if let Ok(status) = status.parse() => (code, destination, status),
-                    _ => bail!("{}: expected CODE DESTINATION [STATUS], separated by spaces or tabs", place()),
-                };
+            line.clear();
+            if reader.read_line(&mut line).with_context(place)? == 0 {
+                break;
+            }
+
+            let mut words = line.trim_start_matches('\u{feff}').split_ascii_whitespace();
+            let (code, destination, status) = match [(); 4].map(|()| words.next()) {
+                [None, ..] => continue,
+                [Some(first), ..] if first.starts_with('#') => continue,
+                [Some(code), Some(url), None, _] if url.contains([':', '/']) => (code, url, default_status),
+                [Some(code), Some(url), Some(status), None] if let Ok(status) = status.parse() => (code, url, status),
+                _ => bail!("{}: expected CODE DESTINATION [STATUS], separated by spaces or tabs", place()),
+            };
             links.push(code, destination, status);
         }
         ensure!(links.len() > 0, "{} has no links", file.display());
@@ -51,7 +56,9 @@ impl Links {
     /// `code` may also be a path or a whole short URL.
     pub fn push(&mut self, code: &str, destination: &str, status: u16) {
         let code = code.split_once("://").map_or(code, |(_, rest)| rest.split_once('/').unwrap_or_default().1);
-        let path = format!("/{}", utf8_percent_encode(code.strip_prefix('/').unwrap_or(code), CONTROLS));
+        let mut path = String::with_capacity(INLINE_BYTES);
+        path.push('/');
+        path.extend(utf8_percent_encode(code.strip_prefix('/').unwrap_or(code), CONTROLS));
         let mut target =
             Target { location_hash: xxh3_64(destination.as_bytes()), status, len: 0, text: [0; INLINE_BYTES] };
         if path.len() <= INLINE_BYTES {

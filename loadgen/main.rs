@@ -1,4 +1,4 @@
-//! `carom-loadgen`: loads any HTTP redirector and checks every response. Each core has a thread and an io_uring.
+//! `carom-loadgen`: loads any HTTP or HTTPS redirector and checks every response. Each core has a thread and an io_uring.
 
 mod links;
 mod options;
@@ -7,13 +7,15 @@ mod report;
 mod requests;
 mod response;
 mod seed;
+mod server;
+mod tls;
+mod usage;
 mod worker;
 
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use anyhow::Context;
 use carom::config::{Cores, pin_this_thread};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
@@ -22,7 +24,8 @@ use indicatif::HumanCount;
 use links::Links;
 use options::Options;
 use progress::progress_bar;
-use report::{Counts, Report};
+use report::Report;
+use server::Server;
 use worker::SharedState;
 
 fn main() -> ExitCode {
@@ -40,40 +43,50 @@ fn run(options: &Options) -> anyhow::Result<ExitCode> {
     let cores = Cores::choose(options.cores.as_ref())?;
     pin_this_thread(cores.numbers())?;
     let saved = links::Saved::open(options.save.as_deref())?;
+    // A wrong process id should not cost a whole run.
+    usage::thread_times_ns(&options.server_pid)?;
+    let server = Server::find(options)?;
     let links = match (&options.links, options.seed) {
         (Some(file), _) => Links::read(file, options.status)?,
-        (None, Some(count)) => seed::seed(options, count as usize, &saved)?,
+        (None, Some(count)) => seed::seed(options, &server, count as usize, &saved)?,
         (None, None) => Links::default(),
     };
     if options.duration.is_zero() {
         return Ok(ExitCode::SUCCESS);
     }
-    let report = Report::new(options, load(options, &cores, &links, &saved)?, links.len());
+    let report = load(options, &cores, &server, &links, &saved)?;
     report.print(options.json)?;
     Ok(if report.passes(options) { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn load(options: &Options, cores: &Cores, links: &Links, saved: &links::Saved) -> anyhow::Result<Vec<Counts>> {
+fn load(
+    options: &Options,
+    cores: &Cores,
+    server: &Server,
+    links: &Links,
+    saved: &links::Saved,
+) -> anyhow::Result<Report> {
     let files = rustix::process::getrlimit(rustix::process::Resource::Nofile);
     rustix::process::setrlimit(
         rustix::process::Resource::Nofile,
         rustix::process::Rlimit { current: files.maximum, ..files },
     )?;
-    let address = options.url.url().socket_addrs(|| None).with_context(|| format!("cannot resolve {}", options.url))?;
-    let address = std::net::TcpStream::connect(&*address)
-        .and_then(|probe| probe.peer_addr())
-        .with_context(|| format!("cannot connect to {}", options.url))?;
-    let shared = SharedState::default();
+    let cores = &cores.numbers()[..cores.numbers().len().min(options.connections as usize)];
+    let shared = SharedState::new(cores.len());
     for signal in [libc::SIGINT, libc::SIGTERM] {
         signal_hook::flag::register(signal, shared.stop.clone())?;
     }
-    let cores = &cores.numbers()[..cores.numbers().len().min(options.connections as usize)];
     std::thread::scope(|scope| {
         let start = |(number, &core): (usize, &usize)| {
-            let job = worker::Job { options, links, saved, shared: &shared, address, number, of: cores.len() };
-            scope.spawn(move || pin_this_thread(&[core]).and_then(|()| worker::run(job)))
+            let job = worker::Job { options, links, saved, shared: &shared, server, core, number, of: cores.len() };
+            scope.spawn(move || worker::run(job))
         };
         let workers: Vec<_> = cores.iter().enumerate().map(start).collect();
+        shared.connected.wait();
+
+        let (running, finished) = std::sync::mpsc::channel();
+        let usage = (!options.server_pid.is_empty())
+            .then(|| scope.spawn(|| usage::measure(options, &shared.responses, finished)));
         let bar = progress_bar(options.duration.as_millis() as u64, "{bar:30} {elapsed} {msg}");
         while !bar.is_hidden() && !workers.iter().all(|worker| worker.is_finished()) {
             std::thread::sleep(Duration::from_millis(200));
@@ -86,6 +99,11 @@ fn load(options: &Options, cores: &Cores, links: &Links, saved: &links::Saved) -
             ));
         }
         bar.finish_and_clear();
-        workers.into_iter().map(|worker| worker.join().expect("a worker does not panic")).collect()
+
+        let counts = workers.into_iter().map(|worker| worker.join().expect("a worker does not panic"));
+        let counts = counts.collect::<anyhow::Result<_>>()?;
+        drop(running);
+        let usage = usage.map(|usage| usage.join().expect("measuring does not panic")).transpose()?;
+        Ok(Report::new(options, counts, usage, links.len()))
     })
 }

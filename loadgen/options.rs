@@ -11,7 +11,7 @@ use clap::{ArgGroup, Parser, ValueEnum, value_parser};
 #[derive(Parser)]
 #[command(name = "carom-loadgen", version, after_help = EXAMPLES, group = ArgGroup::new("source").multiple(false))]
 pub struct Options {
-    /// The server to load; https is not supported
+    /// The server to load, over http or https
     #[arg(long, value_name = "URL", env = "CAROM_URL", default_value = "http://127.0.0.1:8080")]
     pub url: PublicUrl,
 
@@ -55,6 +55,10 @@ pub struct Options {
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = value_parser!(u32).range(1..))]
     pub connections: u32,
 
+    /// Send one request on each connection, and then keep it open and silent until --duration ends
+    #[arg(long, conflicts_with_all = ["reconnect", "pipeline", "rate"])]
+    pub idle: bool,
+
     /// Requests sent together on a connection; browsers send 1
     #[arg(long, value_name = "DEPTH", default_value_t = 1, value_parser = value_parser!(u16).range(1..=1024))]
     pub pipeline: u16,
@@ -79,9 +83,29 @@ pub struct Options {
     #[arg(long)]
     pub spin: bool,
 
-    /// The Host header to send [default: the host of --url]
+    /// The Host header to send, and with https the name to ask for and verify [default: the host of --url]
     #[arg(long)]
     pub host: Option<String>,
+
+    /// A file with a host on each line. New connections take them in turn, as their --host
+    #[arg(long, value_name = "FILE", conflicts_with = "host")]
+    pub hosts: Option<PathBuf>,
+
+    /// A PEM file with the CAs to trust [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    pub ca: Option<PathBuf>,
+
+    /// Offer only this key exchange [default: both, and P-256 and P-384, as browsers do]
+    #[arg(long, value_enum, value_name = "GROUP", ignore_case = true)]
+    pub key_exchange: Option<KeyExchange>,
+
+    /// Resume the TLS session of the connection that a new one replaces [default: every handshake is full]
+    #[arg(long)]
+    pub resume: bool,
+
+    /// A process of the server, on this machine, whose CPU time after the warm-up is reported; repeatable
+    #[arg(long, value_name = "PID", value_delimiter = ',')]
+    pub server_pid: Vec<u32>,
 
     /// The status to expect for a link whose line in --links gives none
     #[arg(long, default_value_t = 302)]
@@ -103,7 +127,8 @@ pub struct Options {
 const EXAMPLES: &str = "Examples:
   CAROM_KEY=$(cat DATA_DIR/admin.key) carom-loadgen --seed 1000000 --save links.txt
   carom-loadgen --links links.txt --pipeline 16 --cores 1
-  carom-loadgen --links links.txt --rate 20000 --misses 0.01 --json";
+  carom-loadgen --links links.txt --rate 20000 --misses 0.01 --json
+  carom-loadgen --links links.txt --url https://localhost:8443 --ca ca.pem --reconnect 1";
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Mix {
@@ -116,6 +141,12 @@ pub enum Mix {
     One,
     /// Every link once, and then stop; it fails if --duration ends first
     Each,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum KeyExchange {
+    X25519,
+    X25519mlkem768,
 }
 
 fn non_negative(text: &str) -> Result<f64, &'static str> {
@@ -131,8 +162,8 @@ fn share(text: &str) -> Result<f64, &'static str> {
 
 impl Options {
     pub fn check(&self) -> Result<(), &'static str> {
-        if self.url.url().scheme() != "http" {
-            Err("--url must be plain http")
+        if !self.url.is_https() && (self.ca.is_some() || self.key_exchange.is_some() || self.resume) {
+            Err("--ca, --key-exchange and --resume need an https --url")
         } else if self.misses + self.creates > 1.0 {
             Err("--misses and --creates add up to more than 1")
         } else if self.warm_up.is_some_and(|warm_up| warm_up >= self.duration) {

@@ -1,13 +1,17 @@
 //! What a run found.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::time::Duration;
 
 use hdrhistogram::Histogram;
 use indicatif::HumanCount;
+use rustls::HandshakeKind;
 use serde::Serialize;
 
 use crate::options::{Mix, Options};
+use crate::tls::Negotiated;
+use crate::usage::Usage;
 
 const EXAMPLES_MAX: usize = 5;
 
@@ -23,6 +27,8 @@ pub struct Counts {
     pub connections: u64,
     pub latency_ns: Histogram<u64>,
     pub elapsed: Duration,
+    /// How many handshakes had each outcome.
+    handshakes: Vec<(Negotiated, u64)>,
     examples: Vec<String>,
 }
 
@@ -39,6 +45,7 @@ impl Default for Counts {
             connections: 0,
             latency_ns: Histogram::new_with_bounds(100, 3_600_000_000_000, 2).expect("the bounds are valid"),
             elapsed: Duration::ZERO,
+            handshakes: Vec::new(),
             examples: Vec::new(),
         }
     }
@@ -47,6 +54,13 @@ impl Default for Counts {
 impl Counts {
     pub fn responses(&self) -> u64 {
         self.redirects + self.misses + self.creates + self.wrong + self.unavailable
+    }
+
+    pub fn add_handshake(&mut self, negotiated: Negotiated) {
+        match self.handshakes.iter_mut().find(|(known, _)| *known == negotiated) {
+            Some((_, count)) => *count += 1,
+            None => self.handshakes.push((negotiated, 1)),
+        }
     }
 
     /// Keeps the first few things that went wrong.
@@ -76,7 +90,42 @@ pub struct Report {
     /// Due at the fixed rate, but never sent, because every connection was waiting.
     unsent: u64,
     latency_us: Latency,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tls: Option<Handshakes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    server: Option<Usage>,
     examples: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Handshakes {
+    full: u64,
+    resumed: u64,
+    /// Those of the full ones in which the server asked for a second hello, with another key exchange.
+    retried: u64,
+    versions: BTreeSet<String>,
+    key_exchanges: BTreeSet<String>,
+    ciphers: BTreeSet<String>,
+}
+
+impl Handshakes {
+    fn of(threads: &[Counts]) -> Self {
+        let mut all = Self::default();
+        for (negotiated, count) in threads.iter().flat_map(|thread| &thread.handshakes) {
+            if negotiated.kind == HandshakeKind::Resumed {
+                all.resumed += count;
+            } else {
+                all.full += count;
+            }
+            if negotiated.kind == HandshakeKind::FullWithHelloRetryRequest {
+                all.retried += count;
+            }
+            all.versions.insert(format!("{:?}", negotiated.version).replace('_', "."));
+            all.key_exchanges.extend(negotiated.group.map(|group| format!("{group:?}")));
+            all.ciphers.insert(format!("{:?}", negotiated.cipher).replace("TLS13_", "TLS_"));
+        }
+        all
+    }
 }
 
 #[derive(Serialize)]
@@ -89,7 +138,7 @@ struct Latency {
 }
 
 impl Report {
-    pub fn new(options: &Options, threads: Vec<Counts>, links: usize) -> Self {
+    pub fn new(options: &Options, threads: Vec<Counts>, server: Option<Usage>, links: usize) -> Self {
         let sum = |field: fn(&Counts) -> u64| threads.iter().map(field).sum::<u64>();
         let latency = threads.iter().fold(Counts::default().latency_ns, |all, thread| all + &thread.latency_ns);
         let at = |quantile| latency.value_at_quantile(quantile) as f64 / 1000.0;
@@ -108,6 +157,8 @@ impl Report {
             broken: sum(|thread| thread.broken),
             unsent: sum(|thread| thread.unsent),
             latency_us: Latency { p50: at(0.5), p90: at(0.9), p99: at(0.99), p99_9: at(0.999), max: at(1.0) },
+            tls: options.url.is_https().then(|| Handshakes::of(&threads)),
+            server,
             examples: threads.into_iter().flat_map(|thread| thread.examples).take(EXAMPLES_MAX).collect(),
         }
     }
@@ -138,6 +189,17 @@ impl Report {
             out,
             "latency   p50 {p50:.3} ms, p90 {p90:.3} ms, p99 {p99:.3} ms, p99.9 {p99_9:.3} ms, max {max:.3} ms"
         )?;
+        if let Some(tls) = &self.tls {
+            let [full, resumed] = [tls.full, tls.resumed].map(HumanCount);
+            let agreed = tls.versions.iter().chain(&tls.key_exchanges).chain(&tls.ciphers);
+            let agreed = Vec::from_iter(agreed.map(String::as_str)).join(", ");
+            writeln!(out, "tls       {full} full and {resumed} resumed handshakes; {agreed}")?;
+        }
+        if let Some(server) = self.server.as_ref().filter(|server| server.responses > 0) {
+            let cost_us = server.cpu_seconds * 1e6 / server.responses as f64;
+            let percent = server.cpu_seconds / server.seconds * 100.0;
+            writeln!(out, "server    {cost_us:.2} µs of CPU a response, {percent:.0}% of a core")?;
+        }
         self.examples.iter().for_each(|example| eprintln!("  {example}"));
         Ok(())
     }

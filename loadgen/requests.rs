@@ -20,7 +20,7 @@ const BROWSER_HEADERS: &str = include_str!("browser-fields.txt");
 const AGENTS: &str = include_str!("visitors.txt");
 
 /// The headers of a hundred visitors. Two in five have no referrer, and the rest come from a few sites more than others.
-fn visitors(host: &str) -> Vec<String> {
+fn visitors() -> Vec<String> {
     let shares = AGENTS.lines().filter_map(|line| line.split_once(' '));
     let agents = shares.flat_map(|(share, agent)| std::iter::repeat_n(agent, share.parse().expect("it is a number")));
     let visitor = |(number, agent): (usize, &str)| {
@@ -31,7 +31,7 @@ fn visitors(host: &str) -> Vec<String> {
             }
             _ => Some(format!("{line}\r\n")),
         });
-        format!(" HTTP/1.1\r\nHost: {host}\r\n{}", String::from_iter(lines))
+        String::from_iter(lines)
     };
     agents.enumerate().map(visitor).collect()
 }
@@ -52,6 +52,8 @@ pub struct Requests<'a> {
     /// This thread's share of the links, for `Mix::Each`.
     unvisited: std::iter::StepBy<std::ops::Range<usize>>,
     picked: Vec<Target>,
+    /// For each host, the end of the request line and the `Host` header.
+    host_lines: Vec<String>,
     visitors: Vec<String>,
     /// The visitor who makes the next request.
     visitor: usize,
@@ -59,8 +61,7 @@ pub struct Requests<'a> {
 }
 
 impl<'a> Requests<'a> {
-    pub fn new(options: &'a Options, links: &'a Links, number: usize, of: usize) -> Self {
-        let host = options.host.as_deref().unwrap_or(options.url.url().authority());
+    pub fn new(options: &'a Options, links: &'a Links, hosts: &[String], number: usize, of: usize) -> Self {
         let key = options.key.as_ref().map(|key| key.reveal()).unwrap_or_default();
         Self {
             options,
@@ -69,11 +70,10 @@ impl<'a> Requests<'a> {
             zipf: Zipf::new(links.len().max(1) as f64, options.zipf_s).expect("the exponent is not negative"),
             unvisited: (number..links.len()).step_by(of),
             picked: Vec::with_capacity(PICKS),
-            visitors: visitors(host),
+            host_lines: hosts.iter().map(|host| format!(" HTTP/1.1\r\nHost: {host}\r\n")).collect(),
+            visitors: visitors(),
             visitor: 0,
-            create_fields: format!(
-                "POST /api/v1/urls HTTP/1.1\r\nHost: {host}\r\nAuthorization: Bearer {key}\r\nContent-Type: application/json\r\n"
-            ),
+            create_fields: format!("Authorization: Bearer {key}\r\nContent-Type: application/json\r\n"),
         }
     }
 
@@ -109,22 +109,23 @@ impl<'a> Requests<'a> {
     }
 
     #[inline]
-    pub fn write(&self, request: &Request, closes: bool, out: &mut Vec<u8>) {
+    pub fn write(&self, request: &Request, host: usize, closes: bool, out: &mut Vec<u8>) {
+        let (host_line, visitor) = (&self.host_lines[host], &self.visitors[self.visitor]);
         let end: &[u8] = if closes { b"Connection: close\r\n\r\n" } else { b"Connection: keep-alive\r\n\r\n" };
         match request {
             Request::Follow(target) => {
-                for part in [b"GET ", self.links.path(target), self.visitors[self.visitor].as_bytes(), end] {
+                for part in [b"GET ", self.links.path(target), host_line.as_bytes(), visitor.as_bytes(), end] {
                     out.extend_from_slice(part);
                 }
             }
             Request::Miss(_) => {
-                write!(out, "GET {}{}", self.describe(request), self.visitors[self.visitor])
-                    .expect("a Vec takes any write");
+                write!(out, "GET {}{host_line}{visitor}", self.describe(request)).expect("a Vec takes any write");
                 out.extend_from_slice(end);
             }
             Request::Create(number) => {
                 let body = format!("{{\"long_url\":\"{}\"}}", seed::destination(*number));
-                write!(out, "{}Content-Length: {}\r\n", self.create_fields, body.len()).expect("a Vec takes any write");
+                write!(out, "POST /api/v1/urls{host_line}{}Content-Length: {}\r\n", self.create_fields, body.len())
+                    .expect("a Vec takes any write");
                 out.extend_from_slice(end);
                 out.extend_from_slice(body.as_bytes());
             }

@@ -1,14 +1,15 @@
 //! One core's connections and its loop.
 
 use std::collections::VecDeque;
-use std::net::SocketAddr;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, ensure};
+use carom::config::pin_this_thread;
 use carom::uring::{Event, Ring, SocketId, explain_refusal};
+use rustls::ClientConfig;
 use socket2::{Domain, Socket, Type};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -17,20 +18,31 @@ use crate::options::Options;
 use crate::report::Counts;
 use crate::requests::{Request, Requests};
 use crate::response::Response;
-use crate::{response, seed};
+use crate::server::Server;
+use crate::tls::Session;
+use crate::{response, seed, tls};
 
 const SECOND_NS: u64 = 1_000_000_000;
 /// How long to wait for outstanding responses once sending has stopped.
 const DRAIN_TIMEOUT_NS: u64 = 10 * SECOND_NS;
 /// The pause after a broken connection, so that a server that is down is not hammered.
 const RECONNECT_PAUSE_NS: u64 = SECOND_NS / 50;
+/// How many handshakes a thread has in progress while it opens its first connections.
+const OPENING_HANDSHAKES_MAX: usize = 256;
 
 /// What the threads share while they run.
-#[derive(Default)]
 pub struct SharedState {
     pub responses: AtomicU64,
-    /// Set by SIGINT or SIGTERM: send no more, and report.
+    /// Set by SIGINT or SIGTERM, or by a thread that cannot start: send no more, and report.
     pub stop: Arc<AtomicBool>,
+    /// The workers and the main thread meet here when the first connections are open, and the clock then starts.
+    pub connected: Barrier,
+}
+
+impl SharedState {
+    pub fn new(workers: usize) -> Self {
+        Self { responses: AtomicU64::new(0), stop: Arc::default(), connected: Barrier::new(workers + 1) }
+    }
 }
 
 pub struct Job<'a> {
@@ -38,7 +50,8 @@ pub struct Job<'a> {
     pub links: &'a Links,
     pub saved: &'a Saved,
     pub shared: &'a SharedState,
-    pub address: SocketAddr,
+    pub server: &'a Server,
+    pub core: usize,
     pub number: usize,
     pub of: usize,
 }
@@ -48,6 +61,11 @@ pub struct Job<'a> {
 #[derive(Default)]
 struct ConnectionSlot {
     socket: Option<SocketId>,
+    /// Its place in `Server::hosts`.
+    host: usize,
+    /// With `--resume`, each slot has its own, which holds its tickets.
+    tls_config: Option<Arc<ClientConfig>>,
+    session: Option<Session>,
     /// Requests, and when each was meant to be sent.
     in_flight: VecDeque<(Request, u64)>,
     input: Vec<u8>,
@@ -78,33 +96,81 @@ struct Worker<'a> {
     /// Requests that a server left unanswered when it announced a close.
     again: VecDeque<(Request, u64)>,
     spare_buffers: Vec<Vec<u8>>,
+    /// What the latest bytes from a TLS connection decrypted to.
+    plaintext: Vec<u8>,
+    /// The latest handshake or record that TLS refused.
+    tls_error: Option<anyhow::Error>,
     issued: u64,
     unanswered: usize,
     is_exhausted: bool,
 }
 
 pub fn run(job: Job) -> anyhow::Result<Counts> {
-    let slots = (job.options.connections as usize + job.of - 1 - job.number) / job.of;
-    let requests = Requests::new(job.options, job.links, job.number, job.of);
-    let mut worker = Worker {
-        checker: Checker { job: &job, requests, counts: Counts::default(), created: Vec::new(), now_ns: 0 },
-        ring: Ring::new(slots).map_err(|error| anyhow!(explain_refusal(&error)))?,
-        slots: (0..slots).map(|_| ConnectionSlot { is_listed_free: true, ..ConnectionSlot::default() }).collect(),
-        lane_of: Vec::new(),
-        free: (0..slots).collect(),
-        paused: VecDeque::new(),
-        again: VecDeque::new(),
-        spare_buffers: Vec::new(),
-        issued: 0,
-        unanswered: 0,
-        is_exhausted: false,
-    };
-    (0..slots).try_for_each(|slot| worker.connect(slot).map(drop))?;
+    let opened = Worker::open(&job);
+    if opened.is_err() {
+        job.shared.stop.store(true, Relaxed);
+    }
+    job.shared.connected.wait();
+
+    let mut worker = opened?;
     worker.run()?;
     Ok(worker.checker.counts)
 }
 
-impl Worker<'_> {
+impl<'a> Worker<'a> {
+    fn open(job: &'a Job) -> anyhow::Result<Self> {
+        pin_this_thread(&[job.core])?;
+        let slots = (job.options.connections as usize + job.of - 1 - job.number) / job.of;
+        let shared_config = job.server.tls.as_ref().map(|tls| Arc::new(tls.config.clone()));
+        let slot = |number| ConnectionSlot {
+            host: (number * job.of + job.number) % job.server.hosts.len(),
+            tls_config: match &shared_config {
+                Some(config) if job.options.resume => Some(Arc::new(tls::resuming(config))),
+                config => config.clone(),
+            },
+            is_listed_free: true,
+            ..ConnectionSlot::default()
+        };
+
+        let requests = Requests::new(job.options, job.links, &job.server.hosts, job.number, job.of);
+        let mut worker = Worker {
+            checker: Checker { job, requests, counts: Counts::default(), created: Vec::new(), now_ns: 0 },
+            ring: Ring::new(slots).map_err(|error| anyhow!(explain_refusal(&error)))?,
+            slots: (0..slots).map(slot).collect(),
+            lane_of: Vec::new(),
+            free: (0..slots).collect(),
+            paused: VecDeque::new(),
+            again: VecDeque::new(),
+            spare_buffers: Vec::new(),
+            plaintext: Vec::new(),
+            tls_error: None,
+            issued: 0,
+            unanswered: 0,
+            is_exhausted: false,
+        };
+        for first in (0..slots).step_by(OPENING_HANDSHAKES_MAX) {
+            worker.open_slots(first..slots.min(first + OPENING_HANDSHAKES_MAX))?;
+        }
+        Ok(worker)
+    }
+
+    /// Connects these slots, and waits for their handshakes.
+    fn open_slots(&mut self, numbers: std::ops::Range<usize>) -> anyhow::Result<()> {
+        for number in numbers.clone() {
+            self.connect(number)?;
+        }
+
+        let (started, job) = (Instant::now(), self.checker.job);
+        let is_handshaking = |slot: &ConnectionSlot| slot.session.as_ref().is_some_and(Session::is_handshaking);
+        while self.slots[numbers.clone()].iter().any(is_handshaking) && !job.shared.stop.load(Relaxed) {
+            let timeout = Duration::from_nanos(DRAIN_TIMEOUT_NS);
+            ensure!(started.elapsed() < timeout, "{} did not finish a TLS handshake in {timeout:?}", job.options.url);
+            self.ring.wait(Duration::from_nanos(RECONNECT_PAUSE_NS))?;
+            self.handle_events();
+        }
+        self.tls_error.take().map_or(Ok(()), Err)
+    }
+
     fn run(&mut self) -> anyhow::Result<()> {
         let Job { options, shared, saved, .. } = *self.checker.job;
         let (started, mut end_ns, mut reported) = (Instant::now(), options.duration.as_nanos() as u64, 0);
@@ -136,7 +202,7 @@ impl Worker<'_> {
                 )?;
                 self.checker.created.clear();
             }
-            if self.checker.counts.responses() >= reported + 100 {
+            if self.checker.counts.responses() > reported {
                 shared.responses.fetch_add(
                     self.checker.counts.responses() - std::mem::replace(&mut reported, self.checker.counts.responses()),
                     Relaxed,
@@ -172,13 +238,14 @@ impl Worker<'_> {
         while let Some(&number) = self.free.front() {
             let Some(mut next) = self.next_request() else { break };
             self.free.pop_front();
+            let socket = self.slots[number].socket.map_or_else(|| self.connect(number), Ok)?;
             let mut out = self.spare_buffers.pop().unwrap_or_default();
             loop {
-                let closes = self.checker.requests.draws_reconnect();
-                self.checker.requests.write(&next.0, closes, &mut out);
-                let slot = &mut self.slots[number];
+                let (closes, slot) = (self.checker.requests.draws_reconnect(), &mut self.slots[number]);
+                self.checker.requests.write(&next.0, slot.host, closes, &mut out);
                 slot.in_flight.push_back(next);
-                (slot.asked_close, slot.is_sending, slot.is_listed_free) = (closes, true, false);
+                // An idle slot passes for listed, so that it is never listed again.
+                (slot.asked_close, slot.is_listed_free) = (closes, self.checker.job.options.idle);
                 self.unanswered += 1;
                 let has_room = !closes && slot.in_flight.len() < self.checker.job.options.pipeline.into();
                 match has_room.then(|| self.next_request()).flatten() {
@@ -186,25 +253,59 @@ impl Worker<'_> {
                     None => break,
                 }
             }
-            let socket = self.slots[number].socket.map_or_else(|| self.connect(number), Ok)?;
-            self.ring.send(socket, out, false);
+
+            let slot = &mut self.slots[number];
+            if let Some(session) = &mut slot.session {
+                session.queue(&out);
+                out.clear();
+                self.spare_buffers.push(out);
+                self.send_tls(number);
+            } else {
+                slot.is_sending = true;
+                self.ring.send(socket, out, false);
+            }
         }
         Ok(())
     }
 
-    fn connect(&mut self, slot: usize) -> anyhow::Result<SocketId> {
-        let address = self.checker.job.address;
+    /// Sends what the slot's session has ready, if it has a session and no send in flight.
+    #[inline]
+    fn send_tls(&mut self, number: usize) {
+        let slot = &mut self.slots[number];
+        if let (Some(session), Some(socket)) = (&mut slot.session, slot.socket)
+            && !slot.is_sending
+            && session.has_output()
+        {
+            let mut out = self.spare_buffers.pop().unwrap_or_default();
+            session.take_output(&mut out);
+            slot.is_sending = true;
+            self.ring.send(socket, out, false);
+        }
+    }
+
+    fn connect(&mut self, number: usize) -> anyhow::Result<SocketId> {
+        let job = self.checker.job;
+        let (address, slot) = (job.server.address, &mut self.slots[number]);
+        // A session belongs to one host.
+        if !job.options.resume {
+            slot.host = (self.checker.counts.connections as usize * job.of + job.number) % job.server.hosts.len();
+        }
+        if let (Some(config), Some(tls)) = (&slot.tls_config, &job.server.tls) {
+            slot.session = Some(Session::new(config.clone(), tls.names[slot.host].clone())?);
+        }
+
         let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)
             .context("cannot open another connection")?;
         // It finishes in the background, and the first receive reports a failure.
         let _ = socket.connect(&address.into());
-        if self.checker.job.options.pipeline > 1 {
+        if job.options.pipeline > 1 || slot.session.is_some() {
             socket.set_tcp_nodelay(true)?;
         }
         let id = self.ring.attach(socket.into());
         self.lane_of.resize(self.lane_of.len().max(id + 1), 0);
-        (self.lane_of[id], self.slots[slot].socket) = (slot, Some(id));
+        (self.lane_of[id], slot.socket) = (number, Some(id));
         self.checker.counts.connections += 1;
+        self.send_tls(number);
         Ok(id)
     }
 
@@ -214,7 +315,10 @@ impl Worker<'_> {
                 Event::Received(id, bytes) => {
                     let slot = &mut self.slots[self.lane_of[id]];
                     self.unanswered -= slot.in_flight.len();
-                    let is_sane = self.checker.read(slot, bytes, false);
+                    let is_sane = self.checker.receive(slot, bytes, &mut self.plaintext).unwrap_or_else(|error| {
+                        self.tls_error = Some(error);
+                        false
+                    });
                     self.unanswered += slot.in_flight.len();
                     (id, !is_sane || slot.is_closing && !slot.asked_close)
                 }
@@ -231,6 +335,7 @@ impl Worker<'_> {
             if has_ended {
                 self.disconnect(number);
             }
+            self.send_tls(number);
             let slot = &mut self.slots[number];
             if slot.in_flight.is_empty() && !(slot.is_sending || slot.asked_close || slot.is_listed_free) {
                 slot.is_listed_free = true;
@@ -254,8 +359,12 @@ impl Worker<'_> {
                 .note(|| format!("{path}: the connection was refused, reset or closed before an answer"));
             slot.is_listed_free = true;
             self.paused.push_back((number, self.checker.now_ns + RECONNECT_PAUSE_NS));
+        } else if self.checker.job.options.idle {
+            self.checker.counts.broken += 1;
+            self.checker.counts.note(|| "the server closed an idle connection".into());
         }
         slot.input.clear();
+        slot.session = None;
         (slot.is_sending, slot.is_closing, slot.asked_close) = (false, false, false);
     }
 
@@ -281,6 +390,24 @@ impl Checker<'_> {
         if self.job.options.warm_up.is_none_or(|warm_up| u128::from(intended_ns) >= warm_up.as_nanos()) {
             self.counts.latency_ns.saturating_record(self.now_ns - intended_ns);
         }
+    }
+
+    /// `read` for bytes from the socket. Fails if TLS refuses them, which also counts as a wrong response.
+    #[inline]
+    fn receive(&mut self, slot: &mut ConnectionSlot, bytes: &[u8], plaintext: &mut Vec<u8>) -> anyhow::Result<bool> {
+        let Some(session) = &mut slot.session else { return Ok(self.read(slot, bytes, false)) };
+        plaintext.clear();
+        match session.receive(bytes, plaintext) {
+            Ok(None) => {}
+            Ok(Some(negotiated)) => self.counts.add_handshake(negotiated),
+            Err(error) => {
+                let error = error.context(format!("TLS with {} failed", self.job.server.hosts[slot.host]));
+                self.counts.wrong += 1;
+                self.counts.note(|| format!("{error:#}"));
+                return Err(error);
+            }
+        }
+        Ok(self.read(slot, plaintext, false))
     }
 
     /// Checks the responses that `bytes` completes. Returns false if the connection can no longer be used.

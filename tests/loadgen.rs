@@ -78,3 +78,52 @@ fn a_warm_up_is_counted_and_not_timed() {
     }
     follow("1").fails(2, "must be shorter");
 }
+
+#[test]
+fn over_https_it_verifies_the_server_and_reports_the_handshakes_that_the_server_saw() {
+    let (ca, tls_address, dir) = (Ca::new(), address().to_string(), scratch());
+    let [first, second] = ["a.example", "b.example"].map(|host| ca.issue(&[host]));
+    let stack = Stack::with(&[], &[&first.args()[..], &second.args(), &["--tls-listen", &tls_address]].concat());
+    let load = |ca: &Ca, args: &str| {
+        let mut loadgen = stack.command(LOADGEN, &["--url", &format!("https://{tls_address}"), "--ca", &ca.root]);
+        run(loadgen.current_dir(dir.path()).args("--json --connections 4".split(' ')).args(args.split(' ')))
+    };
+    let (mut redirects, mut resumed) = (0, 0);
+    let mut report = |args: &str| {
+        let report: Value = load(&ca, args).success().parse().unwrap();
+        redirects += report["redirects"].as_u64().unwrap();
+        resumed += report["tls"]["resumed"].as_u64().unwrap();
+        report
+    };
+
+    let kept = report(
+        "--host a.example --seed 20 --save links --creates 0.2 --pipeline 32 --key-exchange X25519 --duration 0.5",
+    );
+    assert_eq!(stack.links_stored() as u64, 20 + kept["creates"].as_u64().unwrap());
+    let expected = json!({"full": 4, "resumed": 0, "retried": 0, "versions": ["TLSv1.3"], "key_exchanges": ["X25519"],
+        "ciphers": ["TLS_AES_128_GCM_SHA256"]});
+    assert_eq!(kept["tls"], expected);
+
+    // Each link is followed once, so there are at least 20 connections however slow the machine is.
+    std::fs::write(dir.path().join("hosts"), "a.example\nb.example:443\n").unwrap();
+    let each_on_its_own = "--hosts hosts --links links --mix each --reconnect 1 --duration 60";
+    let full = report(&format!("{each_on_its_own} --key-exchange x25519mlkem768"));
+    assert_eq!((&full["tls"]["full"], &full["tls"]["key_exchanges"]), (&full["links"], &json!(["X25519MLKEM768"])));
+    let resuming = report(&format!("{each_on_its_own} --resume --server-pid {}", stack.edge.process.pid()));
+    assert_eq!((&resuming["tls"]["full"], &resuming["redirects"]), (&json!(4), &full["links"]));
+    assert!(resuming["server"]["cpu_seconds"].is_f64(), "{resuming}");
+    load(&ca, "--links links --server-pid 0").fails(1, "cannot find the process");
+    let idle = report("--host a.example --links links --idle --duration 0.5");
+    assert_eq!((&idle["redirects"], &idle["connections_opened"]), (&json!(4), &json!(4)));
+
+    assert_eq!(resumed + 4, full["links"].as_u64().unwrap());
+    assert_eq!(stack.edge.metric("tls_handshakes_total{result=\"resumed\"}"), resumed as f64);
+    stack.expect_clicks(redirects);
+
+    load(&Ca::new(), "--host a.example --links links").fails(1, "TLS with a.example failed: invalid peer certificate");
+    load(&Ca::new(), "--host a.example --seed 1").fails(1, "invalid peer certificate");
+    // Only a later connection reaches the host that has no certificate.
+    std::fs::write(dir.path().join("hosts"), "a.example\n".repeat(4) + "c.example").unwrap();
+    let report = load(&ca, each_on_its_own).fails(1, "").stdout;
+    assert!(report.contains("TLS with c.example failed: invalid peer certificate"), "{report}");
+}
