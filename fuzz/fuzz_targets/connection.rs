@@ -28,6 +28,7 @@ fn answers(input: &[u8], piece_len: usize, expects_proxy_header: bool, cx: &mut 
                             let echo = Prepared::new(200, &[], connection.take_proxy_request(cx));
                             connection.end_writer_wait(&echo, cx);
                         }
+                        Some(Wait::Fetch(_)) => unreachable!("the table is in memory"),
                         None => {}
                     }
                     if let Some(output) = output {

@@ -1,7 +1,7 @@
 //! The edge: it answers redirects from its own table, and holds no database credentials.
 //!
 //! - `serving` runs on each core and never blocks.
-//! - `replication`, `clicks`, `proxy` and `admin` do everything that waits. `control` starts and stops them.
+//! - `replication`, `fetch`, `clicks`, `proxy` and `admin` do everything that waits. `control` starts and stops them.
 //! - `shared` is the only place where those two sides meet.
 //! - `handover` passes the sockets to a new binary in an upgrade.
 
@@ -10,6 +10,7 @@ mod blocking;
 mod clicks;
 mod config;
 mod control;
+pub mod fetch;
 mod handover;
 mod identity;
 mod listen;
@@ -31,7 +32,8 @@ use handover::InheritedFds;
 pub use identity::edge_id;
 pub use listen::probe_address;
 use serving::{Limits, Sockets};
-pub use shared::Shared;
+pub use shared::fetch::{Answer, Source};
+pub use shared::{ConnectionToken, Shared};
 pub use writers::KeySource;
 
 /// Runs an edge until SIGTERM or SIGINT. The calling thread becomes its control thread.
@@ -101,6 +103,7 @@ async fn serve(config: &Config, inherited: &mut Option<InheritedFds>) -> anyhow:
         limits.parked_max,
     )?;
     let shared = Arc::new(shared);
+    fetch::start_local_fetchers(&shared, &cores)?;
     let control =
         Control::start(config, &cores, shared.clone(), opened, certificate_files, proxy_queue, admin.as_ref())?;
 

@@ -27,6 +27,10 @@ impl ShardFiles {
     pub fn index(&self) -> PathBuf {
         self.dir.join(format!("{:02}.index", self.number))
     }
+
+    pub fn popular(&self) -> PathBuf {
+        self.dir.join(format!("{:02}.popular", self.number))
+    }
 }
 
 pub fn temporary_path(path: &Path) -> PathBuf {

@@ -174,6 +174,22 @@ impl Index {
         prefetch(&self.slots()[self.home(tag_of(hash))]);
     }
 
+    /// Has the kernel start reading the page with the home position of `hash`, without waiting for it.
+    pub fn start_reading(&self, hash: KeyHash) {
+        self.0.start_reading(HEADER_WORDS + self.home(tag_of(hash)));
+    }
+
+    /// The offsets of the records that may have `hash`.
+    pub fn offsets(&self, hash: KeyHash) -> impl Iterator<Item = usize> {
+        let slots = self.probe(hash).map(|(_, slot)| slot).take_while(|slot| !slot.is_empty());
+        slots.filter(move |slot| slot.may_hold(hash) && !slot.is_damaged()).map(Slot::offset)
+    }
+
+    /// The offset of each link's current record, in no useful order.
+    pub fn all_offsets(&self) -> impl Iterator<Item = usize> {
+        self.probe_from(0).map(|(_, slot)| slot).filter(|slot| !slot.is_empty() && !slot.is_damaged()).map(Slot::offset)
+    }
+
     pub fn store(&self, position: usize, slot: Slot) {
         // `Release`, so that a reader which finds the slot also sees the whole record.
         self.slots()[position].store(slot.0, Ordering::Release);

@@ -20,7 +20,7 @@ pub const HEADER_BYTES: usize = 32;
 const MAPPING_BYTES_MIN: usize = if cfg!(test) { 4096 } else { 16 << 20 };
 
 pub struct Log {
-    file: File,
+    file: Arc<File>,
     /// Differs for each new log file, so that an index or a checkpoint can name the exact file that it describes.
     generation: u64,
     mapping: Arc<LogMapping>,
@@ -39,6 +39,8 @@ pub fn generation_of(bytes: &[u8], seed: u64, number: usize) -> Option<u64> {
 
 /// Maps a log that is `len` bytes long, with room for it to double.
 fn map(file: &File, len: usize) -> io::Result<Arc<LogMapping>> {
+    // The kernel must not read ahead of a `pread` of one record.
+    rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::Random)?;
     let mapping = LogMapping::map(file, (2 * len).next_power_of_two().max(MAPPING_BYTES_MIN))?;
     // SAFETY: each caller has just measured, written or truncated the file to at least `len` bytes. A `Log` writes only
     // past its length, `truncate` unmaps the file first, and the directory's lock keeps other processes out.
@@ -51,7 +53,7 @@ impl Log {
         let file = create_temporary(path)?;
         file.write_all_at(&header(seed, number, generation), 0)?;
         fs::rename(temporary_path(path), path)?;
-        Ok(Self { mapping: map(&file, HEADER_BYTES)?, file, generation })
+        Ok(Self { mapping: map(&file, HEADER_BYTES)?, file: Arc::new(file), generation })
     }
 
     /// Opens the log at `path`, unless it is missing or is not for this seed and shard. Its last record may be torn.
@@ -61,7 +63,11 @@ impl Log {
             file => file?,
         };
         let mapping = map(&file, file.metadata()?.len() as usize)?;
-        Ok(generation_of(mapping.get(), seed, number).map(|generation| Self { file, generation, mapping }))
+        Ok(generation_of(mapping.get(), seed, number).map(|generation| Self {
+            file: Arc::new(file),
+            generation,
+            mapping,
+        }))
     }
 
     /// Reads valid records from `start`. Returns the offset at which they end, and their number.
@@ -82,8 +88,9 @@ impl Log {
         Ok(Self { mapping: map(&self.file, len)?, ..self })
     }
 
-    /// Appends whole records. The log may move to a new mapping; the old one stays valid but stops growing.
-    pub fn append(&mut self, records: &[u8]) -> io::Result<()> {
+    /// Appends whole records. The log may move to a new mapping; the old one stays valid but stops growing. If
+    /// `is_in_memory`, all of the new mapping is read in.
+    pub fn append(&mut self, records: &[u8], is_in_memory: bool) -> io::Result<()> {
         let (start, end) = (self.len(), self.len() + records.len());
         if end > LOG_BYTES_MAX {
             return Err(io::Error::new(io::ErrorKind::FileTooLarge, "the shard has reached 64 GiB"));
@@ -92,7 +99,7 @@ impl Log {
         self.file.write_all_at(records, start as u64)?;
         if end > self.mapping.capacity() {
             self.mapping = map(&self.file, end)?;
-            self.mapping.prefault(0..end);
+            self.mapping.prefault(if is_in_memory { 0 } else { start }..end);
         } else {
             // SAFETY: the write above has made the file `end` bytes long, and later appends start at `end`.
             unsafe { self.mapping.extend_to(end) };
@@ -111,6 +118,10 @@ impl Log {
 
     pub fn generation(&self) -> u64 {
         self.generation
+    }
+
+    pub fn file(&self) -> &Arc<File> {
+        &self.file
     }
 
     pub fn mapping(&self) -> &Arc<LogMapping> {

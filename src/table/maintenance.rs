@@ -6,16 +6,20 @@
 use std::io;
 use std::sync::atomic::Ordering;
 
+use super::cache::ShardCache;
 use super::files::{REPLACEMENTS_DIR, ShardFiles};
 use super::hash::KeyHash;
 use super::log::HEADER_BYTES;
 use super::shard::{Replacement, ShardWriter};
-use super::view::Probe;
+use super::view::{Probe, Residency};
 use crate::wire::record::Records;
 
 const STEP_BYTES: usize = 512 * 1024;
 /// A shard is compacted once replaced records take up more than a fifth of its log, and more than this.
 const DEAD_BYTES_MIN: usize = 8 * 1024;
+
+/// If an index is on the disk, each lookup is a read, so the scrub looks up only one record in this many.
+const SAMPLED_RECORDS: usize = 256;
 
 /// How far a scrub (a background check for damage) has got through a shard.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,25 +32,38 @@ pub struct ScrubCursor {
 impl ShardWriter {
     /// Reads about `STEP_BYTES` of the log, and calls `visit` with each record that is still its link's latest. Returns
     /// the offset at which it stopped. A corrupt record, or one that the index cannot find, marks the shard incomplete.
-    fn walk(&self, start: usize, mut visit: impl FnMut(&[u8])) -> usize {
+    fn walk(&self, start: usize, visit: impl FnMut(&[u8])) -> usize {
+        self.walk_sample(start, 1, visit)
+    }
+
+    /// Like `walk`, but looks up and visits only one record in `one_in`. Every record's checksum is still checked.
+    fn walk_sample(&self, start: usize, one_in: usize, mut visit: impl FnMut(&[u8])) -> usize {
         // If the table is larger than memory, this costs one disk read instead of one fault for each page.
         self.prefault_records(start, STEP_BYTES);
         let (log, mut offset) = (self.view.log.get(), start);
-        for (record, bytes) in Records::new(&log[start..]) {
-            match self.view.probe(KeyHash::new(record.key, self.files.seed), record.key) {
-                Probe::Found { record: stored, .. } if stored.rev == record.rev => visit(bytes),
-                Probe::Found { record: stored, .. } if stored.rev > record.rev => {}
-                _ => break,
+        let sampled = rand::random_range(0..one_in);
+        for (number, (record, bytes)) in Records::new(&log[start..]).enumerate() {
+            if number % one_in == sampled {
+                match self.view.probe(KeyHash::new(record.key, self.files.seed), record.key) {
+                    Probe::Found { record: stored, .. } if stored.rev == record.rev => visit(bytes),
+                    Probe::Found { record: stored, .. } if stored.rev > record.rev => {}
+                    _ => break,
+                }
             }
             offset += bytes.len();
             if offset >= start + STEP_BYTES {
-                return offset;
+                break;
             }
         }
-        if offset < log.len() {
-            self.shared.mark_incomplete();
+
+        if !self.shared.is_in_memory() {
+            self.view.log.page_out(start..offset);
         }
-        log.len()
+        if offset < log.len().min(start + STEP_BYTES) {
+            self.shared.mark_incomplete();
+            return log.len();
+        }
+        offset
     }
 
     /// Checks a little more of the shard, and returns `None` at its end.
@@ -57,12 +74,16 @@ impl ShardWriter {
         } else {
             ScrubCursor { generation, log_bytes: HEADER_BYTES, slots: 0 }
         };
+        let is_index_on_disk = self.shared.residency() == Residency::Nothing;
         let next = ScrubCursor {
             generation,
-            log_bytes: self.walk(from.log_bytes, |_| {}),
+            log_bytes: self.walk_sample(from.log_bytes, if is_index_on_disk { SAMPLED_RECORDS } else { 1 }, |_| {}),
             slots: from.slots + STEP_BYTES / 8,
         };
 
+        if is_index_on_disk {
+            self.view.index.mapping().prefault_words(from.slots..next.slots);
+        }
         let has_header =
             super::log::generation_of(self.view.log.get(), self.files.seed, self.files.number) == Some(generation);
         if !has_header || self.view.index.has_damaged_slot(from.slots..next.slots) {
@@ -88,9 +109,10 @@ impl ShardWriter {
             return Ok(false);
         }
 
+        replacement.writer.shared.set_residency(self.shared.residency());
         replacement.writer.apply(&live).inspect_err(|_| replacement.writer.remove_files())?;
         if end == self.log.len() {
-            return self.switch_to(replacement.writer).map(|()| false);
+            return self.switch_to_copy(replacement.writer).map(|()| false);
         }
         self.replacement = Some(Box::new(Replacement { copied_bytes: Some(end), ..*replacement }));
         Ok(true)
@@ -106,7 +128,9 @@ impl ShardWriter {
     }
 
     pub fn refill(&mut self, records: &[u8]) -> io::Result<()> {
-        self.replacement.as_mut().expect("a refill has begun").writer.apply(records)
+        let writer = &mut self.replacement.as_mut().expect("a refill has begun").writer;
+        writer.shared.set_residency(self.shared.residency());
+        writer.apply(records)
     }
 
     pub fn finish_refill(&mut self) -> io::Result<()> {
@@ -136,11 +160,22 @@ impl ShardWriter {
         Ok(())
     }
 
-    fn switch_to(&mut self, mut replacement: Self) -> io::Result<()> {
+    /// Swaps in a replacement that may lack some of this shard's links, or have other versions of them.
+    fn switch_to(&mut self, replacement: Self) -> io::Result<()> {
+        self.swap_in(replacement, ShardCache::clear)
+    }
+
+    /// Swaps in a replacement that has exactly this shard's links, so the record cache is still right.
+    fn switch_to_copy(&mut self, replacement: Self) -> io::Result<()> {
+        self.swap_in(replacement, |_| {})
+    }
+
+    fn swap_in(&mut self, mut replacement: Self, update_cache: fn(&ShardCache)) -> io::Result<()> {
         replacement.checkpoint()?;
         std::fs::rename(replacement.files.log(), self.files.log())?;
         (self.log, self.durable_bytes) = (replacement.log, replacement.durable_bytes);
         self.publish_view(replacement.view.index.clone());
+        update_cache(&self.shared.cache);
         self.invalidate_caches();
 
         // If this fails, the old index does not match the new log, and the next start rebuilds it.

@@ -1,6 +1,7 @@
-//! The table's two kinds of memory mapping. `faults.rs` deals with a disk that fails under them.
+//! The table's memory mappings: of an index, of a log, and of the record cache's anonymous memory.
 //!
-//! Both rely on the edge's lock on its directory: no other process writes or truncates these files.
+//! `faults.rs` deals with a disk that fails under the first two. Both rely on the edge's lock on its directory: no
+//! other process writes or truncates these files.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -13,6 +14,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use memmap2::{Advice, MmapOptions, MmapRaw};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
+use rustix::mm::madvise;
 
 use super::faults::Registration;
 use super::files::create_temporary;
@@ -72,6 +74,15 @@ impl IndexMapping {
         prefault(&self.map, 0..self.map.len());
     }
 
+    pub fn prefault_words(&self, words: Range<usize>) {
+        prefault(&self.map, words.start * 8..self.map.len().min(words.end * 8));
+    }
+
+    /// Has the kernel start reading the page that holds `word`, without waiting for it.
+    pub fn start_reading(&self, word: usize) {
+        let _ = self.map.advise_range(Advice::WillNeed, word * 8, 8);
+    }
+
     pub fn sync(&self) -> io::Result<()> {
         // Unlike `msync`, this also covers what was written before a fault made the mapping private.
         self.file.sync_data()
@@ -118,6 +129,37 @@ impl LogMapping {
 
     pub fn prefault(&self, range: Range<usize>) {
         prefault(&self.map, range);
+    }
+
+    /// Has the kernel reclaim the pages of `range` now, and not other pages later.
+    pub fn page_out(&self, range: Range<usize>) {
+        let start = range.start / rustix::param::page_size() * rustix::param::page_size();
+        let bytes = &self.get()[start..range.end];
+        // SAFETY: the range is part of this mapping, and the advice changes no contents. Kernels before 5.4 refuse it.
+        let _ = unsafe { madvise(bytes.as_ptr().cast_mut().cast(), bytes.len(), rustix::mm::Advice::LinuxPageOut) };
+    }
+}
+
+/// Atomic 64-bit words that are zero, and take no memory, until they are written.
+pub struct AnonymousMapping(MmapRaw);
+
+impl AnonymousMapping {
+    pub fn new(words: usize) -> io::Result<Self> {
+        Ok(Self(MmapOptions::new().len(words * 8).no_reserve_swap().map_anon()?.into()))
+    }
+
+    #[inline]
+    pub fn get(&self) -> &[AtomicU64] {
+        // SAFETY: as for `IndexMapping::get`.
+        unsafe { std::slice::from_raw_parts(self.0.as_mut_ptr().cast(), self.0.len() / 8) }
+    }
+
+    /// Zeroes `words`, which must be whole pages, and gives their memory back.
+    pub fn release(&self, words: Range<usize>) {
+        let words = &self.get()[words];
+        // SAFETY: the range is part of this mapping. It is only reached through atomics, which may change at any time.
+        let _ =
+            unsafe { madvise(words.as_ptr().cast_mut().cast(), size_of_val(words), rustix::mm::Advice::LinuxDontNeed) };
     }
 }
 

@@ -1,7 +1,9 @@
 //! The edge's copy of every link, in 64 memory-mapped shards. Each shard has one writing thread, and any thread may
 //! read it without a lock. docs/table-format.md describes the files.
 
+mod cache;
 pub mod cases;
+mod disk_reader;
 mod domains;
 pub mod entries;
 mod faults;
@@ -15,9 +17,11 @@ mod manifest;
 mod mapping;
 mod reader;
 mod shard;
+pub mod spellings;
 #[cfg(test)]
 mod tests;
 mod view;
+mod warming;
 
 use std::path::Path;
 use std::sync::Arc;
@@ -26,6 +30,8 @@ use anyhow::Context;
 
 use crate::link::LinkKey;
 use crate::wire::FeedHead;
+pub use cache::{CacheStats, ShardCache};
+pub use disk_reader::{DiskLookup, DiskReader};
 pub use domains::{DomainStore, DomainsById};
 pub use faults::survive_disk_faults;
 use files::{REPLACEMENTS_DIR, ShardFiles};
@@ -36,7 +42,9 @@ pub use manifest::{Checkpoint, Manifest, ManifestFile};
 pub use mapping::prefetch;
 pub use reader::{Lookup, Reader};
 pub use shard::ShardWriter;
+pub use view::Residency;
 use view::SharedShard;
+pub use warming::CacheWarmer;
 
 /// The readable side of the table.
 #[derive(Clone)]
@@ -50,6 +58,8 @@ pub struct Size {
     /// Tombstones included.
     pub links: usize,
     pub bytes: usize,
+    /// The part of `bytes` that is indexes.
+    pub index_bytes: usize,
 }
 
 /// A table and the only handles through which it can change.
@@ -110,7 +120,9 @@ impl Table {
         for shard in self.shards.iter() {
             let view = shard.view.load();
             size.links += view.index.links().saturating_sub(view.index.auxiliaries());
-            size.bytes += view.log.get().len() + size_of_val(view.index.mapping().get());
+            let index_bytes = size_of_val(view.index.mapping().get());
+            size.bytes += view.log.get().len() + index_bytes;
+            size.index_bytes += index_bytes;
         }
         size
     }
@@ -122,5 +134,48 @@ impl Table {
 
     pub fn reader(&self) -> Reader {
         Reader::new(self.seed, self.shards.clone())
+    }
+
+    pub fn disk_reader(&self) -> DiskReader {
+        DiskReader::new(self.seed, self.shards.clone())
+    }
+
+    /// Whether a serving loop may read every shard through its mappings.
+    pub fn is_in_memory(&self) -> bool {
+        self.shards.iter().all(|shard| shard.is_in_memory())
+    }
+
+    pub fn set_residency(&self, shard: usize, residency: Residency) {
+        self.shards[shard].set_residency(residency);
+    }
+
+    /// Reads in the parts of a shard that `residency` names.
+    pub fn prefault(&self, shard: usize, residency: Residency) {
+        let view = self.shards[shard].view.load_full();
+        if residency != Residency::Nothing {
+            view.index.mapping().prefault();
+        }
+        if residency == Residency::All {
+            view.log.prefault(0..view.log.get().len());
+        }
+    }
+
+    pub fn cache(&self, shard: usize) -> &ShardCache {
+        &self.shards[shard].cache
+    }
+
+    /// `dir` is the table's directory.
+    pub fn cache_warmer(&self, dir: &Path, shard: usize) -> CacheWarmer<'_> {
+        CacheWarmer { shard: &self.shards[shard], files: ShardFiles::new(dir, shard, self.seed) }
+    }
+
+    pub fn cache_stats(&self) -> CacheStats {
+        let mut total = CacheStats::default();
+        for CacheStats { bytes, records, evictions } in self.shards.iter().map(|shard| shard.cache.stats()) {
+            total.bytes += bytes;
+            total.records += records;
+            total.evictions += evictions;
+        }
+        total
     }
 }

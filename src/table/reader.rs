@@ -1,10 +1,12 @@
-//! Looking links up. Nothing here locks, allocates or writes memory that another thread writes.
+//! Looking links up. Nothing here locks or allocates. Only a hit in the record cache, which may count itself, writes
+//! memory that another thread writes.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use arc_swap::{ArcSwap, Cache};
+use arc_swap::{ArcSwap, ArcSwapOption, Cache};
 
+use super::cache::{Arena, CopyBuffer};
 use super::hash::KeyHash;
 use super::mapping::prefetch;
 use super::view::{Probe, SharedShard, View};
@@ -25,12 +27,17 @@ pub struct Reader {
     seed: u64,
     shards: Arc<[Arc<SharedShard>]>,
     views: Vec<Cache<Arc<ArcSwap<View>>, Arc<View>>>,
+    arenas: Vec<ArenaHandle>,
+    copy_buffer: CopyBuffer,
 }
+
+type ArenaHandle = Cache<Arc<ArcSwapOption<Arena>>, Option<Arc<Arena>>>;
 
 impl Reader {
     pub(super) fn new(seed: u64, shards: Arc<[Arc<SharedShard>]>) -> Self {
         let views = shards.iter().map(|shard| Cache::new(shard.view.clone())).collect();
-        Self { seed, shards, views }
+        let arenas = shards.iter().map(|shard| Cache::new(shard.cache.arena.clone())).collect();
+        Self { seed, shards, views, arenas, copy_buffer: CopyBuffer::default() }
     }
 
     #[inline]
@@ -44,14 +51,38 @@ impl Reader {
         self.shards[hash.shard()].state.changes.load(Ordering::Acquire)
     }
 
+    /// If this is false, `lookup` may wait for the disk, and a serving loop must use `cached` in its place.
+    #[inline]
+    pub fn is_in_memory(&self, hash: KeyHash) -> bool {
+        self.shards[hash.shard()].is_in_memory()
+    }
+
+    /// The record for `key`, if the record cache has it.
+    #[inline]
+    pub fn cached(&mut self, hash: KeyHash, key: LinkKey) -> Option<Record<'_>> {
+        let arena = self.arenas[hash.shard()].load().as_ref()?;
+        arena.read(hash, key, &mut self.copy_buffer).map(|(record, _)| record)
+    }
+
     #[inline]
     pub fn prefetch_slot(&mut self, hash: KeyHash) {
-        self.views[hash.shard()].load().index.prefetch(hash);
+        if self.is_in_memory(hash) {
+            self.views[hash.shard()].load().index.prefetch(hash);
+        } else if let Some(arena) = self.arenas[hash.shard()].load() {
+            arena.prefetch_bucket(hash);
+        }
     }
 
     /// Reads the slot for `hash`, and prefetches the record that it points to.
     #[inline]
     pub fn prefetch_record(&mut self, hash: KeyHash) {
+        if !self.is_in_memory(hash) {
+            if let Some(arena) = self.arenas[hash.shard()].load() {
+                arena.prefetch_entry(hash);
+            }
+            return;
+        }
+
         let view = self.views[hash.shard()].load();
         let mut slots = view.index.probe(hash).map(|(_, slot)| slot).take(8).take_while(|slot| !slot.is_empty());
         if let Some(record) =
@@ -89,6 +120,9 @@ impl Reader {
     pub fn refresh(&mut self) {
         for view in &mut self.views {
             view.load();
+        }
+        for arena in &mut self.arenas {
+            arena.load();
         }
     }
 }

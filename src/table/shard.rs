@@ -83,8 +83,12 @@ impl ShardWriter {
     }
 
     fn new(files: ShardFiles, log: Log, index: Index, durable_bytes: usize) -> Self {
-        let view = Arc::new(View { index: Arc::new(index), log: log.mapping().clone() });
-        let shared = Arc::new(SharedShard { view: Arc::new(ArcSwap::new(view.clone())), state: Default::default() });
+        let view = Arc::new(View { index: Arc::new(index), log: log.mapping().clone(), file: log.file().clone() });
+        let shared = Arc::new(SharedShard {
+            view: Arc::new(ArcSwap::new(view.clone())),
+            state: Default::default(),
+            cache: Default::default(),
+        });
         Self { files, log, view, shared, retired: Vec::new(), durable_bytes, replacement: None }
     }
 
@@ -108,7 +112,7 @@ impl ShardWriter {
         new_links += lists.encode(&mut newer);
 
         self.reserve(new_links)?;
-        self.log.append(&newer)?;
+        self.log.append(&newer, self.shared.is_in_memory())?;
         if !Arc::ptr_eq(self.log.mapping(), &self.view.log) {
             self.publish_view(self.view.index.clone());
         }
@@ -132,7 +136,7 @@ impl ShardWriter {
 
     /// Gives a slot to each record of the log that the index does not cover yet.
     fn index_tail(&mut self) {
-        let View { index, log } = &*self.view;
+        let View { index, log, .. } = &*self.view;
         let (mut offset, mut is_edit) = (index.covered_bytes(), false);
         for (record, bytes) in Records::new(log.get().get(offset..).unwrap_or_default()) {
             let hash = KeyHash::new(record.key, self.files.seed);
@@ -140,14 +144,20 @@ impl ShardWriter {
                 Probe::Vacant { position } => {
                     index.count_link(record.is_auxiliary());
                     index.store(position, Slot::new(hash, offset));
+                    // Damage may have erased the slot of a record that is still cached.
+                    self.shared.cache.replace(hash, bytes);
                 }
                 Probe::Found { position, record: stored, len } if stored.rev < record.rev => {
                     index.count_dead(len);
                     index.store(position, Slot::new(hash, offset));
+                    self.shared.cache.replace(hash, bytes);
                     is_edit |= !record.is_auxiliary();
                 }
                 Probe::Found { .. } => {}
-                Probe::Damaged => self.shared.mark_incomplete(),
+                Probe::Damaged => {
+                    self.shared.mark_incomplete();
+                    self.shared.cache.remove(hash);
+                }
             }
             offset += bytes.len();
         }
@@ -163,13 +173,13 @@ impl ShardWriter {
         }
     }
 
-    /// Call this after storing the slots, so that a core which sees the new count cannot find an old record.
+    /// Call this after updating the slots and the record cache, so that a core which sees the new count cannot find an old record.
     pub(super) fn invalidate_caches(&self) {
         self.shared.state.changes.fetch_add(1, Ordering::Release);
     }
 
     pub(super) fn publish_view(&mut self, index: Arc<Index>) {
-        let view = Arc::new(View { index, log: self.log.mapping().clone() });
+        let view = Arc::new(View { index, log: self.log.mapping().clone(), file: self.log.file().clone() });
         self.shared.view.store(view.clone());
         self.retired.push(std::mem::replace(&mut self.view, view));
     }

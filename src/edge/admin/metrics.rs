@@ -104,6 +104,7 @@ impl Collector for Metrics {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
         self.answers(&mut out)?;
         self.tls(&mut out)?;
+        crate::edge::fetch::encode_metrics(&self.shared, &mut out)?;
         self.histogram(
             &mut out,
             "redirect_duration_seconds",

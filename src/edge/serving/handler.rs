@@ -6,15 +6,18 @@ use std::sync::Arc;
 use arc_swap::{ArcSwap, Cache};
 
 use super::decide::{self, LinkDecision, Page, Resource};
-use super::resolve::{self, CacheQuery, HotCache, PathBuffer, Resolver, Route, Search};
+use super::resolve::{self, CacheQuery, HotCache, PathBuffer, Resolver, Route};
 use super::respond::{Caching, Responder};
 use crate::edge::shared::Shared;
 use crate::edge::shared::domains::{Domains, ServedDomain};
+use crate::edge::shared::fetch::{Answer, FetchRequest, Source};
 use crate::edge::shared::stats::CoreStats;
 use crate::http::response::DateHeader;
 use crate::http::{Method, RequestHead};
 use crate::link::LinkKey;
+use crate::table::spellings::{Search, find_near_spelling};
 use crate::table::{Lookup, Reader};
+use crate::wire::Record;
 
 /// Whether the table is known to be up to date, as of the time when a request arrived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,6 +37,26 @@ pub enum Outcome {
     NeedsFeed,
     /// Nothing was written. The request must be proxied to a writer.
     NeedsWriter,
+    /// Nothing was written. Fetch what `describe_fetch` names, and handle the request again with the result.
+    NeedsFetch(Source),
+}
+
+/// The result of the fetch that a request has just waited for.
+#[derive(Clone, Copy)]
+pub enum Fetched<'a> {
+    Answered(&'a FetchRequest),
+    /// The fetch was refused, or took too long.
+    Failed,
+}
+
+/// What came of looking for one key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Found {
+    /// A response has been written. In every other case, nothing has.
+    Responded,
+    NotInTable,
+    NotInMemory,
+    Damaged,
 }
 
 pub struct Handler {
@@ -108,6 +131,7 @@ impl Handler {
         head: &RequestHead,
         peer: Option<IpAddr>,
         freshness: Freshness,
+        fetched: Option<Fetched>,
         out: &mut Vec<u8>,
     ) -> Outcome {
         let Self { shared, domains, links, path_buffers } = self;
@@ -124,24 +148,48 @@ impl Handler {
         };
 
         links.responder.set_peer(peer);
-        if links.respond_exact(LinkKey { domain: served.id, code }, head, out) {
+        let key = LinkKey { domain: served.id, code };
+        // An edge stops being bounded once its table is whole, so this must be read before the table is.
+        let is_bounded = shared.fetches.is_bounded();
+        let found = match fetched {
+            None => links.respond_exact(key, head, out),
+            Some(fetched) => links.respond_fetched(fetched, served, key, head, out),
+        };
+        if found == Found::Responded {
             return Outcome::Responded;
         }
 
-        // The link may be so new that the table lacks it, so a miss stands only once the feed has confirmed it.
-        match freshness {
-            Freshness::Unknown if shared.read_barrier.is_open() => return Outcome::NeedsFeed,
-            Freshness::Unknown | Freshness::Unconfirmable => links.responder.page(Page::Unavailable, head, out),
-            Freshness::Confirmed => links.respond_to_miss(served, code, spelling_buffers, head, out),
+        match (found, freshness) {
+            (Found::NotInMemory, Freshness::Confirmed) if !is_bounded => return Outcome::NeedsFetch(Source::Spelling),
+            (Found::NotInMemory, _) => return Outcome::NeedsFetch(Source::Disk),
+            _ if is_bounded => return Outcome::NeedsFetch(Source::Writer),
+            // The link may be so new that the table lacks it, so a miss stands only once the feed has confirmed it.
+            (Found::NotInTable, Freshness::Unknown) if shared.read_barrier.is_open() => return Outcome::NeedsFeed,
+            (Found::NotInTable, Freshness::Confirmed) if fetched.is_none() && shared.table.is_in_memory() => {
+                links.respond_to_miss(served, code, spelling_buffers, head, out);
+            }
+            (Found::NotInTable, Freshness::Confirmed) => return Outcome::NeedsFetch(Source::Spelling),
+            _ => links.responder.page(Page::Unavailable, head, out),
         }
         Outcome::Responded
+    }
+
+    /// Puts the link that `head` names into `request`.
+    pub fn describe_fetch(&mut self, head: &RequestHead, request: &mut FetchRequest) {
+        let served = self.domains.load().find(head.host);
+        // If the domain has just been removed the path names no link, and the answer will not be used.
+        let code = match resolve::route(head, served, &self.shared.settings, &mut self.path_buffers[0]) {
+            Route::Link(code) => code,
+            _ => &[],
+        };
+        request.ask_for(LinkKey { domain: served.id, code }, served.domain.ignore_case);
     }
 }
 
 impl LinkHandler {
-    /// Responds for exactly `key`. Returns false, and writes nothing, if the table has no record of it.
+    /// Responds for exactly `key`, if its record is in memory.
     #[inline]
-    fn respond_exact(&mut self, key: LinkKey, head: &RequestHead, out: &mut Vec<u8>) -> bool {
+    fn respond_exact(&mut self, key: LinkKey, head: &RequestHead, out: &mut Vec<u8>) -> Found {
         let Self { resolver, responder, caching, stats } = self;
         let Resolver { hot_cache, reader, last_domain, .. } = resolver;
         *last_domain = key.domain;
@@ -151,11 +199,63 @@ impl LinkHandler {
         if is_cacheable && let Some(cached) = hot_cache.serve(&query) {
             stats.hot_hits.add(1);
             responder.cached_redirect(cached, key, head, out);
-            return true;
+            return Found::Responded;
         }
 
-        let cache = is_cacheable.then_some((hot_cache, *caching));
-        respond_from_table(reader, &query, cache, responder, stats, head, out)
+        let keep = if is_cacheable { Keep { caching: *caching, hot_cache: Some(hot_cache) } } else { Keep::NOWHERE };
+        if reader.is_in_memory(query.hash) {
+            return respond_from_table(reader, &query, keep, responder, stats, head, out);
+        }
+
+        let Some(record) = reader.cached(query.hash, key) else { return Found::NotInMemory };
+        stats.record_cache_hits.add(1);
+        respond_with(&record, &query, keep, responder, stats, head, out);
+        Found::Responded
+    }
+
+    /// Responds with the result of a fetch. An edit may have replaced the record since it was read, so the response
+    /// never enters the hot cache.
+    #[inline(never)]
+    fn respond_fetched(
+        &mut self,
+        fetched: Fetched,
+        served: &ServedDomain,
+        key: LinkKey,
+        head: &RequestHead,
+        out: &mut Vec<u8>,
+    ) -> Found {
+        let (answer, source) = match fetched {
+            Fetched::Answered(request) if request.asks_for(key, served.domain.ignore_case) => {
+                (request.answer(), Some(request.source))
+            }
+            // The host's domain changed while the request was parked.
+            Fetched::Answered(_) => return self.respond_exact(key, head, out),
+            Fetched::Failed => (Answer::Unavailable, None),
+        };
+
+        let Self { resolver, responder, caching, stats } = self;
+        let (record, caching) = match answer {
+            Answer::Exact(record) if head.method != Method::Other => (Record::decode(record), *caching),
+            Answer::Exact(record) | Answer::Near(record) => (Record::decode(record), Caching::Nobody),
+            Answer::Missing => {
+                responder.resource(decide::for_resource(Resource::Unknown, served, head), head, out);
+                return Found::Responded;
+            }
+            // The edge is no longer bounded.
+            Answer::Absent if source == Some(Source::Writer) => return self.respond_exact(key, head, out),
+            Answer::Absent => return Found::NotInTable,
+            Answer::Unavailable if source == Some(Source::Disk) => return Found::Damaged,
+            Answer::Unavailable => (None, Caching::Nobody),
+        };
+
+        if let Some((record, _)) = record {
+            stats.table_hits.add(u64::from(source != Some(Source::Writer)));
+            let query = CacheQuery::new(&resolver.reader, record.key, head, responder.now_ms());
+            respond_with(&record, &query, Keep { caching, hot_cache: None }, responder, stats, head, out);
+        } else {
+            responder.page(Page::Unavailable, head, out);
+        }
+        Found::Responded
     }
 
     /// Responds for a code that is confirmed not to exist: with the link that has the nearest spelling, or else as the
@@ -170,62 +270,77 @@ impl LinkHandler {
         out: &mut Vec<u8>,
     ) {
         let Self { resolver, responder, stats, .. } = self;
-        let search = resolve::find_near_spelling(&mut resolver.reader, &served.domain, code, buffers, |reader, key| {
+        let (ignore_case, mut found) = (served.domain.ignore_case, Found::NotInTable);
+        let search = find_near_spelling(&mut resolver.reader, served.id, ignore_case, code, buffers, |reader, key| {
             let query = CacheQuery::new(reader, key, head, responder.now_ms());
-            respond_from_table(reader, &query, None, responder, stats, head, out)
+            found = respond_from_table(reader, &query, Keep::NOWHERE, responder, stats, head, out);
+            found != Found::NotInTable
         });
 
-        match search {
-            Search::Found => {}
-            Search::Damaged => responder.page(Page::Unavailable, head, out),
-            Search::Missing => responder.resource(decide::for_resource(Resource::Unknown, served, head), head, out),
+        if search == Search::Damaged || found == Found::Damaged {
+            responder.page(Page::Unavailable, head, out);
+        } else if search == Search::Missing {
+            responder.resource(decide::for_resource(Resource::Unknown, served, head), head, out);
         }
     }
 }
 
-/// Returns false, and writes nothing, if the table has no record of the link. With no `cache`, neither the hot cache
-/// nor any HTTP cache may keep the response.
+/// Which caches may keep a response.
+struct Keep<'a> {
+    caching: Caching,
+    hot_cache: Option<&'a mut HotCache>,
+}
+
+impl Keep<'_> {
+    const NOWHERE: Self = Self { caching: Caching::Nobody, hot_cache: None };
+}
+
 #[inline]
 fn respond_from_table(
     reader: &mut Reader,
     query: &CacheQuery,
-    cache: Option<(&mut HotCache, Caching)>,
+    keep: Keep,
     responder: &mut Responder,
     stats: &CoreStats,
     head: &RequestHead,
     out: &mut Vec<u8>,
-) -> bool {
-    reader.lookup(query.hash, query.key, |found| {
-        let record = match found {
-            Lookup::Found(record) => record,
-            Lookup::Missing => return false,
-            Lookup::Damaged => {
-                responder.page(Page::Unavailable, head, out);
-                return true;
-            }
-        };
-
-        let destination = match decide::for_link(&record, head, query.now_ms) {
-            LinkDecision::Redirect { destination } => destination,
-            LinkDecision::Page(page) => {
-                responder.page(page, head, out);
-                return true;
-            }
-        };
-
-        stats.hot_misses.add(1);
-        let caching = cache.as_ref().map_or(Caching::Nobody, |(_, caching)| *caching);
-        let response = responder.begin_redirect(&record, destination, caching, head, out);
-
-        let valid_ms = caching.unchanging_ms(&record);
-        let has_visitors_query = record.forward_query && query.has_query;
-        if let Some((hot_cache, _)) = cache
-            && valid_ms.contains(&query.now_ms)
-            && !has_visitors_query
-        {
-            hot_cache.offer(query, response, valid_ms, record.forward_query, &mut responder.counter);
+) -> Found {
+    reader.lookup(query.hash, query.key, |found| match found {
+        Lookup::Found(record) => {
+            stats.table_hits.add(1);
+            respond_with(&record, query, keep, responder, stats, head, out);
+            Found::Responded
         }
-        responder.finish_redirect(query.hash, query.key, head, out);
-        true
+        Lookup::Missing => Found::NotInTable,
+        Lookup::Damaged => Found::Damaged,
     })
+}
+
+#[inline]
+fn respond_with(
+    record: &Record,
+    query: &CacheQuery,
+    Keep { caching, hot_cache }: Keep,
+    responder: &mut Responder,
+    stats: &CoreStats,
+    head: &RequestHead,
+    out: &mut Vec<u8>,
+) {
+    let destination = match decide::for_link(record, head, query.now_ms) {
+        LinkDecision::Redirect { destination } => destination,
+        LinkDecision::Page(page) => return responder.page(page, head, out),
+    };
+
+    stats.hot_misses.add(1);
+    let response = responder.begin_redirect(record, destination, caching, head, out);
+
+    let valid_ms = caching.unchanging_ms(record);
+    let has_visitors_query = record.forward_query && query.has_query;
+    if let Some(hot_cache) = hot_cache
+        && valid_ms.contains(&query.now_ms)
+        && !has_visitors_query
+    {
+        hot_cache.offer(query, response, valid_ms, record.forward_query, &mut responder.counter);
+    }
+    responder.finish_redirect(query.hash, query.key, head, out);
 }

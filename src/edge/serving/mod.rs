@@ -12,7 +12,7 @@
 //! | `respond` | writes the response and records the click |
 //!
 //! `handler` runs the last three for one request. `event_loop` joins the driver to the connections, and parks a
-//! request that has to wait for the feed or the writer.
+//! request that has to wait for the feed, the writer or a fetch.
 
 mod buffers;
 mod connection;
@@ -21,6 +21,7 @@ mod driver;
 mod event_loop;
 mod handler;
 mod limits;
+mod parked_fetches;
 mod resolve;
 mod respond;
 #[cfg(test)]
@@ -40,8 +41,9 @@ pub use connection::{Connection, ConnectionSnapshot, Context, Wait};
 use driver::{Driver, Epoll};
 use event_loop::EventLoop;
 pub use event_loop::Sockets;
-pub use handler::Freshness;
+pub use handler::{Fetched, Freshness};
 pub use limits::Limits;
+pub use parked_fetches::ParkedFetches;
 pub use transport::Layers;
 
 /// Fails if `--io uring` was given and the kernel refuses io_uring.

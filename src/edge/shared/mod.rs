@@ -3,6 +3,7 @@
 pub mod buffer_channel;
 pub mod callers;
 pub mod domains;
+pub mod fetch;
 pub mod read_barrier;
 pub mod reserve;
 pub mod stats;
@@ -29,6 +30,7 @@ use crate::uring::SocketId;
 use buffer_channel::BufferChannel;
 use callers::{Caller, KnownCallers};
 use domains::Domains;
+use fetch::FetchQueues;
 use read_barrier::ReadBarrier;
 use reserve::{Reservation, Reserve};
 use stats::CoreStats;
@@ -96,6 +98,9 @@ pub struct Shared {
     pub read_barrier: CachePadded<ReadBarrier>,
     pub cores: Box<[CachePadded<Mailbox>]>,
     proxy_queue: mpsc::Sender<ProxyRequest>,
+    pub fetches: Arc<FetchQueues>,
+    /// Whether the record cache is filling itself from the disk.
+    pub is_warming: AtomicBool,
     pub callers: KnownCallers,
     /// The bytes of large API requests that are arriving or waiting, on all cores.
     pub large_requests: Reserve,
@@ -180,6 +185,8 @@ impl Shared {
             read_barrier: CachePadded::default(),
             cores: (0..cores).map(|_| Mailbox::new(proxied_max).map(CachePadded::new)).collect::<Result<_, _>>()?,
             proxy_queue,
+            fetches: Arc::new(FetchQueues::new(cores, 2 * parked_max)),
+            is_warming: AtomicBool::new(false),
             callers: KnownCallers::default(),
             large_requests: Reserve::for_each_caller(CALLER_REQUEST_BYTES_MAX),
             totals: BufferChannel::new(cores, TALLY_BYTES),

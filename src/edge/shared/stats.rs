@@ -4,6 +4,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use super::fetch::Source;
+
 /// The upper bounds of the latency buckets.
 pub const LATENCY_BOUNDS_US: [u64; 13] =
     [50, 100, 250, 500, 1000, 2500, 5000, 10_000, 20_000, 50_000, 100_000, 500_000, 2_000_000];
@@ -73,6 +75,16 @@ pub struct Handshakes {
     pub abandoned: Count,
 }
 
+/// Counts of the requests that needed a fetch from one source.
+#[derive(Default)]
+pub struct FetchStats {
+    pub requests: Count,
+    /// The core had no room to park the request.
+    pub refused: Count,
+    pub timeouts: Count,
+    pub latency: Latency,
+}
+
 #[derive(Default)]
 pub struct CoreStats {
     /// Responses to everything except proxied requests.
@@ -80,10 +92,21 @@ pub struct CoreStats {
     pub proxied: Statuses,
     pub hot_hits: Count,
     pub hot_misses: Count,
+    /// Records that were found in the table, whether in memory or on the disk.
+    pub table_hits: Count,
+    pub record_cache_hits: Count,
     /// How long the turn of the loop that read a request took. The response is ready when the turn ends.
     pub turn_latency: Latency,
     pub miss_latency: Latency,
     pub proxy_latency: Latency,
     pub stalls: Count,
     pub handshakes: Handshakes,
+    pub fetches: [FetchStats; Source::ALL.len()],
+}
+
+impl CoreStats {
+    /// The requests for a code that were answered from the edge's own copy of the link.
+    pub fn hits(&self) -> u64 {
+        self.hot_hits.get() + self.record_cache_hits.get() + self.table_hits.get()
+    }
 }

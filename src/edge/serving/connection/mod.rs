@@ -14,8 +14,9 @@ mod tls_tests;
 use std::mem::take;
 
 use super::buffers::OUTPUT_HIGH_WATER_BYTES;
-use super::handler::{Freshness, Outcome};
+use super::handler::{Fetched, Freshness, Outcome};
 use super::transport::{Layers, Session, Transport};
+use crate::edge::shared::fetch::FetchRequest;
 use crate::http::response::{CONTINUE, Persistence, Prepared};
 use crate::http::{Decoder, Event, HEAD_BYTES_MAX, Method, Rejection, RequestHead};
 pub use context::Context;
@@ -147,12 +148,12 @@ impl Connection {
             match event {
                 Event::Head(head) if head.has_body() => self.begin_body(&head, cx),
                 Event::Head(head) => {
-                    if !self.dispatch(head, rest.is_empty(), cx) {
+                    if !self.dispatch(head, rest.is_empty(), None, cx) {
                         cx.buffers.ensure_allocated(&mut self.held).extend_from_slice(head.raw);
                     }
                 }
                 Event::Body(bytes) if self.phase == (Phase::Body { keep: true }) => self.held.extend_from_slice(bytes),
-                Event::End => self.dispatch_held(rest.is_empty(), cx),
+                Event::End => self.dispatch_held(rest.is_empty(), None, cx),
                 Event::Body(_) | Event::Progress => {}
             }
         }
@@ -187,7 +188,7 @@ impl Connection {
 
     /// Handles a complete request. Returns false if the request has to wait. `is_last` means that no input follows it.
     #[inline]
-    fn dispatch(&mut self, mut head: RequestHead, is_last: bool, cx: &mut Context) -> bool {
+    fn dispatch(&mut self, mut head: RequestHead, is_last: bool, fetched: Option<Fetched>, cx: &mut Context) -> bool {
         if self.must_close_soon(cx) && is_last {
             head.persistence = Persistence::Close;
         }
@@ -196,6 +197,7 @@ impl Connection {
             &head,
             self.transport.client,
             self.feed_result.freshness,
+            fetched,
             cx.buffers.ensure_allocated(&mut self.output),
         ) {
             Outcome::Responded => {
@@ -206,6 +208,7 @@ impl Connection {
             }
             Outcome::NeedsFeed => self.phase = Phase::MustWait(Wait::Feed),
             Outcome::NeedsWriter => self.phase = Phase::MustWait(Wait::Writer),
+            Outcome::NeedsFetch(source) => self.phase = Phase::MustWait(Wait::Fetch(source)),
         }
         if self.output.is_empty() {
             cx.buffers.give_back(take(&mut self.output));
@@ -213,9 +216,9 @@ impl Connection {
         false
     }
 
-    fn dispatch_held(&mut self, is_last: bool, cx: &mut Context) {
+    fn dispatch_held(&mut self, is_last: bool, fetched: Option<Fetched>, cx: &mut Context) {
         let held = take(&mut self.held);
-        if self.dispatch(held_head(&held), is_last, cx) {
+        if self.dispatch(held_head(&held), is_last, fetched, cx) {
             cx.buffers.give_back(held);
         } else {
             self.held = held;
@@ -262,17 +265,31 @@ impl Connection {
         }
         let head = held_head(&self.held);
         self.phase = Phase::Waiting { persistence: head.persistence, with_body: head.method != Method::Head };
-        // A request to the writer may create a link, so an earlier read of the feed does not cover the requests after
-        // it.
-        let covers_bytes = if wait == Wait::Feed { self.input.len() } else { 0 };
-        self.feed_result = FeedResult { freshness: Freshness::Unknown, covers_bytes };
+        match wait {
+            Wait::Feed => {
+                self.feed_result = FeedResult { freshness: Freshness::Unknown, covers_bytes: self.input.len() }
+            }
+            // The request may create a link, so an earlier read of the feed does not cover the requests after it.
+            Wait::Writer => self.feed_result = FeedResult::default(),
+            Wait::Fetch(_) => {}
+        }
         Some(wait)
     }
 
     /// Ends a wait for the feed.
     pub fn end_feed_wait(&mut self, freshness: Freshness, cx: &mut Context) {
         self.feed_result.freshness = freshness;
-        self.dispatch_held(self.input.is_empty(), cx);
+        self.dispatch_held(self.input.is_empty(), None, cx);
+        self.resume(cx);
+    }
+
+    /// Puts the link that the parked request names into `request`.
+    pub fn describe_fetch(&self, request: &mut FetchRequest, cx: &mut Context) {
+        cx.handler.describe_fetch(&held_head(&self.held), request);
+    }
+
+    pub fn end_fetch_wait(&mut self, fetched: Fetched, cx: &mut Context) {
+        self.dispatch_held(self.input.is_empty(), Some(fetched), cx);
         self.resume(cx);
     }
 

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::edge::shared::fetch::Source;
 use crate::http::response::Persistence;
 
 /// What a parked request waits for. It is a part of `ConnectionSnapshot`, whose layout must not change.
@@ -9,6 +10,9 @@ use crate::http::response::Persistence;
 pub enum Wait {
     Feed,
     Writer,
+    /// Never saved: a snapshot has `Feed` in its place.
+    #[serde(skip)]
+    Fetch(Source),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

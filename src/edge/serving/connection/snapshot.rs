@@ -47,9 +47,10 @@ impl From<Phase> for SavedPhase {
         match phase {
             Phase::Head => Self::Head,
             Phase::Body { keep } => Self::Body { keep },
+            // Proxied requests finish before an upgrade, so a parked request waits for the feed or for a fetch. The new
+            // binary handles it again after a read of the feed, and starts a fetch if it needs one.
+            Phase::Waiting { .. } | Phase::MustWait(Wait::Fetch(_)) => Self::MustWait(Wait::Feed),
             Phase::MustWait(wait) => Self::MustWait(wait),
-            // Proxied requests finish before an upgrade, so this wait is for the feed. The new binary starts it again.
-            Phase::Waiting { .. } => Self::MustWait(Wait::Feed),
             Phase::Closing { linger } => Self::Closing { linger },
         }
     }

@@ -1,4 +1,4 @@
-//! Requests that wait for the feed or for a writer, while the core serves its other connections.
+//! Requests that wait for the feed, a writer or a fetch, while the core serves its other connections.
 
 use std::time::{Duration, Instant};
 
@@ -6,7 +6,8 @@ use super::state::{BUSY, EventLoop, Miss, Slot, TOO_MANY_BYTES, find, peer_of, s
 use crate::admission::{CallerId, SMALL_BYTES};
 use crate::edge::serving::connection::Wait;
 use crate::edge::serving::driver::Driver;
-use crate::edge::serving::handler::Freshness;
+use crate::edge::serving::handler::{Fetched, Freshness};
+use crate::edge::shared::fetch::{FetchRequest, Source};
 use crate::edge::shared::{ConnectionToken, ProxyRequest};
 use crate::http::response::Prepared;
 use crate::http::{Rejection, is_trusted};
@@ -25,6 +26,7 @@ impl<D: Driver> EventLoop<D> {
                     slot(&mut self.slots, id).connection.end_feed_wait(Freshness::Unconfirmable, &mut self.cx);
                 }
             }
+            Wait::Fetch(source) => self.park_for_fetch(token, source),
             Wait::Writer => {
                 if let Err(rejection) = self.park_for_proxy(token) {
                     slot(&mut self.slots, id).connection.end_writer_wait(&Prepared::problem(rejection), &mut self.cx);
@@ -44,6 +46,37 @@ impl<D: Driver> EventLoop<D> {
         let (ticket, deadline_ms) = (self.shared.read_barrier.take_ticket(), self.cx.now_ms + MISS_DEADLINE_MS);
         self.misses.push_back(Miss { token, ticket, deadline_ms, _reservation: reservation });
         Some(())
+    }
+
+    fn park_for_fetch(&mut self, token: ConnectionToken, source: Source) {
+        let caller = if self.fetches.needs_visitor(source) { self.caller(token.socket) } else { None };
+        let visitor = caller.map(|caller| CallerId::anonymous(caller.address));
+
+        let connection = &mut slot(&mut self.slots, token.socket).connection;
+        let describe = |request: &mut FetchRequest| connection.describe_fetch(request, &mut self.cx);
+        if !self.fetches.park(token, source, visitor, describe) {
+            connection.end_fetch_wait(Fetched::Failed, &mut self.cx);
+        }
+    }
+
+    pub(super) fn release_fetches(&mut self) {
+        while let Some((token, request)) = self.fetches.next_answered() {
+            self.end_fetch_wait(token, Fetched::Answered(&request));
+            self.fetches.give_back(request);
+        }
+    }
+
+    pub(super) fn fail_overdue_fetches(&mut self) {
+        for token in self.fetches.take_overdue(Instant::now()) {
+            self.end_fetch_wait(token, Fetched::Failed);
+        }
+    }
+
+    fn end_fetch_wait(&mut self, token: ConnectionToken, fetched: Fetched) {
+        if let Some(slot) = find(&mut self.slots, token) {
+            slot.connection.end_fetch_wait(fetched, &mut self.cx);
+            self.update(token.socket);
+        }
     }
 
     fn park_for_proxy(&mut self, token: ConnectionToken) -> Result<(), Rejection> {

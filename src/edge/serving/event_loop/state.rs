@@ -11,6 +11,7 @@ use crate::admission::{CallerId, Permit};
 use crate::edge::serving::connection::{Connection, ConnectionSnapshot, Context};
 use crate::edge::serving::driver::Driver;
 use crate::edge::serving::limits::Limits;
+use crate::edge::serving::parked_fetches::ParkedFetches;
 use crate::edge::shared::read_barrier::Ticket;
 use crate::edge::shared::reserve::{Reservation, Reserve};
 use crate::edge::shared::{ConnectionToken, Mailbox, Shared};
@@ -105,6 +106,7 @@ pub struct EventLoop<D> {
     pub(super) tls_listeners: Range<ListenerId>,
     pub(super) handshakes: Handshakes,
     pub(super) misses: VecDeque<Miss>,
+    pub(super) fetches: ParkedFetches,
     pub(super) proxied: usize,
     pub(super) buffered_bytes: usize,
     pub(super) reserved_misses: Reserve,
@@ -130,6 +132,7 @@ impl<D: Driver> EventLoop<D> {
         Self {
             driver,
             cx: Context::new(shared.clone(), number),
+            fetches: ParkedFetches::new(&shared, number, limits.parked_max),
             shared,
             number,
             limits,

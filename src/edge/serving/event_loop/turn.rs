@@ -20,6 +20,9 @@ impl<D: Driver> EventLoop<D> {
     /// One turn of the loop: waits for events, and handles them and whatever else is due.
     #[inline]
     pub(super) fn turn(&mut self) {
+        if !self.fetches.is_empty() {
+            self.fetches.wake_fetchers();
+        }
         let has_work = !self.handshakes.waiting.is_empty();
         let timeout_ms = if has_work { 0 } else { self.next_wake_ms.saturating_sub(self.cx.now_ms) };
         self.driver.wait(Duration::from_millis(timeout_ms)).expect("cannot wait for sockets");
@@ -131,12 +134,18 @@ impl<D: Driver> EventLoop<D> {
             self.adopt(accepted);
         }
         self.release_proxied();
+        if !self.fetches.is_empty() {
+            self.release_fetches();
+        }
     }
 
     fn tick(&mut self) {
         (self.ticks, self.next_tick_ms) = (self.ticks + 1, self.cx.now_ms + TICK_MS);
         self.cx.handler.flush();
         self.update_listeners();
+        if !self.fetches.is_empty() {
+            self.fail_overdue_fetches();
+        }
         for id in (self.ticks % 4..self.slots.len()).step_by(4) {
             let is_over_budget = self.is_over_budget() && !self.reserve_bytes(id);
             match self.slots[id].as_mut().map(|slot| slot.connection.check_timeouts(is_over_budget, &mut self.cx)) {

@@ -4,11 +4,13 @@ use std::io::Write;
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::route::PathBuffer;
+use super::cases::CaseMatch;
+use super::reader::Reader;
 use crate::link::spelling::{fold_case, lower_case, trimmed_forms};
-use crate::link::{CODE_BYTES_MAX, Code, Domain, LinkKey};
-use crate::table::Reader;
-use crate::table::cases::CaseMatch;
+use crate::link::{CODE_BYTES_MAX, Code, DomainId, LinkKey};
+
+/// Room for any path that could become a code.
+pub type SpellingBuffer = [u8; 4 * CODE_BYTES_MAX];
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Search {
@@ -23,22 +25,23 @@ pub enum Search {
 #[cold]
 pub fn find_near_spelling(
     reader: &mut Reader,
-    domain: &Domain,
+    domain: DomainId,
+    ignore_case: bool,
     code: &[u8],
-    [composed, cased]: &mut [PathBuffer; 2],
+    [composed, cased]: &mut [SpellingBuffer; 2],
     mut try_key: impl FnMut(&mut Reader, LinkKey) -> bool,
 ) -> Search {
     let composed = str::from_utf8(code).ok().and_then(|code| collect_text(code.nfc(), composed));
     let Some(composed) = composed.and_then(|composed| str::from_utf8(composed).ok()) else { return Search::Missing };
     let mut try_code = |reader: &mut Reader, near: &[u8]| {
-        near != code && !Code::is_ca_challenge(near) && try_key(reader, LinkKey { domain: domain.id, code: near })
+        near != code && !Code::is_ca_challenge(near) && try_key(reader, LinkKey { domain, code: near })
     };
 
     for near in trimmed_forms(composed) {
         if try_code(reader, near.as_bytes()) {
             return Search::Found;
         }
-        if !domain.ignore_case {
+        if !ignore_case {
             continue;
         }
 
@@ -51,7 +54,7 @@ pub fn find_near_spelling(
         }
 
         let Some(folded) = collect_text(fold_case(near), cased) else { continue };
-        match reader.find_in_any_case(domain.id, folded, &mut [0; CODE_BYTES_MAX]) {
+        match reader.find_in_any_case(domain, folded, &mut [0; CODE_BYTES_MAX]) {
             CaseMatch::Missing => {}
             CaseMatch::Found(stored) => return if try_code(reader, stored) { Search::Found } else { Search::Missing },
             CaseMatch::Ambiguous => return Search::Missing,
@@ -74,20 +77,21 @@ fn collect_text(source: impl Iterator<Item = char>, buffer: &mut [u8]) -> Option
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::edge::serving::testing::TestEdge;
+    use crate::table::Table;
 
     #[test]
     fn spellings_are_tried_nearest_first_and_in_another_case_only_if_the_domain_ignores_case() {
-        let edge = TestEdge::new();
-        let mut reader = edge.shared.table.reader();
+        let dir = tempfile::tempdir().unwrap();
+        let mut reader = Table::open(dir.path()).unwrap().table.reader();
         let mut spellings = |ignore_case| {
-            let domain = Domain { ignore_case, ..Domain::default() };
-            let mut buffers = [[0; size_of::<PathBuffer>()]; 2];
+            let code = "Cafe\u{301}.".as_bytes();
+            let mut buffers = [[0; size_of::<SpellingBuffer>()]; 2];
             let mut tried = Vec::new();
-            let search = find_near_spelling(&mut reader, &domain, "Cafe\u{301}.".as_bytes(), &mut buffers, |_, key| {
-                tried.push(String::from_utf8(key.code.to_vec()).unwrap());
-                false
-            });
+            let search =
+                find_near_spelling(&mut reader, DomainId::DEFAULT, ignore_case, code, &mut buffers, |_, key| {
+                    tried.push(String::from_utf8(key.code.to_vec()).unwrap());
+                    false
+                });
             assert_eq!(search, Search::Missing);
             tried
         };

@@ -1,0 +1,1 @@
+//! The record cache against a model.
