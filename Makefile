@@ -14,7 +14,7 @@ run:
 
 test:
 	@tools/need build-essential postgresql nginx haproxy varnish pgbouncer prometheus chromium-driver faketime runc tini \
-		btrfs-progs curl openssl iproute2 git ca-certificates util-linux mount passwd
+		btrfs-progs pebble curl openssl iproute2 git ca-certificates util-linux mount passwd
 	@tools/build-released >/dev/null
 	CAROM_TEST_IO=auto cargo test --locked -- $(ROOT_TESTS) --test-threads $(TEST_THREADS)
 	tools/second-pass $(ROOT_TESTS) --test-threads $(TEST_THREADS)

@@ -38,6 +38,9 @@ fn every_endpoint_admits_only_its_roles() {
         ("delete", "domains/{host}/cdn", json!({}), admin_only(204)),
         ("post", "cdn-hits", json!({"id": "a", "hits": []}), admin_only(200)),
         ("delete", "domains/{host}", json!({}), admin_only(204)),
+        ("get", "certificates", json!({}), admin_only(200)),
+        ("get", "certificates/{host}", json!({}), admin_only(404)),
+        ("post", "certificates/{host}/renew", json!({}), admin_only(404)),
         ("post", "blocklist", json!({"entry": "bad.example"}), admin_only(201)),
         ("get", "blocklist", json!({}), admin_only(200)),
         ("delete", "blocklist?entry=bad.example", json!({}), admin_only(204)),
@@ -57,7 +60,7 @@ fn every_endpoint_admits_only_its_roles() {
         });
         assert_eq!(statuses, *expected, "{method} {path}");
     }
-    for path in ["/edge/v1/feed", "/edge/v1/clicks"] {
+    for path in ["/edge/v1/feed", "/edge/v1/clicks", "/edge/v1/tls"] {
         let statuses = callers
             .map(|caller| Client::connect(stack.writer.address).request("POST", path, &caller.headers, "{}").status);
         assert_eq!(statuses, [403, 403, 403, 400, 403, 401, 401], "{path}");

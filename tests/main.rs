@@ -20,6 +20,7 @@ mod backups;
 mod bad_clients;
 mod blocklist;
 mod cdn;
+mod certificates;
 mod clicks;
 mod commands;
 mod console;

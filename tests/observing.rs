@@ -6,7 +6,10 @@ const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 
 #[test]
 fn the_alerts_and_the_dashboard_use_metrics_that_exist() {
-    let stack = Stack::start();
+    let ca = Ca::new();
+    let file = ca.issue(&["go.example"]);
+    let [writer_tls, edge_tls] = [address(), address()].map(|address| format!("--tls-listen={address}"));
+    let stack = Stack::with(&[&file.args()[..], &[&writer_tls]].concat(), &[&file.args()[..], &[&edge_tls]].concat());
     stack.edge.get(&stack.api.shorten("https://shop.example/")).is(302);
     let metrics = [stack.edge.admin, stack.writer.admin]
         .map(|admin| Client::connect(admin).get("/metrics").is(200).body)

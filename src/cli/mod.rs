@@ -3,6 +3,7 @@
 mod arguments;
 mod backup;
 mod blocklist;
+mod certificates;
 mod connect;
 mod doctor;
 mod domains;
@@ -101,6 +102,8 @@ enum Command {
     Keys(keys::Keys),
     /// List, add, edit and remove domains
     Domains(domains::Domains),
+    /// List and renew the certificates of --acme
+    Certificates(certificates::Certificates),
     /// List, add and remove blocked hosts and URLs
     Blocklist(blocklist::Blocklist),
     /// List the edges, and how far each is behind the database
@@ -186,6 +189,7 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
         Command::Stats(stats) => runtime()?.block_on(stats.run()),
         Command::Links(links) => runtime()?.block_on(links.run()),
         Command::Domains(domains) => runtime()?.block_on(domains.run()),
+        Command::Certificates(certificates) => runtime()?.block_on(certificates.run()),
         Command::Blocklist(blocklist) => runtime()?.block_on(blocklist.run()),
         Command::Edges(edges) => runtime()?.block_on(edges.run()),
         Command::Completions { shell } => {

@@ -14,15 +14,17 @@ use super::connect::ConnectArgs;
 use super::output;
 use super::usage::UsageError;
 use crate::config::{
-    AdminListen, CommonSettings, DataDir, EdgeSettings, Endpoint, Listen, ListenAddress, ManagementHost, Secret,
-    TlsSettings, WriterSettings, binary_path, sources,
+    AcmeSettings, AdminListen, CommonSettings, DataDir, EdgeSettings, Endpoint, Listen, ListenAddress, ManagementHost,
+    Secret, TlsSettings, WriterSettings, binary_path, sources,
 };
-use crate::link::PublicUrl;
+use crate::link::{Host, PublicUrl};
 use crate::tls::CertificateFiles;
 use crate::{edge, supervisor, writer};
 
 #[derive(Args)]
-#[command(after_help = "Example:\n  carom serve --listen 0.0.0.0:8080 --public-url https://go.example.com")]
+#[command(
+    after_help = "Example:\n  carom serve --acme --public-url https://go.example.com --listen :80 --tls-listen :443"
+)]
 pub struct Serve {
     /// The directory for the database, the keys and the edge's files [default: $XDG_DATA_HOME/carom or
     /// ~/.local/share/carom; /var/lib/carom for root]
@@ -47,6 +49,9 @@ pub struct Serve {
 
     #[command(flatten)]
     tls: TlsSettings,
+
+    #[command(flatten)]
+    acme: AcmeSettings,
 
     #[command(flatten)]
     front: CommonSettings,
@@ -82,6 +87,9 @@ pub struct Writer {
 
     #[command(flatten)]
     tls: TlsSettings,
+
+    #[command(flatten)]
+    acme: AcmeSettings,
 
     #[command(flatten)]
     front: CommonSettings,
@@ -154,6 +162,19 @@ fn check_tls(tls: &TlsSettings, has_other_source: bool) -> Result<(), UsageError
     Err(UsageError(problem))
 }
 
+fn check_acme(acme: &AcmeSettings, public_url: Option<&PublicUrl>) -> Result<(), UsageError> {
+    let problem = match public_url {
+        _ if !acme.acme => return Ok(()),
+        None => "--acme needs the host to get a certificate for".into(),
+        Some(url) if !url.is_https() => format!("--acme needs a public URL with https, which {url} lacks"),
+        Some(url) if url.url().domain().and(Host::of(url.url())).is_none() => {
+            format!("--acme needs a public URL with a DNS name, which {url} lacks")
+        }
+        Some(_) => return Ok(()),
+    };
+    Err(UsageError(format!("{problem}; give one as in --public-url https://go.example.com")))
+}
+
 impl Edge {
     pub fn run(self) -> anyhow::Result<()> {
         check_edge(&self.settings, &self.front)?;
@@ -183,13 +204,15 @@ impl Edge {
 
 impl Writer {
     pub fn run(self) -> anyhow::Result<()> {
-        let Self { database_url, public_url, listen, admin_listen, settings, tls, front } = self;
-        check_tls(&tls, false)?;
+        let Self { database_url, public_url, listen, admin_listen, settings, tls, acme, front } = self;
+        check_tls(&tls, acme.acme)?;
+        check_acme(&acme, Some(&public_url))?;
         writer::allocator::limit_arenas();
         // The runtime is never dropped: a request that outlasts the drain would panic on finding its timers gone.
         std::mem::ManuallyDrop::new(tokio::runtime::Runtime::new()?).block_on(writer::run(writer::Config {
             settings,
             tls,
+            acme,
             front,
             listen,
             admin_listen,
@@ -202,7 +225,11 @@ impl Writer {
 impl Serve {
     pub async fn run(self, matches: &ArgMatches) -> anyhow::Result<()> {
         check_edge(&self.edge, &self.front)?;
-        check_tls(&self.tls, false)?;
+        check_tls(&self.tls, self.acme.acme)?;
+        check_acme(&self.acme, self.public_url.as_ref())?;
+        if self.acme.acme && self.tls.tls_listen.is_empty() {
+            return Err(UsageError("--acme needs an address for HTTPS, as in --tls-listen :443".into()).into());
+        }
         // The edge reads them too, but only after Postgres has been started.
         CertificateFiles::load(&self.tls)?;
         let first = self.edge.listen[0];
@@ -231,7 +258,7 @@ impl Serve {
         edge_environment.extend(admin.map(|address| ("CAROM_ADMIN_LISTEN".into(), address.to_string().into())));
         let mut writer_environment =
             [environment::<WriterSettings>(matches), environment::<CommonSettings>(matches)].concat();
-
+        writer_environment.extend(environment::<AcmeSettings>(matches));
         writer_environment.push(("CAROM_PUBLIC_URL".into(), public_url.into()));
 
         let urls = listen.iter().map(|address| format!("http://{address}"));

@@ -1,5 +1,6 @@
 //! Settings: what they are, and how flags, the environment and a file combine to give them.
 
+mod acme;
 mod binary;
 mod cores;
 mod data_dir;
@@ -8,6 +9,7 @@ mod settings;
 pub mod sources;
 mod values;
 
+pub use acme::AcmeSettings;
 pub use binary::binary_path;
 pub use cores::{Cores, pin_this_thread};
 pub use data_dir::DataDir;

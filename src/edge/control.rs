@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::blocking::blocking;
+use super::certificates::{CertificateFollower, CertificateStatus};
 use super::clicks::{Collector, Shipper, SpoolWriter, WriterClock};
 use super::config::Config;
 use super::replication::{Replica, follower, maintenance, rebuilder};
@@ -98,12 +99,23 @@ impl Control {
 
         let mut tasks = JoinSet::new();
         tasks.spawn(shared.tls.maintain(certificate_files));
+        let certificates = Arc::new(CertificateStatus::default());
+        if !config.tls.tls_listen.is_empty() {
+            let follower = CertificateFollower::load(&config.data_dir, &shared.tls, certificates.clone());
+            tasks.spawn(follower.run(writers.with_own_connections()?));
+        }
         tasks.spawn(clock.follow(writers.with_own_connections()?));
         if let Some(listener) = admin {
             let listener = tokio::net::TcpListener::from_std(listener.try_clone()?.into())?;
             tasks.spawn(admin::serve(
                 listener,
-                admin::Metrics { shared: shared.clone(), replica: replica.clone(), shippers: shippers.clone(), key },
+                admin::Metrics {
+                    shared: shared.clone(),
+                    replica: replica.clone(),
+                    shippers: shippers.clone(),
+                    key,
+                    certificates,
+                },
             ));
         }
         tasks.spawn(proxy::run(

@@ -1,12 +1,14 @@
 //! The edge: it answers redirects from its own table, and holds no database credentials.
 //!
 //! - `serving` runs on each core and never blocks.
-//! - `replication`, `fetch`, `clicks`, `proxy` and `admin` do everything that waits. `control` starts and stops them.
+//! - `replication`, `fetch`, `certificates`, `clicks`, `proxy` and `admin` do everything that waits. `control` starts
+//!   and stops them.
 //! - `shared` is the only place where those two sides meet.
 //! - `handover` passes the sockets to a new binary in an upgrade.
 
 mod admin;
 mod blocking;
+mod certificates;
 mod clicks;
 mod config;
 mod control;

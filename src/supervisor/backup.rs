@@ -46,6 +46,8 @@ pub fn write(path: &Path, data_dir: &DataDir, database_url: Option<&Secret>) -> 
         archive.append_data(&mut header(key.len()), name, &key[..]).with_context(cannot_write)?;
     }
 
+    // With old ticket secrets, whoever got the backup could decrypt TLS 1.2 sessions that they had recorded.
+    pg_dump.arg("--exclude-table-data=ticket_secrets");
     pg_dump.args(["--format=custom", "--no-password"]).stdin(Stdio::null()).stdout(Stdio::piped());
     let mut dumping = pg_dump.spawn().context("cannot run pg_dump")?;
     let (mut dump, mut dump_header) = (dumping.stdout.take().expect("it is piped"), header(0));

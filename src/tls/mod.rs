@@ -2,6 +2,8 @@
 
 mod certificate;
 mod files;
+mod lazy;
+mod managed;
 mod server;
 mod store;
 #[cfg(test)]
@@ -12,6 +14,8 @@ use std::time::Duration;
 
 pub use certificate::Certificate;
 pub use files::CertificateFiles;
+pub use lazy::LazyCertificate;
+pub use managed::{HeldBucket, ManagedCertificates};
 pub use server::ServerTls;
 pub use store::CertificateStore;
 pub use tickets::{TicketKeys, TicketSecret};

@@ -9,6 +9,7 @@ use rustls::sign::CertifiedKey;
 use rustls::{SignatureAlgorithm, SignatureScheme};
 
 use super::certificate::Certificate;
+use super::lazy::LazyCertificate;
 use crate::link::time::Time;
 
 /// The certificates of `--tls-cert`. A name may have several, such as one with an ECDSA key and one with an RSA key.
@@ -24,7 +25,7 @@ struct FromFiles {
 pub struct CertificateStore {
     from_files: ArcSwap<FromFiles>,
     /// The certificates from ACME, by host.
-    managed: ArcSwap<HashMap<Arc<str>, Arc<Certificate>>>,
+    managed: ArcSwap<HashMap<Arc<str>, Arc<LazyCertificate>>>,
     default_host: ArcSwapOption<String>,
 }
 
@@ -46,7 +47,7 @@ impl CertificateStore {
     }
 
     /// Sets each host's certificate from ACME, or removes it if it is `None`. Calls must not overlap.
-    pub fn update_managed(&self, changes: impl IntoIterator<Item = (String, Option<Certificate>)>) {
+    pub fn update_managed(&self, changes: impl IntoIterator<Item = (String, Option<LazyCertificate>)>) {
         let mut managed = HashMap::clone(&self.managed.load());
         for (host, certificate) in changes {
             match certificate {
@@ -66,22 +67,23 @@ impl CertificateStore {
     /// When the first of the certificates expires. `None` if there are none.
     pub fn earliest_expiry(&self) -> Option<Time> {
         let (files, managed) = (self.from_files.load_full(), self.managed.load_full());
-        files.all.iter().chain(managed.values()).map(|certificate| certificate.expires_at).min()
+        let of_files = files.all.iter().map(|certificate| certificate.expires_at);
+        of_files.chain(managed.values().map(|certificate| certificate.expires_at)).min()
     }
 
     fn choose(&self, name: Option<&str>, schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         let (files, managed) = (self.from_files.load(), self.managed.load());
-        let is_usable = |certificate: &&Arc<Certificate>| certificate.key.key.choose_scheme(schemes).is_some();
+        let is_usable = |certificate: &&Certificate| certificate.key.key.choose_scheme(schemes).is_some();
         let find = |name: &str| {
-            let wildcard = || files.wildcards.get(name.split_once('.')?.1)?.iter().find(is_usable);
-            let from_file = files.by_name.get(name).and_then(|list| list.iter().find(is_usable));
-            from_file.or_else(|| managed.get(name).filter(is_usable)).or_else(wildcard)
+            let wildcard = || files.wildcards.get(name.split_once('.')?.1)?.iter().map(Arc::as_ref).find(is_usable);
+            let from_file = files.by_name.get(name).and_then(|list| list.iter().map(Arc::as_ref).find(is_usable));
+            from_file.or_else(|| managed.get(name)?.get().filter(is_usable)).or_else(wildcard)
         };
 
         let certificate = name
             .and_then(|name| find(name.trim_end_matches('.')))
             .or_else(|| find(self.default_host.load().as_deref()?))
-            .or_else(|| files.all.iter().find(is_usable))?;
+            .or_else(|| files.all.iter().map(Arc::as_ref).find(is_usable))?;
         Some(certificate.key.clone())
     }
 }
@@ -111,8 +113,8 @@ mod tests {
         let managed = certificate(&["b.example"]);
         let from_acme = Some(managed.key.cert.clone());
         store.update_managed([
-            ("b.example".into(), Some(managed)),
-            ("a.example".into(), Some(certificate(&["a.example"]))),
+            ("b.example".into(), Some(managed.into())),
+            ("a.example".into(), Some(certificate(&["a.example"]).into())),
         ]);
 
         assert_eq!(chosen(Some("a.example")), exact);

@@ -8,6 +8,7 @@ mod problem;
 mod provenance;
 pub mod record;
 mod role;
+pub mod tls;
 
 pub use cursor::{Cursor, FeedHead};
 pub use problem::Problem;
@@ -18,6 +19,7 @@ pub use record::Record;
 pub const FEED_PATH: &str = "/edge/v1/feed";
 pub const ALIVE_PATH: &str = "/edge/v1/alive";
 pub const CLICKS_PATH: &str = "/edge/v1/clicks";
+pub const TLS_PATH: &str = "/edge/v1/tls";
 /// Tells `carom serve` whether one of its own keys is still valid. It answers only on a Unix socket.
 pub const KEY_CHECK_PATH: &str = "/edge/v1/key";
 
@@ -33,7 +35,16 @@ pub const HOST_HEADER: &str = "carom-host";
 /// Set on a forwarded request that reached the edge over a network without TLS, and not from a trusted proxy.
 pub const EXPOSED_HEADER: &str = "carom-exposed";
 
-/// Whether a path belongs to the API. Every other path that an edge forwards is a page of the console.
+/// Followed by a token, this is where a CA checks that Carom serves a host (RFC 8555, section 8.3).
+pub const CHALLENGE_PATH: &str = "/.well-known/acme-challenge/";
+
+/// A token is base64url, of at least 128 bits.
+pub fn is_challenge_token(token: &[u8]) -> bool {
+    (22..=255).contains(&token.len()) && token.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
+}
+
+/// Whether a path belongs to the API. Every other path that an edge forwards is a page of the console, or a CA's
+/// challenge.
 #[inline]
 pub fn is_api_path(path: &[u8]) -> bool {
     path.starts_with(b"/api/v1/") || path == b"/yourls-api.php"

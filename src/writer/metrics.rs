@@ -1,15 +1,41 @@
 //! The writer's metrics.
 
+use std::sync::Arc;
+
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
+use crate::tls::CertificateStore;
+
 type Labels<const N: usize> = [(&'static str, String); N];
 
 fn latency() -> Histogram {
     Histogram::new([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0])
+}
+
+#[derive(Clone, Default)]
+pub struct OrderCounts {
+    pub issued: Counter,
+    pub failed: Counter,
+}
+
+/// Reports when the first certificate of the writer's own TLS listeners expires.
+#[derive(Debug)]
+pub struct CertificateExpiry(pub Arc<CertificateStore>);
+
+impl Collector for CertificateExpiry {
+    fn encode(&self, mut out: DescriptorEncoder) -> std::fmt::Result {
+        let Some(expiry) = self.0.earliest_expiry() else { return Ok(()) };
+        let help = "When the first of the writer's own certificates expires, in Unix time.";
+        out.encode_descriptor("certificate_expiry_timestamp_seconds", help, None, MetricType::Gauge)?
+            .encode_gauge(&(expiry.unix_ms() / 1000))
+    }
 }
 
 pub struct Metrics {
@@ -19,6 +45,8 @@ pub struct Metrics {
     pub clicks: Counter,
     pub creates_paused: Gauge,
     pub purges_waiting: Gauge,
+    pub certificate_orders: OrderCounts,
+    pub certificates_failing: Gauge,
 }
 
 impl Metrics {
@@ -30,6 +58,8 @@ impl Metrics {
             clicks: Counter::default(),
             creates_paused: Gauge::default(),
             purges_waiting: Gauge::default(),
+            certificate_orders: OrderCounts::default(),
+            certificates_failing: Gauge::default(),
         };
         registry.register("answers", "Responses, by route and status", metrics.responses.clone());
         registry.register("call_duration_seconds", "Time to respond to a request", metrics.request_duration.clone());
@@ -45,6 +75,19 @@ impl Metrics {
             metrics.creates_paused.clone(),
         );
         registry.register("purges_waiting", "CDN purges that have not been sent", metrics.purges_waiting.clone());
+
+        let OrderCounts { issued, failed } = metrics.certificate_orders.clone();
+        registry.register("certificates_issued", "Certificates that this writer got from the CA", issued);
+        registry.register(
+            "certificate_orders_failed",
+            "Attempts of this writer to get a certificate that failed",
+            failed,
+        );
+        registry.register(
+            "certificates_failing",
+            "Hosts whose last certificate order failed",
+            metrics.certificates_failing.clone(),
+        );
         metrics
     }
 }

@@ -4,10 +4,12 @@
 //!
 //! - `model`: the domain types.
 //! - `store`: all of the SQL.
+//! - `acme`: the exchanges with a certificate authority.
 //! - `service`: the rules. They fail with the `ServiceError` of `error`.
 //! - `web`: the listeners, middleware and extractors that the API and the console share.
 //! - `api`, `console` and `jobs`, which call the services and never each other.
 
+mod acme;
 pub mod allocator;
 mod api;
 mod console;
@@ -26,11 +28,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::config::{AdminListen, CommonSettings, Listen, ListenAddress, Secret, TlsSettings, WriterSettings};
+use crate::config::{
+    AcmeSettings, AdminListen, CommonSettings, Listen, ListenAddress, Secret, TlsSettings, WriterSettings,
+};
 use crate::link::PublicUrl;
 use crate::telemetry::trace::Tracer;
-use crate::tls::{CertificateFiles, ServerTls};
-use metrics::Metrics;
+use crate::tls::{CertificateFiles, ManagedCertificates, ServerTls};
+use metrics::{CertificateExpiry, Metrics};
 use service::Services;
 // The CLI and the supervisor use these two on a database that has no running writer.
 pub use service::{auth::keys, recovery};
@@ -42,6 +46,7 @@ use web::state::App;
 pub struct Config {
     pub settings: WriterSettings,
     pub tls: TlsSettings,
+    pub acme: AcmeSettings,
     pub front: CommonSettings,
     pub listen: Vec<Listen>,
     pub admin_listen: AdminListen,
@@ -51,17 +56,22 @@ pub struct Config {
 
 /// Runs a writer until SIGTERM or SIGINT.
 pub async fn run(config: Config) -> anyhow::Result<()> {
-    let Config { settings, tls, front, listen, admin_listen, database_url, public_url } = config;
+    let Config { settings, tls, acme, front, listen, admin_listen, database_url, public_url } = config;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
     let server_tls = ServerTls::default();
-    server_tls.certificates.set_default_host(public_url.url().host_str().unwrap_or_default());
     tokio::spawn(server_tls.maintain(CertificateFiles::load(&tls)?));
 
     let mut registry = Registry::with_prefix("carom_writer");
     let metrics = Metrics::register(&mut registry);
+    registry.register_collector(Box::new(CertificateExpiry(server_tls.certificates.clone())));
     let store = Store::open(&database_url).await?;
-    let services = Arc::new(Services::start(store, public_url.clone(), &settings, &front, &metrics).await?);
+    let services = Arc::new(Services::start(store, public_url.clone(), &settings, &front, &acme, &metrics).await?);
+    if !tls.tls_listen.is_empty() {
+        let mut managed = ManagedCertificates::new(server_tls.clone());
+        services.tls.update_own(&mut managed).await?;
+        jobs::follow_certificates(&services, managed);
+    }
 
     let admission = Arc::new(web::admission::admission());
     let app = Arc::new(App {

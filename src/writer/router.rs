@@ -20,6 +20,11 @@ use crate::wire::Problem;
 
 /// The routes of `--listen`. A layer applies only to the routes that are added before it.
 pub fn public(app: Arc<App>) -> Router {
+    // A CA asks over plain HTTP, on the host that it is validating.
+    let challenges = api::challenge_routes()
+        .layer(from_fn_with_state(app.clone(), admission::within_limits))
+        .layer(from_fn_with_state(app.clone(), management_host::on_any_host));
+
     api::routes()
         .merge(console::routes().layer(DefaultBodyLimit::max(FORM_BYTES_MAX)))
         .method_not_allowed_fallback(async || {
@@ -28,6 +33,7 @@ pub fn public(app: Arc<App>) -> Router {
         .layer(from_fn_with_state(app.clone(), admission::within_limits))
         .layer(from_fn_with_state(app.clone(), https_only::over_https))
         .layer(from_fn_with_state(app.clone(), management_host::on_management_host))
+        .merge(challenges)
         .merge(api::internal_routes())
         .fallback(async || Problem::new(404, "there is no such endpoint; send a slash inside a code as %2F"))
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))

@@ -12,6 +12,16 @@ pub struct Browser {
 
 impl Browser {
     pub fn start() -> Self {
+        Self::start_with("", &[])
+    }
+
+    /// Finds `host` at `address`, and accepts a chain in which a public key has this SHA-256 hash, given in base64.
+    pub fn trusting(key_hash: &str, host: &str, address: std::net::IpAddr) -> Self {
+        let trust = format!("--ignore-certificate-errors-spki-list={key_hash}");
+        Self::start_with(&format!("MAP {host} {address}, "), &[&trust])
+    }
+
+    fn start_with(resolver_rules: &str, more_args: &[&str]) -> Self {
         let dir = scratch();
         let mut driver = Process::start(&mut command("chromedriver", &["--port=0"]), dir.path().join("log"));
         driver.wait_for_log("successfully on port");
@@ -25,8 +35,10 @@ impl Browser {
             "--disable-sync",
             "--disable-dev-shm-usage",
         ]);
-        // No name resolves, and its own user agent would count as a bot's.
-        args.push("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.*");
+        args.extend(more_args);
+        // No other name resolves, and its own user agent would count as a bot's.
+        let resolver_rules = format!("--host-resolver-rules={resolver_rules}MAP * ~NOTFOUND, EXCLUDE 127.*");
+        args.push(&resolver_rules);
         args.push("--user-agent=Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/140.0.0.0 Safari/537.36");
         args.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
         let mut browser = Self {

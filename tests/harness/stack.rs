@@ -33,19 +33,21 @@ impl Writer {
     }
 
     pub fn start_binary(binary: impl AsRef<Path>, database_url: &str, args: &[&str]) -> Self {
+        Self::start_with(command(binary, &[]), database_url, args)
+    }
+
+    /// `command` must end with the Carom binary; this adds the arguments.
+    pub fn start_with(mut command: Command, database_url: &str, args: &[&str]) -> Self {
         let (address, admin, dir) = (address(), address(), scratch());
-        let mut command = command(
-            binary,
-            &[
-                "writer",
-                "--public-url",
-                PUBLIC_URL,
-                "--listen",
-                &address.to_string(),
-                "--admin-listen",
-                &admin.to_string(),
-            ],
-        );
+        command.args([
+            "writer",
+            "--public-url",
+            PUBLIC_URL,
+            "--listen",
+            &address.to_string(),
+            "--admin-listen",
+            &admin.to_string(),
+        ]);
         command.args(args).env("CAROM_DATABASE_URL", database_url);
         let mut process = Process::start(&mut command, dir.path().join("writer.log"));
         process.wait_for_log("the writer is ready");
@@ -257,6 +259,7 @@ impl Stack {
 pub struct Serve {
     pub process: Process,
     pub address: SocketAddr,
+    pub admin: SocketAddr,
     pub data_dir: PathBuf,
     command: Command,
     dir: TempDir,
@@ -277,7 +280,7 @@ impl Serve {
             .args(args);
         let mut process = Process::start(&mut command, dir.path().join("serve.log"));
         process.wait_for_log("a-long-address");
-        Self { process, address, data_dir, command, dir }
+        Self { process, address, admin, data_dir, command, dir }
     }
 
     pub fn launch_again(&mut self) {

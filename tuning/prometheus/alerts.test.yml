@@ -29,3 +29,32 @@ tests:
       - {series: carom_edge_key_refused, values: 0+0x20}
     promql_expr_test:
       - {expr: ALERTS, eval_time: 20m, exp_samples: []}
+  - name: a 45-day certificate alerts only once its renewal is overdue, from an edge's metrics alone
+    interval: 1m
+    input_series:
+      # These expire in 15 days, 9 days and 2 days.
+      - {series: 'carom_edge_certificate_expiry_timestamp_seconds{instance="due"}', values: 1296000+0x20}
+      - {series: 'carom_edge_certificate_expiry_timestamp_seconds{instance="late"}', values: 777600+0x20}
+      - {series: 'carom_edge_certificate_expiry_timestamp_seconds{instance="last"}', values: 172800+0x20}
+      - {series: 'carom_edge_certificates_withheld{instance="due"}', values: 0+0x20}
+      - {series: 'carom_edge_certificates_withheld{instance="late"}', values: 1+0x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="CaromCertificateExpiresSoon", instance="late"}', value: 1}
+          - {labels: '{alertname="CaromCertificateExpiresSoon", instance="last"}', value: 1}
+          - {labels: '{alertname="CaromCertificateExpiring", instance="last"}', value: 1}
+          - {labels: '{alertname="CaromCertificatesWithheld", instance="late"}', value: 1}
+  - name: failing orders alert after a day, and a writer's own certificate alerts too
+    interval: 1m
+    input_series:
+      - {series: carom_edge_certificates_failing, values: 1+0x1450}
+      - {series: carom_writer_certificate_expiry_timestamp_seconds, values: 777600+0x1450}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 23h
+        exp_samples: [{labels: '{alertname="CaromCertificateExpiresSoon"}', value: 1}]
+      - expr: count(ALERTS{alertstate="firing", alertname="CaromCertificateOrdersFailing"})
+        eval_time: 24h5m
+        exp_samples: [{labels: '{}', value: 1}]

@@ -49,3 +49,32 @@ groups:
         expr: min_over_time(carom_writer_purges_waiting[10m]) > 0
         labels: {severity: ticket}
         annotations: {summary: The CDN is not taking purges. Run `carom domains cdn HOST`.}
+
+  - name: carom-certificates
+    rules:
+      # A 45-day certificate is renewed when 15 days are left, so this fires after 5 days of failures.
+      - alert: CaromCertificateExpiresSoon
+        expr: |
+          carom_edge_certificate_expiry_timestamp_seconds - time() < 10 * 86400
+          or carom_writer_certificate_expiry_timestamp_seconds - time() < 10 * 86400
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "A certificate expires within 10 days. Run `carom certificates list --failing`, or replace the --tls-cert file."}
+      - alert: CaromCertificateExpiring
+        expr: |
+          carom_edge_certificate_expiry_timestamp_seconds - time() < 3 * 86400
+          or carom_writer_certificate_expiry_timestamp_seconds - time() < 3 * 86400
+        for: 10m
+        labels: {severity: page}
+        annotations: {summary: "A certificate expires within 3 days, or has expired."}
+      # A new domain's DNS often takes some hours to be set up. Every edge reports the same count.
+      - alert: CaromCertificateOrdersFailing
+        expr: max(carom_edge_certificates_failing) > 0
+        for: 1d
+        labels: {severity: ticket}
+        annotations: {summary: Certificate orders have been failing for a day. Run `carom certificates list --failing`.}
+      - alert: CaromCertificatesWithheld
+        expr: carom_edge_certificates_withheld == 1
+        for: 5m
+        labels: {severity: page}
+        annotations: {summary: An edge gets no certificates because it reaches the writer over plain HTTP. Give it an https URL.}

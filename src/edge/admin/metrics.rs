@@ -8,6 +8,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 
+use crate::edge::certificates::CertificateStatus;
 use crate::edge::clicks::Shipper;
 use crate::edge::replication::Replica;
 use crate::edge::shared::Shared;
@@ -21,6 +22,7 @@ pub struct Metrics {
     pub shared: Arc<Shared>,
     pub replica: Arc<Replica>,
     pub key: Arc<EdgeKey>,
+    pub certificates: Arc<CertificateStatus>,
     pub shippers: [Arc<Shipper>; 2],
 }
 
@@ -105,6 +107,7 @@ impl Collector for Metrics {
         self.answers(&mut out)?;
         self.tls(&mut out)?;
         crate::edge::fetch::encode_metrics(&self.shared, &mut out)?;
+        self.certificates.encode(&mut out)?;
         self.histogram(
             &mut out,
             "redirect_duration_seconds",

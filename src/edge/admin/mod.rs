@@ -11,22 +11,26 @@ use axum::routing::get;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 
+use crate::edge::certificates::CertificateStatus;
 use crate::edge::shared::{RunState, Shared};
 use listener::OptionalProxyListener;
 pub use metrics::Metrics;
 
 pub async fn serve(listener: TcpListener, metrics: Metrics) {
-    let (shared, mut registry) = (metrics.shared.clone(), Registry::with_prefix("carom_edge"));
+    let state = (metrics.shared.clone(), metrics.certificates.clone());
+    let mut registry = Registry::with_prefix("carom_edge");
     registry.register_collector(Box::new(metrics));
-    let routes = crate::telemetry::admin_routes(registry).route("/readyz", get(ready)).with_state(shared);
+    let routes = crate::telemetry::admin_routes(registry).route("/readyz", get(ready)).with_state(state);
     axum::serve(OptionalProxyListener(listener), routes).await.expect("axum retries failed accepts");
 }
 
 /// A stale edge stays ready: if losing the writer made it unready, a balancer would drop the whole fleet.
-async fn ready(State(shared): State<Arc<Shared>>) -> (StatusCode, &'static str) {
+async fn ready(
+    State((shared, certificates)): State<(Arc<Shared>, Arc<CertificateStatus>)>,
+) -> (StatusCode, &'static str) {
     if matches!(shared.run_state(), RunState::Unready | RunState::Draining) {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
-    } else if shared.is_synced() {
+    } else if shared.is_synced() && !certificates.is_syncing() {
         (StatusCode::OK, "ready\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "syncing\n")

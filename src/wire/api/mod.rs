@@ -2,6 +2,7 @@
 
 mod admin;
 mod cdn;
+mod certificates;
 mod links;
 mod recovery;
 mod schemas;
@@ -11,6 +12,7 @@ mod transfer;
 pub use super::role::Role;
 pub use admin::*;
 pub use cdn::*;
+pub use certificates::*;
 pub use links::*;
 pub use recovery::*;
 pub use stats::*;

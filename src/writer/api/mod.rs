@@ -2,6 +2,7 @@
 
 mod blocklist;
 mod cdn;
+mod certificates;
 mod domains;
 mod edges;
 mod keys;
@@ -22,7 +23,7 @@ use axum::routing::{get, post};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::wire::{ALIVE_PATH, CLICKS_PATH, FEED_PATH, KEY_CHECK_PATH};
+use crate::wire::{ALIVE_PATH, CHALLENGE_PATH, CLICKS_PATH, FEED_PATH, KEY_CHECK_PATH, TLS_PATH};
 use crate::writer::web::extract::FORM_BYTES_MAX;
 use crate::writer::web::state::App;
 
@@ -40,6 +41,9 @@ pub fn routes() -> Router<Arc<App>> {
         .routes(routes!(keys::revoke))
         .routes(routes!(domains::add, domains::list))
         .routes(routes!(domains::read, domains::change, domains::remove))
+        .routes(routes!(certificates::list))
+        .routes(routes!(certificates::read))
+        .routes(routes!(certificates::renew))
         .routes(routes!(blocklist::add, blocklist::list, blocklist::remove))
         .routes(routes!(cdn::set, cdn::read, cdn::remove))
         .routes(routes!(cdn::count_hits))
@@ -55,6 +59,11 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/yourls-api.php", get(yourls::handle).post(yourls::handle).layer(form_limit))
 }
 
+/// The endpoint at which a CA validates a host.
+pub fn challenge_routes() -> Router<Arc<App>> {
+    Router::new().route(&format!("{CHALLENGE_PATH}{{token}}"), get(certificates::challenge))
+}
+
 /// The endpoints that only edges and Carom's own commands use. They answer on any host, without admission control.
 pub fn internal_routes() -> Router<Arc<App>> {
     Router::new()
@@ -62,4 +71,5 @@ pub fn internal_routes() -> Router<Arc<App>> {
         .route(KEY_CHECK_PATH, get(keys::check))
         .route(FEED_PATH, post(edges::feed))
         .route(CLICKS_PATH, post(edges::clicks))
+        .route(TLS_PATH, post(certificates::update_edge))
 }

@@ -3,11 +3,12 @@
 use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
+use super::certificates::{self, RENEW_FIELD};
 use super::fields::{Fields, url_with_query};
 use super::layout::Page;
 use super::merge::{Merge, Setting, original_values};
 use super::request::ConsoleRequest;
-use super::widgets::{Form, confirm_button, copy_button, day, empty_state, nonce, number};
+use super::widgets::{Form, cell, confirm_button, copy_button, day, empty_state, nonce, number, table};
 use crate::wire::Problem;
 use crate::wire::api::{DomainChange, DomainSettings, NewBlock, NewDomain, NewKey, Role, Target};
 use crate::writer::error::{ErrorKind, ServiceError};
@@ -21,19 +22,6 @@ const DOMAIN_SETTINGS: [Setting; 4] = [
     ("keep_path", "keeping the path"),
     ("ignore_case", "ignoring case"),
 ];
-
-fn table<const COLUMNS: usize>(headings: [&str; COLUMNS], rows: impl Iterator<Item = [Markup; COLUMNS]>) -> Markup {
-    html! {
-        table {
-            thead { tr { @for heading in headings { th { (heading) } } } }
-            tbody { @for row in rows { tr { @for (cell, heading) in row.into_iter().zip(headings) { td data-label=(heading) { (cell) } } } } }
-        }
-    }
-}
-
-fn cell(value: Option<impl maud::Render>) -> Markup {
-    value.map_or_else(|| html! { span.muted { "–" } }, |value| value.render())
-}
 
 async fn keys_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Markup, Problem> {
     let rows = request.services.keys.list().await?.into_iter().map(|key| {
@@ -96,12 +84,16 @@ fn target_cell(domain: &DomainSettings, target: Target) -> Markup {
 
 async fn domains_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Markup, Problem> {
     let page = request.services.domains.list(request.query.get("cursor")).await?;
+    let (problem, renewal_problem) =
+        if request.form.get(RENEW_FIELD).is_some() { (None, form.problem) } else { (form.problem, None) };
+    let certificates = certificates::section(request, renewal_problem).await?;
+
     let edited = request.query.get("edit").and_then(|host| request.services.domains.cached(host));
     let edited = edited.as_ref();
-    let is_unsaved = form.problem.is_some() && request.form.get("subject").is_none();
+    let is_unsaved = problem.is_some() && request.form.get("subject").is_none();
     let values =
         edited.map(|domain| if is_unsaved { merge_domain(request, domain).values } else { domain_as_form(domain) });
-    let form = Form { values: values.as_ref().unwrap_or(form.values), problem: form.problem };
+    let form = Form { values: values.as_ref().unwrap_or(form.values), problem };
     let rows = page.domains.iter().map(|domain| {
         let remove =
             confirm_button("Remove", "All its links answer 410 until it is added again.", "remove", &domain.host);
@@ -132,6 +124,7 @@ async fn domains_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Ma
                 a.button.quiet href=(url_with_query("", [("cursor", Some(cursor.as_str()))])) { "More domains" }
             }
         }
+        (certificates)
     })
 }
 
@@ -287,8 +280,21 @@ async fn apply(request: &ConsoleRequest, section: &str) -> Result<Option<String>
     Ok(None)
 }
 
+async fn renew_certificate(request: &ConsoleRequest, host: &str) -> Page {
+    match request.services.certificates.renew(host).await {
+        Ok(_) => Ok(Redirect::to(&certificates::current_url(request)).into_response()),
+        Err(error) => {
+            page(request, "domains", Form { values: &request.form, problem: Some(&error.into()) }, None).await
+        }
+    }
+}
+
 pub async fn change(Segment(section): Segment, request: ConsoleRequest) -> Page {
     request.require(Access::Admin)?;
+    if let Some(host) = request.form.get(RENEW_FIELD) {
+        return renew_certificate(&request, host).await;
+    }
+
     match apply(&request, &section).await {
         Ok(None) => Ok(Redirect::to(request.parts.uri.path()).into_response()),
         Ok(key) => page(&request, &section, Form { values: &Fields::default(), problem: None }, key).await,

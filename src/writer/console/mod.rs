@@ -2,6 +2,7 @@
 
 mod admin;
 mod advisory;
+mod certificates;
 mod fields;
 mod home;
 mod layout;

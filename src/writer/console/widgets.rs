@@ -77,6 +77,19 @@ pub fn copy_button(text: &str) -> Markup {
     html! { button type="button" data-copy=(text) aria-live="polite" { "Copy" } }
 }
 
+pub fn table<const COLUMNS: usize>(headings: [&str; COLUMNS], rows: impl Iterator<Item = [Markup; COLUMNS]>) -> Markup {
+    html! {
+        table {
+            thead { tr { @for heading in headings { th { (heading) } } } }
+            tbody { @for row in rows { tr { @for (cell, heading) in row.into_iter().zip(headings) { td data-label=(heading) { (cell) } } } } }
+        }
+    }
+}
+
+pub fn cell(value: Option<impl maud::Render>) -> Markup {
+    value.map_or_else(|| html! { span.muted { "–" } }, |value| value.render())
+}
+
 pub fn empty_state(title: &str, advice: &str) -> Markup {
     html! { div.empty { strong { (title) } p { (advice) } } }
 }

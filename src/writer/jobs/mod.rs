@@ -5,7 +5,11 @@ mod schedule;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::sync::Mutex;
+
 use crate::config::WriterSettings;
+use crate::link::time::Time;
+use crate::tls::ManagedCertificates;
 use crate::writer::metrics::Metrics;
 use crate::writer::service::Services;
 use crate::writer::store::Sweep;
@@ -28,7 +32,42 @@ pub fn start(services: &Arc<Services>, config: &WriterSettings, metrics: &Metric
 
     start_blocklist_jobs(services, config);
     start_safe_browsing_jobs(services);
+    start_certificate_jobs(services);
     start_maintenance_jobs(services);
+}
+
+/// Keeps the certificates of this writer's own TLS listeners up to date.
+pub fn follow_certificates(services: &Arc<Services>, managed: ManagedCertificates) {
+    let managed = Arc::new(Mutex::new(managed));
+    repeat(services, "update this writer's certificates", SECOND, move |services| {
+        let managed = managed.clone();
+        async move {
+            let mut managed = managed.lock().await;
+            managed.drop_expired(Time::now());
+            services.tls.update_own(&mut managed).await?;
+            Ok(false)
+        }
+    });
+}
+
+fn start_certificate_jobs(services: &Arc<Services>) {
+    repeat(services, "read the certificates and ticket secrets", SECOND, async |services| {
+        services.tls.refresh().await?;
+        Ok(false)
+    });
+    repeat(services, "order certificates", SECOND, async |services| {
+        services.certificates.update_hosts().await?;
+        if let Some(issuer) = &services.issuer {
+            issuer.start_orders().await?;
+        }
+        Ok(false)
+    });
+    repeat(services, "read the CA's renewal information", SECOND, async |services| {
+        if let Some(issuer) = &services.issuer {
+            issuer.check_renewals().await?;
+        }
+        Ok(false)
+    });
 }
 
 fn start_blocklist_jobs(services: &Arc<Services>, config: &WriterSettings) {

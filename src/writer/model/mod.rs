@@ -1,11 +1,13 @@
 //! The writer's domain types, which the store and the services share. No I/O.
 
+mod certificate;
 mod domain;
 mod draft;
 mod key;
 mod link;
 mod threat;
 
+pub use certificate::{AcmeAccount, IssuedCertificate, NextOrder, OrderHistory, OrderLease};
 pub use domain::StoredDomain;
 pub use draft::{CodeSpec, LinkDraft, ReuseKey};
 pub use key::{ActiveKey, Grant, KeyId, OwnerId};

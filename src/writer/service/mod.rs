@@ -5,6 +5,7 @@
 pub mod abuse;
 pub mod auth;
 pub mod cdn;
+pub mod certificates;
 pub mod domains;
 pub mod export;
 pub mod import;
@@ -21,11 +22,12 @@ use std::sync::Arc;
 
 use super::metrics::Metrics;
 use super::store::Store;
-use crate::config::{CommonSettings, WriterSettings};
+use crate::config::{AcmeSettings, CommonSettings, WriterSettings};
 use crate::link::{PublicUrl, Schemes};
 use abuse::{BlocklistService, DomainSweeper, LinkSweeper, SafeBrowsing, Screener};
 use auth::{AccessPolicy, KeyService, RateLimits, SessionService, TokenSigner};
 use cdn::CdnService;
+use certificates::{CertificateIssuer, CertificateService, TlsDistribution};
 use domains::DomainService;
 use export::Exporter;
 use import::Importer;
@@ -60,6 +62,11 @@ pub struct Services {
     pub link_sweeper: LinkSweeper,
     pub domain_sweeper: DomainSweeper,
 
+    pub certificates: CertificateService,
+    /// `None` without `--acme`.
+    pub issuer: Option<Arc<CertificateIssuer>>,
+    pub tls: TlsDistribution,
+
     pub cdn: CdnService,
     pub replication: ReplicationService,
     pub recovery: RecoveryService,
@@ -73,10 +80,12 @@ impl Services {
         public_url: PublicUrl,
         config: &WriterSettings,
         common: &CommonSettings,
+        acme: &AcmeSettings,
         metrics: &Metrics,
     ) -> anyhow::Result<Self> {
         let secrets = store.secrets().await?;
         let origin = format!("carom-{:016x}", secrets.installation);
+        let tls = TlsDistribution::load(store.clone(), &public_url, metrics.certificates_failing.clone()).await?;
         let settings = Arc::new(SettingsCache::load(store.clone(), public_url).await?);
         let schemes = Arc::new(Schemes::new(&config.allow_scheme));
 
@@ -108,6 +117,7 @@ impl Services {
         let domains = Arc::new(DomainService::new(store.clone(), settings.clone(), schemes.clone()));
         let importer =
             Importer::new(store.clone(), settings.clone(), schemes, domains.clone(), committer, origin.clone());
+        let issuer = acme.acme.then(|| CertificateIssuer::new(store.clone(), acme, metrics.certificate_orders.clone()));
 
         Ok(Self {
             access: AccessPolicy { allows_anonymous: config.anonymous },
@@ -126,6 +136,9 @@ impl Services {
             blocklist: BlocklistService::new(store.clone(), settings.clone()),
             link_sweeper: LinkSweeper::new(store.clone(), settings.clone()),
             domain_sweeper: DomainSweeper::new(store.clone(), settings.clone()),
+            certificates: CertificateService::new(store.clone(), settings.clone(), &common.management_host, acme.acme),
+            issuer: issuer.transpose()?.map(Arc::new),
+            tls,
             cdn: CdnService::new(store.clone(), settings.clone(), common.cdn, metrics.purges_waiting.clone()),
             replication: ReplicationService::new(store.clone(), settings.clone(), EntrySigner::new(&secrets.token_key)),
             recovery: RecoveryService::new(store.clone(), settings.clone(), keys.clone()),

@@ -5,6 +5,7 @@
 
 mod abuse;
 mod auth;
+mod certificates;
 mod clicks;
 mod domains;
 mod edges;
@@ -25,6 +26,8 @@ pub use abuse::blocklist::BlocklistSource;
 pub use abuse::safe_browsing::ConfirmedHit;
 pub use abuse::sweep::{LinkCorrection, Sweep, SweepCursor, SweptLink};
 pub use auth::keys::Revocation;
+pub use certificates::distribution::{BucketSummary, TlsState};
+pub use certificates::orders::{LEASE_DURATION, OrderBudget, RenewalCheck};
 pub use clicks::counts::{Breakdown, ClickCounts};
 pub use clicks::ingest::CacheHit;
 pub use clicks::periods::StatsScope;

@@ -25,7 +25,7 @@ impl Pair {
         let mut edge = TestEdge::new();
         edge.store(&link("sale"));
         let (certificate, root) = certificate_and_root(&["go.example"]);
-        edge.shared.tls.certificates.update_managed([("go.example".into(), Some(certificate))]);
+        edge.shared.tls.certificates.update_managed([("go.example".into(), Some(certificate.into()))]);
 
         let mut roots = RootCertStore::empty();
         roots.add(root).unwrap();

@@ -5,7 +5,7 @@ use crate::edge::serving::decide::Resource;
 use crate::edge::shared::domains::ServedDomain;
 use crate::http::{Method, RequestHead};
 use crate::link::{CODE_BYTES_MAX, Code};
-use crate::wire::is_api_path;
+use crate::wire::{CHALLENGE_PATH, is_api_path, is_challenge_token};
 
 /// A longer path cannot become a code, even after Unicode composition and with its end trimmed.
 const PATH_BYTES_MAX: usize = 4 * CODE_BYTES_MAX;
@@ -15,7 +15,7 @@ pub type PathBuffer = [u8; PATH_BYTES_MAX];
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Route<'a> {
-    /// The API or the console.
+    /// The API, the console, or a CA's challenge.
     Writer,
     /// A percent-decoded code to look up.
     Link(&'a [u8]),
@@ -27,6 +27,12 @@ pub fn is_for_writer(head: &RequestHead, settings: &CommonSettings) -> bool {
     (is_api_path(head.path) || head.path.starts_with(b"/-/")) && settings.management_host.allows(head.host)
 }
 
+/// Only a writer knows the tokens of the orders in progress. It answers on every host, whatever `--management-host` is.
+#[inline]
+fn is_acme_challenge(head: &RequestHead) -> bool {
+    head.path.strip_prefix(CHALLENGE_PATH.as_bytes()).is_some_and(is_challenge_token) && head.method != Method::Other
+}
+
 #[inline]
 pub fn route<'a>(
     head: &RequestHead<'a>,
@@ -34,7 +40,7 @@ pub fn route<'a>(
     settings: &CommonSettings,
     buffer: &'a mut PathBuffer,
 ) -> Route<'a> {
-    if is_for_writer(head, settings) {
+    if is_for_writer(head, settings) || is_acme_challenge(head) {
         return Route::Writer;
     }
     if served.removed {
@@ -101,6 +107,9 @@ mod tests {
             (&format!("/{longest}%61"), Route::Resource(Resource::Unknown)),
             ("/robots.txt", Route::Resource(Resource::Robots)),
             ("/favicon.ico", Route::Resource(Resource::Favicon)),
+            ("/.well-known/acme-challenge/LoqXcYV8q5ONbJQxbmR7SCTNo3tiAXDfowyjxAjEuX0", Route::Writer),
+            ("/.well-known/acme-challenge/../../edge/v1/tls/0123456789", Route::Resource(Resource::CaChallenge)),
+            ("/.well-known/acme-challenge", Route::Link(b".well-known/acme-challenge")),
             ("/%2Ewell-known/acme-challenge/token", Route::Resource(Resource::CaChallenge)),
         ] {
             assert_route(&served, "GET", target, expected);

@@ -188,3 +188,78 @@ UPDATE links SET rev = nextval('revs')
 WHERE code >= '.' AND code < '/' AND lower(code) ~ '^\.well-known/(acme-challenge|pki-validation)/';
 
 INSERT INTO feed_heads (rev, nonce) VALUES (nextval('revs'), hashtextextended(gen_random_uuid()::text, 0));
+
+-- ==== Certificates ====
+
+-- One ACME account for each CA, which all writers share.
+CREATE TABLE acme_accounts (
+    directory text PRIMARY KEY,
+    -- PKCS #8.
+    private_key bytea NOT NULL,
+    -- NULL until the CA has registered the key.
+    url text,
+    email text,
+    -- When the account's token bucket of new orders is full again.
+    orders_refilled_at timestamptz NOT NULL DEFAULT now()
+);
+
+-- A row for each host that has or needs a certificate. A removed host keeps its row without the certificate, so that
+-- edges drop theirs, and so that adding the host again does not reset its rate limits.
+CREATE TABLE certificates (
+    host text PRIMARY KEY,
+    removed boolean NOT NULL DEFAULT false,
+    -- When a writer last had the host in its settings. NULL if the host is only a registered domain.
+    configured_at timestamptz,
+
+    -- The chain and then the private key.
+    pem text,
+    issuer text,
+    expires_at timestamptz,
+    -- When `pem` was last set or erased. Edges know only the rows where this is set.
+    changed_at timestamptz,
+    -- Drawn again with each `changed_at`. Edges compare the XOR of each bucket's nonces.
+    nonce bigint NOT NULL DEFAULT hashtextextended(gen_random_uuid()::text, 0),
+    bucket smallint NOT NULL GENERATED ALWAYS AS (hashtextextended(host, 0) & 255) STORED,
+
+    -- The CA of the last order.
+    directory text,
+    order_at timestamptz NOT NULL DEFAULT now(),
+    -- The CA's limits allow no order before this, not even one that an admin requests.
+    not_before timestamptz NOT NULL DEFAULT now(),
+    is_requested boolean NOT NULL DEFAULT false,
+    error text,
+    -- An `OrderHistory`.
+    failures integer NOT NULL DEFAULT 0,
+    outages integer NOT NULL DEFAULT 0,
+    failures_refilled_at timestamptz NOT NULL DEFAULT now(),
+    issues_refilled_at timestamptz NOT NULL DEFAULT now(),
+    -- The certificate's id in the CA's renewal information (RFC 9773), and when to read that next.
+    renewal_id text,
+    check_at timestamptz,
+
+    -- The order in progress.
+    lease bigint,
+    leased_until timestamptz NOT NULL DEFAULT 'epoch',
+    challenge_token text,
+    challenge_response text
+);
+CREATE INDEX certificates_by_bucket ON certificates (bucket);
+CREATE INDEX certificates_to_order ON certificates (order_at) WHERE NOT removed;
+CREATE INDEX certificates_to_check ON certificates (check_at) WHERE renewal_id IS NOT NULL;
+CREATE INDEX certificates_failing ON certificates (host) WHERE error IS NOT NULL;
+CREATE INDEX certificates_by_challenge ON certificates (challenge_token) WHERE challenge_token IS NOT NULL;
+
+-- Drawn again whenever a row of `certificates` gets a new nonce. It is random, because a restored database would repeat
+-- the values of a counter.
+CREATE TABLE certificates_version (
+    only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
+    version bigint NOT NULL DEFAULT hashtextextended(gen_random_uuid()::text, 0)
+);
+INSERT INTO certificates_version DEFAULT VALUES;
+
+-- The secrets of TLS session tickets. The table is unlogged, so that archived WAL does not keep the secrets after they
+-- are deleted. Losing them costs each visitor one full handshake.
+CREATE UNLOGGED TABLE ticket_secrets (
+    period bigint PRIMARY KEY,
+    secret bytea NOT NULL
+);

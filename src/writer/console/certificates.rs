@@ -1,0 +1,71 @@
+//! The automatic certificates, on the page of the domains.
+
+use maud::{Markup, html};
+
+use super::fields::url_with_query;
+use super::request::ConsoleRequest;
+use super::widgets::{cell, day, empty_state, table};
+use crate::wire::Problem;
+use crate::wire::api::{CertificateQuery, CertificateState, HostCertificate};
+
+/// The name of the Renew button, whose value is the host.
+pub const RENEW_FIELD: &str = "renew";
+const CURSOR_PARAM: &str = "certificates_after";
+const FAILING_PARAM: &str = "failing";
+
+fn url(cursor: Option<&str>, failing: Option<&str>) -> String {
+    url_with_query("/-/admin/domains", [(CURSOR_PARAM, cursor), (FAILING_PARAM, failing)]) + "#certificates"
+}
+
+/// The URL of the page of certificates that the request was made from.
+pub fn current_url(request: &ConsoleRequest) -> String {
+    url(request.query.get(CURSOR_PARAM), request.query.get(FAILING_PARAM))
+}
+
+fn row(certificate: &HostCertificate) -> [Markup; 5] {
+    let HostCertificate { host, state, issuer, expires_at, error, next_attempt_at } = certificate;
+    let next_attempt = match state {
+        CertificateState::Waiting => "Waiting".into(),
+        CertificateState::Ordering => "In progress".into(),
+        CertificateState::Valid => day(*next_attempt_at),
+        CertificateState::Failing => next_attempt_at.timestamp().strftime("%-d %b, %H:%M UTC").to_string(),
+    };
+    [
+        html! {
+            (host)
+            @if *state == CertificateState::Failing { span.badge { "failing" } }
+            @if let Some(error) = error { p.error.sentence { (error) } }
+        },
+        cell(issuer.as_ref()),
+        cell(expires_at.map(day)),
+        html! { (next_attempt) },
+        html! { form method="post" { button.quiet name=(RENEW_FIELD) value=(host) { "Renew" } } },
+    ]
+}
+
+/// Empty if no host gets a certificate. `problem` is why a renewal was refused.
+pub async fn section(request: &ConsoleRequest, problem: Option<&Problem>) -> Result<Markup, Problem> {
+    let failing = request.query.get(FAILING_PARAM);
+    let query =
+        CertificateQuery { cursor: request.query.text(CURSOR_PARAM), limit: None, failing: Some(failing.is_some()) };
+    let page = request.services.certificates.list(&query).await?;
+    if page.certificates.is_empty() && failing.is_none() && problem.is_none() {
+        return Ok(html! {});
+    }
+
+    Ok(html! {
+        section.card #certificates {
+            div.range {
+                h2 { "Certificates" }
+                @if failing.is_some() { a href=(url(None, None)) { "Show all" } }
+                @else { a href=(url(None, Some("on"))) { "Show only failing" } }
+            }
+            @if let Some(problem) = problem { p.error.sentence role="alert" tabindex="-1" autofocus { (problem.detail) } }
+            @if page.certificates.is_empty() { (empty_state("Nothing is failing", "A host is listed here if its last order failed.")) }
+            @else { (table(["Host", "Issuer", "Expires", "Next order", ""], page.certificates.iter().map(row))) }
+            @if let Some(cursor) = &page.next_cursor {
+                a.button.quiet href=(url(Some(cursor), failing)) { "More certificates" }
+            }
+        }
+    })
+}
