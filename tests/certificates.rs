@@ -4,6 +4,8 @@ use std::fs;
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
@@ -302,22 +304,26 @@ fn thousands_of_new_domains_share_the_accounts_budget_and_the_newest_goes_first(
 /// Debian's Pebble has no renewal information and no rate limits, so a mock adds them to its directory.
 #[test]
 fn the_cas_renewal_window_and_retry_after_are_followed() {
-    let pebble = Pebble::start();
+    let mut pebble = Pebble::stopped();
+    pebble.reuses_validations = true;
+    pebble.restart();
     let (stack, tls) = stack_for(&pebble);
     let at = |seconds: i64| jiff::Timestamp::from_second(seconds).unwrap();
-    let window_start = Arc::new(Mutex::new(unix_seconds() + 20 * DAY_SECONDS));
+    let window_start = unix_seconds() + 20 * DAY_SECONDS;
+    let is_urgent = Arc::new(AtomicBool::new(false));
     let directory = Arc::new(Mutex::new(pebble.endpoints()));
 
-    let (start, endpoints) = (window_start.clone(), directory.clone());
+    let (is_urgent_once, endpoints) = (is_urgent.clone(), directory.clone());
     let mock = Mock::start(move |request| match request.url.path() {
         "/dir" => ("200 OK", endpoints.lock().unwrap().to_string().into()),
+        "/busy" => ("503 Service Unavailable\r\nRetry-After: 2", "<h1>Busy</h1>".into()),
         "/order" => {
             let problem =
                 json!({"type": "urn:ietf:params:acme:error:rateLimited", "detail": "too\u{1b}many", "status": 429});
             ("429 Too Many Requests\r\nRetry-After: 50000", problem.to_string().into())
         }
         _ => {
-            let start = *start.lock().unwrap();
+            let start = if is_urgent_once.swap(false, SeqCst) { unix_seconds() - DAY_SECONDS } else { window_start };
             let info = json!({"suggestedWindow": {"start": at(start), "end": at(start + 3600)}});
             ("200 OK\r\nRetry-After: 7200", info.to_string().into())
         }
@@ -332,27 +338,26 @@ fn the_cas_renewal_window_and_retry_after_are_followed() {
     let first = wait_for_new(&pebble, tls, HOST, Some(&staged));
 
     let wait_for_schedule = || {
-        let start = *window_start.lock().unwrap();
         let next = || seconds(&api.get("certificates/default").json()["next_attempt_at"]);
-        wait_for("a renewal in the window", || (start..start + 3600).contains(&next()));
+        wait_for("a renewal in the window", || (window_start..window_start + 3600).contains(&next()));
     };
     wait_for_schedule();
     let check_in = stack.postgres.sql("SELECT extract(epoch FROM check_at - now())::int FROM certificates");
     assert!((7000..=7200).contains(&check_in.parse::<i64>().unwrap()), "{check_in}");
 
     // The CA asks for a renewal at once, as it does before it revokes a certificate.
-    *window_start.lock().unwrap() = unix_seconds() - DAY_SECONDS;
-    let checks = mock.received().iter().filter(|request| request.url.path().starts_with("/info/")).count();
+    is_urgent.store(true, SeqCst);
     stack.postgres.sql("UPDATE certificates SET check_at = now()");
-    wait_for("the check", || {
-        mock.received().iter().filter(|request| request.url.path().starts_with("/info/")).count() > checks
-    });
-    *window_start.lock().unwrap() = unix_seconds() + 25 * DAY_SECONDS;
     let second = wait_for_new(&pebble, tls, HOST, Some(&first));
     wait_for_schedule();
+    assert_eq!(pebble.validations(), 2, "one for each directory's account");
+
+    directory.lock().unwrap()["newOrder"] = format!("{}/busy", mock.url()).into();
+    renew(&api, HOST).is(202);
+    assert_eq!(wait_for_state(&api, HOST, "failing")["error"], "the CA answered 503 Service Unavailable");
 
     directory.lock().unwrap()["newOrder"] = format!("{}/order", mock.url()).into();
-    renew(&api, HOST).is(202);
+    wait_for("the retry", || api.get("certificates/default").body.contains("rateLimited"));
     let shown = wait_for_state(&api, HOST, "failing");
     assert_eq!(shown["error"], "the CA reports: too many (rateLimited)");
     assert!(seconds(&shown["next_attempt_at"]) > unix_seconds() + 49_000);
@@ -422,12 +427,16 @@ fn keys_reach_a_remote_edge_only_over_tls_and_old_ticket_secrets_are_deleted() {
         (Edge::launch_with(carom, scratch(), &[], &stack.edge_key, &args).ready(), tls)
     };
     let (mut plain, plain_tls) = launch(format!("http://{}", relay_as_if_remote(stack.writer.address)));
-    let (private, private_tls) = launch(format!("https://{}", relay_as_if_remote(writer_tls)));
-
     plain.process.wait_for_log("does not send private keys over plain HTTP");
     wait_for("the metric", || plain.metric("certificates_withheld") == 1.0);
-    wait_for("all the certificates", || private.metric("certificates_managed") == 4000.0);
-    ca.connector().connect(private_tls, "d4000.many.example");
+
+    // A new edge is not ready until it has every certificate.
+    let (private, private_tls) = launch(format!("https://{}", relay_as_if_remote(writer_tls)));
+    wait_for("readiness", || Client::connect(private.admin).get("/readyz").status == 200);
+    for number in 1..=20 {
+        ca.connector().connect(private_tls, &format!("d{number}.many.example"));
+    }
+    wait_for("all to be saved", || private.metric("certificates_managed") == 4000.0);
     assert_eq!((plain.metric("certificates_managed"), private.metric("certificates_withheld")), (0.0, 0.0));
     assert!(serves_default_without_a_name(ca.connector(), plain_tls));
     assert!(!resumes(ca.connector(), private_tls, plain_tls));

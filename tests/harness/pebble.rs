@@ -14,6 +14,8 @@ pub struct Pebble {
     pub directory: String,
     /// Where Pebble validates a host, unless `point` gives the host another IP address.
     pub http: SocketAddr,
+    /// Whether, from its next start, Pebble skips the validation of a host that it has validated before.
+    pub reuses_validations: bool,
     process: Option<Process>,
     api: SocketAddr,
     management: SocketAddr,
@@ -45,6 +47,7 @@ impl Pebble {
 
         Self {
             directory: format!("https://{api}/dir"),
+            reuses_validations: false,
             process: None,
             ca: Ca::new(),
             _dns_server: Peer::start(dns_command, &[], dns_management),
@@ -69,7 +72,8 @@ impl Pebble {
 
         let mut pebble = command("pebble", &["-config", "config.json", "-dnsserver", &self.dns.to_string()]);
         // By default Pebble sleeps, refuses nonces and skips validations, all at random.
-        pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_WFE_NONCEREJECT", "0"), ("PEBBLE_AUTHZREUSE", "0")]);
+        pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_WFE_NONCEREJECT", "0")]);
+        pebble.env("PEBBLE_AUTHZREUSE", if self.reuses_validations { "100" } else { "0" });
         let process = Process::start(pebble.current_dir(self.dir.path()), self.dir.path().join("pebble.log"));
         self.process.insert(process).wait_for_log("ACME directory available");
         wait_for("Pebble to listen", || [self.api, self.management].iter().all(|at| TcpStream::connect(at).is_ok()));
@@ -126,6 +130,10 @@ impl Pebble {
     /// How many orders have been made since Pebble started.
     pub fn orders(&self) -> usize {
         self.log_lines("Added order")
+    }
+
+    pub fn validations(&self) -> usize {
+        self.log_lines("Pulled a task")
     }
 
     pub fn accounts(&self) -> usize {

@@ -67,9 +67,9 @@ groups:
         for: 10m
         labels: {severity: page}
         annotations: {summary: "A certificate expires within 3 days, or has expired."}
-      # A new domain's DNS often takes some hours to be set up. Every edge reports the same count.
+      # A new domain's DNS often takes some hours to be set up. Writers and edges all report the same count.
       - alert: CaromCertificateOrdersFailing
-        expr: max(carom_edge_certificates_failing) > 0
+        expr: max(carom_edge_certificates_failing or carom_writer_certificates_failing) > 0
         for: 1d
         labels: {severity: ticket}
         annotations: {summary: Certificate orders have been failing for a day. Run `carom certificates list --failing`.}

@@ -35,8 +35,14 @@ impl From<Problem> for AcmeError {
         let details = problem.detail.iter().chain(problem.subproblems.iter().flat_map(|part| &part.detail));
         let details = Vec::from_iter(details.map(String::as_str)).join("; ");
 
-        let is_refusal = problem.status.is_none_or(|status| status < 500) && name != "badNonce";
-        Self { refusal: is_refusal.then(|| name.into()), ..Self::new(format!("the CA reports: {details} ({name})")) }
+        let mut error = Self::new(format!("the CA reports: {details} ({name})"));
+        if matches!(name, "connection" | "dns" | "incorrectResponse") {
+            error.message += "; check that the host's DNS leads to an edge, and that port 80 is open there";
+        }
+        if problem.status.is_none_or(|status| status < 500) && name != "badNonce" {
+            error.refusal = Some(name.into());
+        }
+        error
     }
 }
 

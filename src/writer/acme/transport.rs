@@ -6,9 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
 use bytes::Bytes;
-use http::HeaderMap;
 use http::header::RETRY_AFTER;
-use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient};
+use http::{HeaderMap, StatusCode};
+use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient, Problem};
 use url::Url;
 
 use super::error::AcmeError;
@@ -33,30 +33,49 @@ impl Ca {
     }
 }
 
-/// Carries the requests of one order. It remembers the `Retry-After` of an error response, which `instant_acme` does not
-/// pass on.
+/// What `instant_acme` does not pass on of a response that is not a success.
+#[derive(Clone, Copy)]
+struct ErrorResponse {
+    status: StatusCode,
+    retry_at: Option<Time>,
+}
+
+/// Carries the requests of one order.
 #[derive(Clone)]
 pub(super) struct Transport {
     http: reqwest::Client,
-    retry_at: Arc<Mutex<Option<Time>>>,
+    /// `None` unless the last request got such a response.
+    last_error: Arc<Mutex<Option<ErrorResponse>>>,
 }
 
 impl Transport {
     pub fn new(ca: &Ca) -> Self {
-        Self { http: ca.http.clone(), retry_at: Arc::default() }
+        Self { http: ca.http.clone(), last_error: Arc::default() }
     }
 
     /// Converts the error of the last request.
     pub fn explain(&self, error: Error) -> AcmeError {
-        AcmeError { retry_at: *self.retry_at.lock().expect("no thread panics"), ..error.into() }
+        let Some(ErrorResponse { status, retry_at }) = *self.last_error.lock().expect("no thread panics") else {
+            return error.into();
+        };
+        let explained = match error {
+            Error::Api(problem) => Problem { status: Some(status.as_u16()), ..problem }.into(),
+            _ if status == StatusCode::NOT_FOUND => AcmeError::new("the CA answered 404; check --acme-directory"),
+            _ => AcmeError::new(format!("the CA answered {status}")),
+        };
+        AcmeError { retry_at, ..explained }
     }
 
     async fn send(&self, request: http::Request<BodyWrapper<Bytes>>) -> reqwest::Result<BytesResponse> {
+        *self.last_error.lock().expect("no thread panics") = None;
         let response = self.http.execute(request.map(reqwest::Body::wrap).try_into()?).await?;
 
-        let wait = retry_after(response.headers()).filter(|_| !response.status().is_success());
-        let retry_at = wait.and_then(|wait| Time::new(Time::now().timestamp() + wait).ok());
-        *self.retry_at.lock().expect("no thread panics") = retry_at;
+        let status = response.status();
+        if !status.is_success() {
+            let wait = retry_after(response.headers());
+            let retry_at = wait.and_then(|wait| Time::new(Time::now().timestamp() + wait).ok());
+            *self.last_error.lock().expect("no thread panics") = Some(ErrorResponse { status, retry_at });
+        }
         Ok(http::Response::from(response).into())
     }
 }

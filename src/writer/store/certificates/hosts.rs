@@ -66,11 +66,12 @@ impl Store {
     }
 
     /// Erases the certificate and key of each host that is neither a registered domain nor in any writer's settings.
-    /// With `erases_expired`, it also erases the certificates that have expired.
+    /// With `removes_abandoned`, it also removes the hosts that no writer seems to be ordering: those whose certificate
+    /// has expired, and those that have none and have been due for a day.
     pub async fn remove_certificate_hosts(
         &self,
         configured: &[String],
-        erases_expired: bool,
+        removes_abandoned: bool,
     ) -> Result<(), StoreError> {
         // Without --acme there usually are no rows, and this then takes no lock.
         if self.jobs.query("SELECT FROM certificates WHERE NOT removed LIMIT 1", &[]).await?.is_empty() {
@@ -80,7 +81,7 @@ impl Store {
         let sql = format!(
             "WITH gone AS (
                  UPDATE certificates SET removed = true, configured_at = NULL, is_requested = false, {ERASE}, {MARK_CHANGED}
-                 WHERE NOT removed AND ($1 AND expires_at < now() OR
+                 WHERE NOT removed AND ($1 AND coalesce(expires_at, order_at + interval '1 day') < now() OR
                      coalesce(configured_at < now() - {CONFIGURED_TTL}, true)
                      AND host NOT IN (SELECT host FROM domains WHERE NOT removed))
                  RETURNING true)
@@ -88,7 +89,7 @@ impl Store {
         );
         let mut connection = self.lock_certificates().await?;
         connection.query(MARK_CONFIGURED, &[&configured.to_vec()]).await?;
-        connection.query(&sql, &[&erases_expired]).await?;
+        connection.query(&sql, &[&removes_abandoned]).await?;
         connection.commit("").await
     }
 
