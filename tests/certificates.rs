@@ -498,7 +498,6 @@ fn serve_with_acme_has_a_console_over_https_and_keeps_its_certificates_through_a
     browser.follow("#certificates a");
     assert!(!browser.text("#certificates").contains("brand.example"));
     drop(browser);
-    carom(&["domains", "remove", "wrong.example"]);
     let leaf_line = BASE64_STANDARD.encode(&renewed)[..64].to_owned();
     wait_for("the renewal to be saved", || !files_with(&data_dir.join("certificates"), &leaf_line).is_empty());
     drop(running);
@@ -516,8 +515,8 @@ fn serve_with_acme_has_a_console_over_https_and_keeps_its_certificates_through_a
     pebble.stop();
     fs::rename(data_dir.join("postgres"), data_dir.join("postgres.old")).unwrap();
     let restored = serve(&pebble, &data_dir, &["--restore", &backup]);
-    wait_for("the edge to hear of the failed order", || {
-        Client::connect(restored.admin).get("/metrics").body.contains("carom_edge_certificates_failing 1")
+    wait_for("the edge to hear of the failed orders for the recovered domains", || {
+        Client::connect(restored.admin).get("/metrics").body.contains("carom_edge_certificates_failing 2")
     });
     assert_eq!([HOST, "brand.example"].map(|host| served(&pebble, tls, host)), [Some(renewed), Some(brand)]);
     carom(&["domains", "remove", "brand.example"]);
