@@ -1,0 +1,9 @@
+//! The parts of the benchmark. Each has a section of docs/performance.md.
+
+pub mod large;
+pub mod latency;
+pub mod memory;
+pub mod stack;
+pub mod sweep;
+pub mod throughput;
+pub mod tls;
