@@ -3,7 +3,10 @@
 #[path = "harness/in_process.rs"]
 mod in_process;
 
+use carom::edge::serving::{Fetched, ParkedFetches, Wait};
+use carom::edge::{Answer, ConnectionToken, Source};
 use carom::link::RedirectStatus;
+use carom::table::{Residency, SHARDS};
 use carom::wire::Record;
 use in_process::{Core, code, link, request};
 
@@ -43,4 +46,57 @@ fn a_redirect_allocates_nothing() {
         1,
         "the counter must be able to see one"
     );
+}
+
+/// The table's files are cut off, so touching one of its mappings would end this test with SIGBUS.
+#[test]
+fn with_the_table_on_disk_a_loop_allocates_nothing_and_touches_no_mapping() {
+    const LINKS: usize = 2000;
+    let mut core = Core::new(LINKS, &[]);
+    let (shared, codes) = (core.shared.clone(), Vec::from_iter((0..LINKS).map(code)));
+    for shard in 0..SHARDS {
+        shared.table.set_residency(shard, Residency::Nothing);
+        shared.table.cache(shard).start(1 << 20, 130).unwrap();
+    }
+    let mut disk_reader = shared.table.disk_reader();
+    for code in codes.iter().step_by(2) {
+        disk_reader.lookup(link(code).key);
+    }
+    for file in std::fs::read_dir(core.table_dir.path()).unwrap().map(|entry| entry.unwrap().path()) {
+        if file.extension().is_some_and(|kind| kind == "index" || kind == "records") {
+            std::fs::File::create(file).unwrap();
+        }
+    }
+
+    let mut fetches = ParkedFetches::new(&shared, 0, 1);
+    let (mut allocations, mut redirects) = (0, 0);
+    let count_redirects = |output: &[u8]| usize::from(output.starts_with(b"HTTP/1.1 302 "));
+    for code in &codes {
+        let (request, mut record) = (request(&format!("/{code}")), Vec::new());
+        link(code).encode(&mut record);
+
+        let parking = allocation_counter::measure(|| {
+            core.context.handler.prefetch_batch([&request[..]].into_iter());
+            redirects += core.exchange(&request, count_redirects);
+            if let Some(Wait::Fetch(source)) = core.connection.take_wait(true) {
+                let token = ConnectionToken { socket: 0, generation: 0 };
+                fetches.park(token, source, None, |request| core.connection.describe_fetch(request, &mut core.context));
+                fetches.wake_fetchers();
+            }
+        });
+        // This is the fetcher's part, which may allocate.
+        shared.fetches.take(Source::Disk, 0, 1).into_iter().for_each(|fetch| fetch.answer(Answer::Exact(&record)));
+        let resuming = allocation_counter::measure(|| {
+            if let Some((_, request)) = fetches.next_answered() {
+                core.connection.end_fetch_wait(Fetched::Answered(&request), &mut core.context);
+                fetches.give_back(request);
+                redirects += core.exchange(&[], count_redirects);
+            }
+            core.context.handler.flush();
+        });
+        allocations += parking.count_total + resuming.count_total;
+    }
+
+    let cache_hits = shared.cores[0].stats.record_cache_hits.get() as usize;
+    assert_eq!((redirects, cache_hits, allocations), (LINKS, LINKS / 2, 0));
 }

@@ -43,6 +43,7 @@ mod https;
 mod import_sources;
 mod importing;
 mod key_safety;
+mod large_table;
 mod layout;
 mod listing;
 mod loadgen;

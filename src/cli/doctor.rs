@@ -122,7 +122,7 @@ fn storage(data_dir: &DataDir) -> Vec<Check> {
         "memory",
         found,
         table_bytes < memory_bytes / 10 * 9,
-        "The table should fit in memory: reading a link from disk delays every request on that core. Add memory, or raise the cgroup's limit.",
+        "The table does not fit in memory, so all but the popular links are read from the disk. For full speed, add memory, or raise the cgroup's limit.",
     );
     let disk = data_dir.path().ancestors().find_map(|dir| rustix::fs::statvfs(dir).ok()).map(|disk| {
         let free_bytes = disk.f_bavail * disk.f_frsize;

@@ -16,6 +16,7 @@ pub mod fetch;
 mod handover;
 mod identity;
 mod listen;
+mod memory;
 mod proxy;
 mod replication;
 pub mod serving;
@@ -106,6 +107,7 @@ async fn serve(config: &Config, inherited: &mut Option<InheritedFds>) -> anyhow:
     )?;
     let shared = Arc::new(shared);
     fetch::start_local_fetchers(&shared, &cores)?;
+    memory::start(&shared, data_dir.table())?;
     let control =
         Control::start(config, &cores, shared.clone(), opened, certificate_files, proxy_queue, admin.as_ref())?;
 

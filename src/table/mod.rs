@@ -145,6 +145,10 @@ impl Table {
         self.shards.iter().all(|shard| shard.is_in_memory())
     }
 
+    pub fn residency(&self, shard: usize) -> Residency {
+        self.shards[shard].residency()
+    }
+
     pub fn set_residency(&self, shard: usize, residency: Residency) {
         self.shards[shard].set_residency(residency);
     }

@@ -13,8 +13,10 @@ pub const DESTINATION: &str =
 pub struct Core {
     pub shared: Arc<Shared>,
     pub context: Context,
-    connection: Connection,
-    _table: (OpenTable, tempfile::TempDir),
+    pub connection: Connection,
+    _table: OpenTable,
+    #[allow(dead_code, reason = "only one test reads it")]
+    pub table_dir: tempfile::TempDir,
 }
 
 pub fn code(number: usize) -> String {
@@ -51,7 +53,7 @@ impl Core {
         );
         let mut context = Context::new(shared.clone(), 0);
         context.handler.set_time(1_800_000_000_000);
-        Self { shared, context, connection: Connection::new(0, Layers::default()), _table: (opened, dir) }
+        Self { shared, context, connection: Connection::new(0, Layers::default()), _table: opened, table_dir: dir }
     }
 
     /// Takes bytes as the loop would, shows `check` what would be sent, and empties the click ring.

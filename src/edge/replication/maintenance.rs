@@ -72,20 +72,13 @@ pub async fn prefault_and_scrub(replica: Arc<Replica>) {
     }
 }
 
+/// A table that does not fit in memory is not read in, because that would only push out what visitors want.
 async fn prefault(replica: &Replica) {
-    for shard in 0..SHARDS {
+    let shards = || (0..SHARDS).take_while(|_| replica.table().is_in_memory());
+    for shard in shards() {
         replica.workers.run(shard, |writer| writer.prefault_index()).await;
     }
-    // Reading in more than fits would only push out the indexes and the links that visitors want.
-    let table_bytes = replica.table().size().bytes as u64;
-    if table_bytes > crate::config::memory_limit_bytes() / 10 * 9 {
-        tracing::warn!(
-            "the table ({} MB) does not fit in memory, so some redirects will wait for the disk",
-            table_bytes / 1_000_000
-        );
-        return;
-    }
-    for shard in 0..SHARDS {
+    for shard in shards() {
         let mut start = 0;
         while replica.workers.run(shard, move |writer| writer.prefault_records(start, PREFAULT_STEP_BYTES)).await {
             start += PREFAULT_STEP_BYTES;

@@ -143,3 +143,174 @@ impl ParkedFetches {
         overdue
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::edge::serving::testing::{TestEdge, link, request};
+    use crate::edge::serving::{Connection, Context, Fetched, Freshness, Layers, Wait};
+    use crate::edge::shared::fetch::{Answer, Fetch};
+    use crate::link::Domain;
+    use crate::table::{Residency, SHARDS};
+    use crate::wire::Record;
+
+    const TOKEN: ConnectionToken = ConnectionToken { socket: 0, generation: 0 };
+
+    /// One connection to an edge whose fetchers the test plays.
+    struct Client {
+        edge: TestEdge,
+        fetches: ParkedFetches,
+        connection: Connection,
+        cx: Context,
+    }
+
+    impl Client {
+        fn new(residency: Residency) -> Self {
+            let edge = TestEdge::new();
+            (0..SHARDS).for_each(|shard| edge.shared.table.set_residency(shard, residency));
+            let (fetches, cx) = (ParkedFetches::new(&edge.shared, 0, 1), Context::new(edge.shared.clone(), 0));
+            Self { edge, fetches, connection: Connection::new(0, Layers::default()), cx }
+        }
+
+        fn get(&mut self, target: &str) -> &mut Self {
+            self.connection.receive(request("GET", target).as_bytes(), &mut self.cx);
+            self
+        }
+
+        #[track_caller]
+        fn expect_fetch(&mut self, source: Source) -> Fetch {
+            assert_eq!(self.connection.take_wait(true), Some(Wait::Fetch(source)));
+            assert!(self.fetches.park(TOKEN, source, None, |request| {
+                self.connection.describe_fetch(request, &mut self.cx);
+            }));
+            self.edge.shared.fetches.take(source, 0, 1).remove(0)
+        }
+
+        fn resume(&mut self) -> &mut Self {
+            let (_, request) = self.fetches.next_answered().unwrap();
+            self.connection.end_fetch_wait(Fetched::Answered(&request), &mut self.cx);
+            self
+        }
+
+        #[track_caller]
+        fn answer(&mut self, source: Source, answer: Answer) -> &mut Self {
+            self.expect_fetch(source).answer(answer);
+            self.resume()
+        }
+
+        #[track_caller]
+        fn confirm(&mut self) -> &mut Self {
+            assert_eq!(self.connection.take_wait(true), Some(Wait::Feed));
+            self.connection.end_feed_wait(Freshness::Confirmed, &mut self.cx);
+            self
+        }
+
+        #[track_caller]
+        fn expect_status(&mut self, status: u16) -> &mut Self {
+            let output = String::from_utf8(self.connection.take_output(&mut self.cx).unwrap()).unwrap();
+            assert!(output.starts_with(&format!("HTTP/1.1 {status} ")), "{output}");
+            self.connection.sent(&mut self.cx);
+            self
+        }
+    }
+
+    fn encoded(record: Record) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        record.encode(&mut bytes);
+        bytes
+    }
+
+    #[test]
+    fn an_answer_is_served_once_and_never_enters_the_hot_cache() {
+        let (mut client, record) = (Client::new(Residency::Nothing), encoded(link("sale")));
+        for _ in 0..4 {
+            client.get("/sale").answer(Source::Disk, Answer::Exact(&record)).expect_status(302);
+        }
+    }
+
+    #[test]
+    fn a_404_takes_a_search_that_began_after_the_feed_was_read() {
+        let mut client = Client::new(Residency::Nothing);
+        client.get("/gone").get("/also-gone").answer(Source::Disk, Answer::Absent).confirm();
+        client.answer(Source::Spelling, Answer::Missing).expect_status(404);
+        // That read of the feed covers the request that had already arrived, and no later one.
+        client.answer(Source::Spelling, Answer::Missing).expect_status(404);
+        client.get("/gone").answer(Source::Disk, Answer::Absent).confirm();
+        client.answer(Source::Spelling, Answer::Unavailable).expect_status(503);
+    }
+
+    #[test]
+    fn a_bounded_edge_asks_the_writer_for_what_its_table_lacks_or_has_lost() {
+        let mut client = Client::new(Residency::Nothing);
+        client.edge.shared.fetches.set_bounded(true);
+        for local in [Answer::Absent, Answer::Unavailable] {
+            client.get("/sale.").answer(Source::Disk, local);
+            client.answer(Source::Writer, Answer::Near(&encoded(link("sale")))).expect_status(302);
+        }
+
+        drop(client.get("/sale").answer(Source::Disk, Answer::Absent).expect_fetch(Source::Writer));
+        client.resume().expect_status(503);
+    }
+
+    #[test]
+    fn an_answer_is_not_used_if_the_hosts_domain_has_changed() {
+        let mut client = Client::new(Residency::All);
+        client.edge.shared.fetches.set_bounded(true);
+        client.get("/sale").expect_fetch(Source::Writer).answer(Answer::Missing);
+
+        let domain = Arc::new(Domain { id: crate::link::DomainId(7), host: "go.example".into(), ..Domain::default() });
+        client.edge.shared.domains.rcu(|domains| domains.with([&domain]));
+        assert_eq!(client.resume().expect_fetch(Source::Writer).key().domain, domain.id);
+    }
+
+    #[test]
+    fn a_request_that_is_parked_in_an_upgrade_is_fetched_by_the_new_binary() {
+        let mut client = Client::new(Residency::Nothing);
+        drop(client.get("/sale").expect_fetch(Source::Disk));
+        client.fetches.next_answered().unwrap();
+
+        let bytes = postcard::to_stdvec(&client.connection.into_snapshot(Vec::new())).unwrap();
+        client.connection = Connection::from_snapshot(postcard::from_bytes(&bytes).unwrap());
+        client.confirm().answer(Source::Spelling, Answer::Exact(&encoded(link("sale")))).expect_status(302);
+    }
+
+    #[test]
+    fn requests_share_a_fetch_and_keep_their_places_until_it_is_answered() {
+        let Client { edge, mut fetches, .. } = Client::new(Residency::Nothing);
+        let park = |fetches: &mut ParkedFetches, source, visitor: u8| {
+            let visitor = CallerId::anonymous([192, 0, 2, visitor].into());
+            fetches.park(TOKEN, source, Some(visitor), |request| request.ask_for(link("sale").key, false))
+        };
+
+        // The limit is one request for each source, and the reserve is one more.
+        assert_eq!([1, 1, 1].map(|visitor| park(&mut fetches, Source::Writer, visitor)), [true, true, false]);
+        assert!(park(&mut fetches, Source::Disk, 1));
+        let shared_fetch = edge.shared.fetches.take(Source::Writer, 0, 10);
+        assert_eq!((shared_fetch.len(), shared_fetch[0].visitors().count()), (1, 2));
+
+        let parked_at = fetches.waiters[0].parked_at;
+        assert!(fetches.take_overdue(parked_at + FETCH_DEADLINE / 2).is_empty());
+        assert_eq!(fetches.take_overdue(Instant::now() + FETCH_DEADLINE).len(), 3);
+        assert!(!park(&mut fetches, Source::Writer, 2));
+
+        drop(shared_fetch);
+        assert!(fetches.next_answered().is_none());
+        assert!(park(&mut fetches, Source::Writer, 2));
+    }
+
+    #[test]
+    fn a_visitor_who_fills_the_core_leaves_room_for_others() {
+        let dir = tempfile::tempdir().unwrap();
+        let opened = crate::table::Table::open(dir.path()).unwrap();
+        let (shared, _) =
+            Shared::new(opened.table, opened.manifest.get(), &opened.domains, Default::default(), 1, 16).unwrap();
+        let mut fetches = ParkedFetches::new(&shared, 0, 16);
+        let mut park = |visitor: u8| {
+            fetches.park(TOKEN, Source::Disk, Some(CallerId::anonymous([192, 0, 2, visitor].into())), |_| {})
+        };
+
+        assert_eq!((0..100).filter(|_| park(1)).count(), 16 + 2);
+        // A visitor shares its allowance with another once in 4,096 times, so two are tried.
+        assert!(park(2) || park(3));
+    }
+}
