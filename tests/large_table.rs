@@ -60,7 +60,7 @@ fn with_nothing_in_memory_every_answer_is_as_it_would_be_and_damage_is_repaired(
     }
     client.read().leads_to(&longest);
     client.read().is(404);
-    assert_eq!(client.read().leads_to(&longest).header("cache-control"), Some("no-store"));
+    assert_eq!(client.read().leads_to(&longest).header("cache-control"), Some("private, no-store"));
     client.read().is(404);
     ca.connector().connect(tls_address, "go.example").get("/SpringSale").leads_to(&longest);
     stack.api.delete("urls/SpringSale").is(204);
@@ -119,7 +119,7 @@ fn popular_links_stay_in_memory_through_a_scan_edits_and_a_restart() {
         let lists = (0..64).filter_map(|shard| fs::metadata(edge.data(&format!("table/{shard:02}.popular"))).ok());
         lists.map(|list| list.len() / 4).sum::<u64>()
     };
-    wait_for("popular links to be saved", || saved_links() >= 10);
+    wait_for("popular links to be saved", || saved_links() >= 20);
     edge.restart();
     wait_for_warm_cache(&edge);
     assert!(follow(&edge, popular) <= 195);

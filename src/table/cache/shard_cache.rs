@@ -22,7 +22,7 @@ pub struct CacheStats {
 #[derive(Default)]
 pub struct ShardCache {
     /// What readers see. `None` while the cache is off.
-    pub(in crate::table) arena: Arc<ArcSwapOption<Arena>>,
+    pub arena: Arc<ArcSwapOption<Arena>>,
     policy: Mutex<Option<Policy>>,
     /// Replaced arenas that a reader may still hold. They are kept so that a serving loop never unmaps one.
     retired: Mutex<Vec<Arc<Arena>>>,
@@ -74,36 +74,30 @@ impl ShardCache {
 
     /// Offers a record that was read from the disk, and returns whether it is now cached. `is_current` is called under
     /// the lock, and must say whether the shard's index still points to the record.
-    pub(in crate::table) fn offer(
-        &self,
-        hash: KeyHash,
-        record: &[u8],
-        origin: Origin,
-        is_current: impl FnOnce() -> bool,
-    ) -> bool {
+    pub fn offer(&self, hash: KeyHash, record: &[u8], origin: Origin, is_current: impl FnOnce() -> bool) -> bool {
         self.if_started(|policy| is_current() && policy.insert(Fingerprint::of(hash), record, origin)) == Some(true)
     }
 
     /// Updates the record if it is cached. Call this after the index points to the new record.
-    pub(in crate::table) fn replace(&self, hash: KeyHash, record: &[u8]) {
+    pub fn replace(&self, hash: KeyHash, record: &[u8]) {
         self.if_started(|policy| policy.replace(Fingerprint::of(hash), record));
     }
 
-    pub(in crate::table) fn remove(&self, hash: KeyHash) {
+    pub fn remove(&self, hash: KeyHash) {
         self.if_started(|policy| policy.remove(Fingerprint::of(hash)));
     }
 
-    pub(in crate::table) fn clear(&self) {
+    pub fn clear(&self) {
         self.if_started(Policy::clear);
     }
 
-    pub(in crate::table) fn free_bytes(&self) -> usize {
+    pub fn free_bytes(&self) -> usize {
         self.if_started(|policy| policy.free_bytes()).unwrap_or(0)
     }
 
     /// Visits a partial hash of each record that has been hit. The lock is held for one segment at a time, so a record
     /// that moves meanwhile may be missed or visited twice.
-    pub(in crate::table) fn visit_popular(&self, mut visit: impl FnMut(KeyHash)) {
+    pub fn visit_popular(&self, mut visit: impl FnMut(KeyHash)) {
         let (mut visit, mut index) = (|fingerprint: Fingerprint| visit(fingerprint.partial_hash()), 0);
         while self.if_started(|policy| policy.visit_popular(index, &mut visit)) == Some(true) {
             index += 1;
