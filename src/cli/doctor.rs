@@ -118,12 +118,10 @@ fn storage(data_dir: &DataDir) -> Vec<Check> {
     let table_bytes: u64 = entries(data_dir.table()).filter_map(|file| Some(file.metadata().ok()?.len())).sum();
     let (memory_bytes, mb) = (memory_limit_bytes(), |bytes: u64| bytes / 1_000_000);
     let found = format!("{} MB, for a table of {} MB", mb(memory_bytes), mb(table_bytes));
-    let memory = check(
-        "memory",
-        found,
-        table_bytes < memory_bytes / 10 * 9,
-        "The table does not fit in memory, so all but the popular links are read from the disk. For full speed, add memory, or raise the cgroup's limit.",
-    );
+    let advice = "The table does not fit in memory, so only popular links are served from memory, and the others wait for \
+        the disk. Put --data-dir on a fast SSD. For full speed, add memory or raise the cgroup's limit; or give the edge a \
+        --table-bytes-max that fits, and it fetches the other links from a writer.";
+    let memory = check("memory", found, table_bytes < memory_bytes / 10 * 9, advice);
     let disk = data_dir.path().ancestors().find_map(|dir| rustix::fs::statvfs(dir).ok()).map(|disk| {
         let free_bytes = disk.f_bavail * disk.f_frsize;
         let found = format!("{} MB free for {}", mb(free_bytes), data_dir.path().display());

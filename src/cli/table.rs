@@ -28,7 +28,7 @@ enum Action {
     /// Check the table's records and indexes for damage
     Verify,
     /// Print the table as JSON Lines, for `carom import` to recover the changes that a restored backup lacks. A table
-    /// has no titles, tags or clicks
+    /// has no titles, tags or clicks, and a bounded edge's has only some of the links
     Export,
 }
 
@@ -36,6 +36,9 @@ impl Table {
     pub fn run(self) -> anyhow::Result<()> {
         let data_dir = DataDir::choose(self.data_dir.as_deref())?;
         let table = TableInspector::open(&data_dir.table())?;
+        if table.manifest.partial.is_some() {
+            eprintln!("This is a bounded edge's table: it holds new and popular links, and may not be everything.");
+        }
         match self.action {
             Action::Verify => verify(&table),
             Action::Export => export(&table, crate::edge::edge_id(&data_dir, &table.manifest)),

@@ -10,6 +10,7 @@ use ipnet::IpNet;
 use super::cores::Cores;
 use super::values::{
     AdminListen, ExpiredGrace, Io, ListenAddress, ManagementHost, Secret, parse_duration, parse_network,
+    parse_table_bytes_max,
 };
 use crate::link::{Cdn, PublicUrl, Schemes};
 
@@ -110,6 +111,11 @@ pub struct EdgeSettings {
     /// as countries and referrers
     #[arg(long, value_name = "BYTES", default_value_t = 1 << 30)]
     pub spool_bytes_max: u64,
+
+    /// Keep only the new and popular links that fit in this much disk space, and fetch the others from a writer. The
+    /// table's files may take a quarter more. At least 1048576 (1 MiB) [default: keep every link]
+    #[arg(long, value_name = "BYTES", value_parser = parse_table_bytes_max)]
+    pub table_bytes_max: Option<usize>,
 }
 
 #[derive(Args, Clone, Debug)]

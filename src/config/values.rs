@@ -78,6 +78,14 @@ impl ManagementHost {
     }
 }
 
+/// Below 1 MiB, the table's 64 indexes would leave little room for links.
+pub fn parse_table_bytes_max(text: &str) -> Result<usize, &'static str> {
+    match text.parse() {
+        Ok(bytes) if bytes >= 1 << 20 => Ok(bytes),
+        _ => Err("give a number of bytes that is at least 1048576 (1 MiB), such as 400000000"),
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Io {
     Auto,

@@ -19,7 +19,7 @@ use super::blocking::blocking;
 use super::certificates::{CertificateFollower, CertificateStatus};
 use super::clicks::{Collector, Shipper, SpoolWriter, WriterClock};
 use super::config::Config;
-use super::replication::{Replica, follower, maintenance, rebuilder};
+use super::replication::{Replica, bounded, follower, maintenance, rebuilder};
 use super::serving::Sockets;
 use super::shared::{ProxyRequest, RunState, Shared};
 use super::threads::block_control_signals;
@@ -27,7 +27,7 @@ use super::writers::{EdgeKey, Writers};
 use super::{admin, handover, proxy};
 use crate::clicks::Spool;
 use crate::config::Cores;
-use crate::table::OpenTable;
+use crate::table::{OpenTable, Quota, discard_popularity};
 use crate::telemetry::trace::Tracer;
 use crate::tls::CertificateFiles;
 use crate::wire::clicks::BatchKind;
@@ -82,7 +82,11 @@ impl Control {
         let writers = Writers::new(&config.writers, key.clone())?;
         let name = format!("{} {}", rustix::system::uname().nodename().to_string_lossy(), config.settings.listen[0]);
         let id = super::identity::claim(&config.data_dir, opened.manifest.get())?;
-        let replica = Arc::new(Replica::new(opened, cores, id, name, shared.clone())?);
+        let quota = config.settings.table_bytes_max.map(|bytes| Quota::open(&config.data_dir.table(), bytes));
+        if quota.is_none() {
+            discard_popularity(&config.data_dir.table());
+        }
+        let replica = Arc::new(Replica::new(opened, quota, cores, id, name, shared.clone())?);
 
         let spool_writer = |kind: BatchKind, name: &str| {
             let dir = config.data_dir.spool().join(name);
@@ -95,7 +99,7 @@ impl Control {
             (spool_writer(BatchKind::Totals, "totals")?, spool_writer(BatchKind::Details, "details")?);
         let shippers = [totals.shipper.clone(), details.shipper.clone()];
         let clock = Arc::new(WriterClock::default());
-        let collector = Collector::start(shared.clone(), totals, details, clock.clone())?;
+        let collector = Collector::start(shared.clone(), totals, details, clock.clone(), replica.quota.clone())?;
 
         let mut tasks = JoinSet::new();
         tasks.spawn(shared.tls.maintain(certificate_files));
@@ -124,8 +128,14 @@ impl Control {
             Tracer::start(config.common.otlp_endpoint.as_ref(), "carom-edge")?,
             shared.clone(),
         ));
-        tasks.spawn(rebuilder::run(writers.with_own_connections()?, replica.clone()));
-        tasks.spawn(follower::run(writers, replica.clone(), shared.clone()));
+        if replica.quota.is_none() {
+            tasks.spawn(rebuilder::run(writers.with_own_connections()?, replica.clone()));
+        }
+        if replica.is_bounded() {
+            bounded::start(&mut tasks, writers, replica.clone(), shared.clone())?;
+        } else {
+            tasks.spawn(follower::run(writers, replica.clone(), shared.clone()));
+        }
         tasks.spawn(maintenance::checkpoint_and_compact(replica.clone()));
         tasks.spawn(maintenance::prefault_and_scrub(replica.clone()));
         for shipper in &shippers {

@@ -97,7 +97,20 @@ struct Matches<'a> {
     is_damaged: bool,
 }
 
-impl Matches<'_> {
+impl<'a> Matches<'a> {
+    fn new(best: &'a mut [u8; CODE_BYTES_MAX]) -> Self {
+        Self { best, best_len: 0, undeleted: 0, first_owner: None, has_several_owners: false, is_damaged: false }
+    }
+
+    fn choose(self) -> CaseMatch<'a> {
+        match self {
+            Self { is_damaged: true, .. } => CaseMatch::Damaged,
+            Self { best_len: 0, .. } => CaseMatch::Missing,
+            Self { undeleted: 2.., .. } | Self { has_several_owners: true, .. } => CaseMatch::Ambiguous,
+            Self { best, best_len, .. } => CaseMatch::Found(&best[..best_len]),
+        }
+    }
+
     fn add(&mut self, found: Lookup) {
         let record = match found {
             Lookup::Found(record) => record,
@@ -122,9 +135,33 @@ impl Matches<'_> {
     }
 }
 
-impl Reader {
-    /// Looks for the one link whose code folds to `folded`. Uses `folded` as scratch space, and allocates nothing.
-    pub fn find_in_any_case<'a>(
+/// Links among which a code can be found in any case: a whole table, or what a bounded edge has fetched.
+pub trait CaseSearch {
+    /// Looks for the one link whose code folds to `folded`. May use `folded` as scratch space.
+    fn find_in_any_case<'a>(
+        &mut self,
+        domain: DomainId,
+        folded: &mut [u8],
+        buffer: &'a mut [u8; CODE_BYTES_MAX],
+    ) -> CaseMatch<'a>;
+}
+
+/// What a table would find, if `links` were all of its links whose codes fold alike.
+pub fn choose_among_cases<'a, 'b>(
+    links: impl Iterator<Item = Record<'b>>,
+    buffer: &'a mut [u8; CODE_BYTES_MAX],
+) -> CaseMatch<'a> {
+    let (mut matches, mut listed) = (Matches::new(buffer), 0);
+    for link in links {
+        listed += usize::from(str::from_utf8(link.key.code).is_ok_and(needs_case_index));
+        matches.add(Lookup::Found(link));
+    }
+    if listed >= CODES_MAX { CaseMatch::Ambiguous } else { matches.choose() }
+}
+
+impl CaseSearch for Reader {
+    /// Allocates nothing.
+    fn find_in_any_case<'a>(
         &mut self,
         domain: DomainId,
         folded: &mut [u8],
@@ -143,26 +180,13 @@ impl Reader {
             return CaseMatch::Ambiguous;
         }
 
-        let mut matches = Matches {
-            best: buffer,
-            best_len: 0,
-            undeleted: 0,
-            first_owner: None,
-            has_several_owners: false,
-            is_damaged,
-        };
+        let mut matches = Matches { is_damaged, ..Matches::new(buffer) };
         let mut try_code = |code: &[u8]| {
             let key = LinkKey { domain, code };
             self.lookup(self.hash(key), key, |found| matches.add(found));
         };
         codes(&list).for_each(&mut try_code);
         for_each_case(folded, try_code);
-
-        match matches {
-            Matches { is_damaged: true, .. } => CaseMatch::Damaged,
-            Matches { best_len: 0, .. } => CaseMatch::Missing,
-            Matches { undeleted: 2.., .. } | Matches { has_several_owners: true, .. } => CaseMatch::Ambiguous,
-            Matches { best, best_len, .. } => CaseMatch::Found(&best[..best_len]),
-        }
+        matches.choose()
     }
 }

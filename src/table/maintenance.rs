@@ -32,7 +32,7 @@ pub struct ScrubCursor {
 impl ShardWriter {
     /// Reads about `STEP_BYTES` of the log, and calls `visit` with each record that is still its link's latest. Returns
     /// the offset at which it stopped. A corrupt record, or one that the index cannot find, marks the shard incomplete.
-    fn walk(&self, start: usize, visit: impl FnMut(&[u8])) -> usize {
+    pub(super) fn walk(&self, start: usize, visit: impl FnMut(&[u8])) -> usize {
         self.walk_sample(start, 1, visit)
     }
 
@@ -92,10 +92,13 @@ impl ShardWriter {
         (next.log_bytes < self.log.len() || next.slots < self.view.index.mapping().get().len()).then_some(next)
     }
 
+    pub(super) fn needs_compaction(&self) -> bool {
+        self.view.index.dead_bytes() > DEAD_BYTES_MIN.max(self.log.len() / 5)
+    }
+
     /// Does one step of compaction if the shard needs it. Returns whether more steps remain.
     pub fn compact(&mut self) -> io::Result<bool> {
-        let dead_bytes = self.view.index.dead_bytes();
-        if self.replacement.is_none() && dead_bytes > DEAD_BYTES_MIN.max(self.log.len() / 5) {
+        if self.replacement.is_none() && self.needs_compaction() {
             self.begin_replacement(self.log.generation().wrapping_add(1), Some(HEADER_BYTES))?;
         }
         let Some(start) = self.replacement.as_ref().and_then(|replacement| replacement.copied_bytes) else {
@@ -147,7 +150,7 @@ impl ShardWriter {
         }
     }
 
-    fn remove_files(&self) {
+    pub(super) fn remove_files(&self) {
         // A file that cannot be removed now is removed at the next start.
         let _ = std::fs::remove_file(self.files.log());
         let _ = std::fs::remove_file(self.files.index());
@@ -161,7 +164,7 @@ impl ShardWriter {
     }
 
     /// Swaps in a replacement that may lack some of this shard's links, or have other versions of them.
-    fn switch_to(&mut self, replacement: Self) -> io::Result<()> {
+    pub(super) fn switch_to(&mut self, replacement: Self) -> io::Result<()> {
         self.swap_in(replacement, ShardCache::clear)
     }
 

@@ -42,12 +42,25 @@ pub(super) struct DomainFile {
     pub hash: u64,
 }
 
+/// Marks a table that holds only some of the links.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partial {
+    /// The table lacks the entries between this revision and its cursor.
+    pub entries_after: Option<u64>,
+}
+
+impl Partial {
+    pub const WITHOUT_ENTRIES: Self = Self { entries_after: Some(0) };
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manifest {
     pub seed: u64,
     pub cursor: Cursor,
-    /// Whether the table has ever held all of the feed.
+    /// Whether the table has ever held all of the feed, or if it is partial, all of the domains.
     pub synced: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub partial: Option<Partial>,
     /// The oldest format of the feed that any of the records came in. Version 1 of the manifest does not say.
     #[serde(default)]
     pub feed_format: u32,
@@ -70,6 +83,7 @@ impl Manifest {
             seed: rand::random(),
             cursor: Cursor::default(),
             synced: false,
+            partial: None,
             feed_format: u32::MAX,
             inline_domains: Vec::new(),
             domain_files: Vec::new(),
@@ -83,6 +97,10 @@ impl Manifest {
     /// codes.
     pub fn edge_id(&self) -> String {
         sha2::Sha256::digest(self.seed.to_le_bytes())[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
+
+    pub fn domain_bytes(&self) -> usize {
+        self.domain_files.iter().map(|file| file.bytes).sum()
     }
 
     pub(super) fn forget_shard(&mut self, number: usize) {

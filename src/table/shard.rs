@@ -36,8 +36,12 @@ pub(super) struct Replacement {
 
 impl ShardWriter {
     pub(super) fn create(files: ShardFiles, generation: u64) -> io::Result<Self> {
+        Self::create_with_room(files, generation, 0)
+    }
+
+    pub(super) fn create_with_room(files: ShardFiles, generation: u64, links: usize) -> io::Result<Self> {
         let log = Log::create(&files.log(), files.seed, files.number, generation)?;
-        let index = empty_index(&files.index(), &log, 0)?;
+        let index = empty_index(&files.index(), &log, links)?;
         Ok(Self::new(files, log, index, 0))
     }
 
@@ -187,6 +191,10 @@ impl ShardWriter {
     /// Unmaps the replaced views that no reader holds any more.
     pub fn reclaim(&mut self) {
         self.retired.retain(|view| Arc::strong_count(view) > 1);
+    }
+
+    pub fn has_retired_views(&self) -> bool {
+        !self.retired.is_empty()
     }
 
     /// Makes every record durable. Also returns whether the shard is known to have lost records.

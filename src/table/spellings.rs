@@ -4,8 +4,7 @@ use std::io::Write;
 
 use unicode_normalization::UnicodeNormalization;
 
-use super::cases::CaseMatch;
-use super::reader::Reader;
+use super::cases::{CaseMatch, CaseSearch};
 use crate::link::spelling::{fold_case, lower_case, trimmed_forms};
 use crate::link::{CODE_BYTES_MAX, Code, DomainId, LinkKey};
 
@@ -23,22 +22,22 @@ pub enum Search {
 /// Offers other spellings of `code` to `try_key`, nearest first, until that returns true. They are the code in Unicode
 /// NFC, then in another case if the domain ignores case, and then the same with more and more trimmed from the end.
 #[cold]
-pub fn find_near_spelling(
-    reader: &mut Reader,
+pub fn find_near_spelling<L: CaseSearch>(
+    links: &mut L,
     domain: DomainId,
     ignore_case: bool,
     code: &[u8],
     [composed, cased]: &mut [SpellingBuffer; 2],
-    mut try_key: impl FnMut(&mut Reader, LinkKey) -> bool,
+    mut try_key: impl FnMut(&mut L, LinkKey) -> bool,
 ) -> Search {
     let composed = str::from_utf8(code).ok().and_then(|code| collect_text(code.nfc(), composed));
     let Some(composed) = composed.and_then(|composed| str::from_utf8(composed).ok()) else { return Search::Missing };
-    let mut try_code = |reader: &mut Reader, near: &[u8]| {
-        near != code && !Code::is_ca_challenge(near) && try_key(reader, LinkKey { domain, code: near })
+    let mut try_code = |links: &mut L, near: &[u8]| {
+        near != code && !Code::is_ca_challenge(near) && try_key(links, LinkKey { domain, code: near })
     };
 
     for near in trimmed_forms(composed) {
-        if try_code(reader, near.as_bytes()) {
+        if try_code(links, near.as_bytes()) {
             return Search::Found;
         }
         if !ignore_case {
@@ -48,15 +47,15 @@ pub fn find_near_spelling(
         // A code in lower case wins even if there are others in mixed case. `İ` is left as it is, as when the writer
         // compares aliases, because its lower case is two characters.
         if let Some(lower) = collect_text(near.chars().map(lower_case), cased)
-            && try_code(reader, lower)
+            && try_code(links, lower)
         {
             return Search::Found;
         }
 
         let Some(folded) = collect_text(fold_case(near), cased) else { continue };
-        match reader.find_in_any_case(domain, folded, &mut [0; CODE_BYTES_MAX]) {
+        match links.find_in_any_case(domain, folded, &mut [0; CODE_BYTES_MAX]) {
             CaseMatch::Missing => {}
-            CaseMatch::Found(stored) => return if try_code(reader, stored) { Search::Found } else { Search::Missing },
+            CaseMatch::Found(stored) => return if try_code(links, stored) { Search::Found } else { Search::Missing },
             CaseMatch::Ambiguous => return Search::Missing,
             CaseMatch::Damaged => return Search::Damaged,
         }

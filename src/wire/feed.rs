@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::cursor::Cursor;
+use super::fetch::{BoundedPage, BoundedRequest, EdgeUsage};
 use super::role::Role;
 use crate::link::Domain;
 use crate::link::time::Time;
@@ -30,6 +31,11 @@ pub struct FeedRequest {
     /// The edge has every change to a domain up to this revision, or up to its cursor if that is later. 0.1.0 does not
     /// say, and gets all the domains after its cursor in each page.
     pub domains_rev: Option<u64>,
+    /// Present if the edge holds only some of the links.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bounded: Option<BoundedRequest>,
+    /// 0.1.0 does not say.
+    pub usage: Option<EdgeUsage>,
 }
 
 /// On the wire a page is this header's length (32 bits), the header in JSON, and then records as the table has them.
@@ -51,6 +57,8 @@ pub struct PageHeader {
     pub format: u32,
     #[serde(default)]
     pub entries: Vec<Entry>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bounded: Option<BoundedPage>,
 }
 
 /// An owner, a key or a blocklist entry. An edge stores it only so that it can be recovered after a database restore.
@@ -120,5 +128,13 @@ impl PageHeader {
             page.split_first_chunk().and_then(|(len, rest)| rest.split_at_checked(u32::from_le_bytes(*len) as usize));
         let (header, records) = parts.context("the response is not a page of the feed")?;
         Ok((serde_json::from_slice(header).context("the feed's page has a malformed header")?, records))
+    }
+
+    /// A page's header, the records that have changed, and the records that a bounded edge has asked for.
+    pub fn decode_with_fetched(page: &[u8]) -> anyhow::Result<(Self, &[u8], &[u8])> {
+        let (header, records) = Self::decode(page)?;
+        let fetched_bytes = header.bounded.map_or(0, |page| page.fetched_bytes);
+        let changes_bytes = records.len().checked_sub(fetched_bytes).context("the feed's page is cut short")?;
+        Ok((header, &records[..changes_bytes], &records[changes_bytes..]))
     }
 }

@@ -4,6 +4,7 @@ pub mod api;
 pub mod clicks;
 mod cursor;
 pub mod feed;
+pub mod fetch;
 mod problem;
 mod provenance;
 pub mod record;

@@ -70,7 +70,8 @@ pub async fn run(api: &ApiClient, text: impl BufRead, mode: RecoveryMode, as_jso
          and then run `carom edges dismiss ID`",
     )?;
     if !mode.dry_run {
-        eprintln!("The database now has every change that the edge {} had.", edge.edge);
+        let changes = if edge.bounded { "the changes that the bounded" } else { "every change that the" };
+        eprintln!("The database now has {changes} edge {} had.", edge.edge);
     }
     Ok(())
 }

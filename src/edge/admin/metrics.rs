@@ -72,6 +72,27 @@ impl Metrics {
             .encode_gauge(&(expiry.unix_ms() / 1000))
     }
 
+    fn eviction(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let quota = self.replica.quota.as_deref();
+        let help = "Links that have left a bounded table to make room.";
+        out.encode_descriptor("table_evictions", help, None, MetricType::Counter)?
+            .encode_counter::<NoLabelSet, _, u64>(&quota.map_or(0, |quota| quota.evictions()), None)?;
+
+        let is_warming = quota.is_some_and(|quota| !quota.popularity.is_warm.load(Relaxed));
+        for (name, help, value) in [
+            (
+                "table_bytes_max",
+                "The table's limit, or 0 if it has none.",
+                quota.map_or(0, |quota| quota.bytes_max as i64),
+            ),
+            ("table_bounded", "1 while links that the table lacks are fetched.", self.replica.is_bounded().into()),
+            ("table_warming", "1 until a bounded table has asked for the most clicked links.", is_warming.into()),
+        ] {
+            out.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)?;
+        }
+        Ok(())
+    }
+
     fn histogram(
         &self,
         out: &mut DescriptorEncoder,
@@ -106,6 +127,7 @@ impl Collector for Metrics {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
         self.answers(&mut out)?;
         self.tls(&mut out)?;
+        self.eviction(&mut out)?;
         crate::edge::fetch::encode_metrics(&self.shared, &mut out)?;
         self.certificates.encode(&mut out)?;
         self.histogram(

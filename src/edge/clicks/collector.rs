@@ -12,6 +12,7 @@ use super::shipper::Shipper;
 use crate::clicks::{Appender, sorted_batches};
 use crate::edge::shared::Shared;
 use crate::edge::threads::spawn;
+use crate::table::Quota;
 use crate::telemetry::ErrorThrottle;
 use crate::wire::clicks::{Clock, Rows};
 
@@ -44,10 +45,11 @@ impl Collector {
         totals: SpoolWriter,
         details: SpoolWriter,
         clock: Arc<WriterClock>,
+        quota: Option<Arc<Quota>>,
     ) -> anyhow::Result<Self> {
         let (stopping, enricher) = (Arc::new(AtomicBool::new(false)), ClickEnricher::new(&shared.settings)?);
         let (ours, stop) = (shared.clone(), stopping.clone());
-        let for_totals = spawn("clicks".into(), move || collect_totals(&ours, totals, &stop))?;
+        let for_totals = spawn("clicks".into(), move || collect_totals(&ours, totals, quota.as_deref(), &stop))?;
         let (ours, stop) = (shared.clone(), stopping.clone());
         let for_details = spawn("details".into(), move || collect_details(&ours, enricher, details, &clock, &stop))?;
         shared.totals.set_consumer(for_totals.thread().clone());
@@ -65,9 +67,16 @@ impl Collector {
     }
 }
 
-fn collect_totals(shared: &Shared, mut spool_writer: SpoolWriter, stopping: &AtomicBool) {
+/// `quota` is that of a bounded table, which learns from the totals which links are popular.
+fn collect_totals(shared: &Shared, mut spool_writer: SpoolWriter, quota: Option<&Quota>, stopping: &AtomicBool) {
     let mut errors = ErrorThrottle::new("spool clicks");
     let mut spool = |rows: &[u8]| {
+        if let Some(quota) = quota {
+            for (link, clicks) in Rows(rows).filter_map(|row| Some((row.link()?, row.clicks))) {
+                quota.popularity.add(shared.table.hash(link), clicks);
+            }
+        }
+
         let batches = sorted_batches(Rows(rows));
         // Keep retrying. Meanwhile the channel fills and the cores keep adding to their tallies, which loses fewer
         // clicks than giving up would.

@@ -12,9 +12,9 @@ use crate::telemetry::ErrorThrottle;
 use crate::wire::feed::{DIVERGED_STATUS, FeedRequest, START_OVER_STATUS};
 
 /// Bounds how long an edit takes to arrive.
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// The least time between reads, so that a scan of random codes costs Postgres a constant trickle.
-const READ_INTERVAL_MIN: Duration = Duration::from_millis(5);
+pub(super) const READ_INTERVAL_MIN: Duration = Duration::from_millis(5);
 
 pub async fn run(writers: Writers, replica: Arc<Replica>, shared: Arc<Shared>) {
     let mut errors = ErrorThrottle::new("follow the feed");

@@ -39,6 +39,10 @@ pub async fn checkpoint_and_compact(replica: Arc<Replica>) {
 }
 
 async fn compact(replica: &Replica) -> anyhow::Result<()> {
+    // A bounded table is compacted by its evictions.
+    if replica.is_bounded() {
+        return Ok(());
+    }
     replica.mark_open().await?;
     for shard in 0..SHARDS {
         while replica.workers.run(shard, ShardWriter::compact).await? {}

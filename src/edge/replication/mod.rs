@@ -1,5 +1,6 @@
 //! Keeping the edge's table a durable copy of the writer's feed.
 
+pub mod bounded;
 pub mod follower;
 mod incoming_domains;
 pub mod maintenance;

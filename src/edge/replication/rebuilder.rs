@@ -1,5 +1,6 @@
 //! Rebuilding ("refilling") shards from the start of the feed, while the old ones stay in use. Damaged shards are
-//! rebuilt alone. All shards are rebuilt when the database has a different history, or the feed has a newer format.
+//! rebuilt alone. All shards are rebuilt when the database has a different history, when the feed has a newer format,
+//! and when a bounded edge has become a full one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,11 +20,15 @@ pub async fn run(writers: Writers, replica: Arc<Replica>) {
     let mut errors = ErrorThrottle::new("refill the table");
     loop {
         tokio::time::sleep(CHECK_INTERVAL).await;
-        let (start_over, is_outdated) = {
+        let is_partial = replica.progress().partial.is_some();
+        let (start_over, is_outdated, is_following) = {
             let feed_state = replica.feed_state.lock().await;
-            (feed_state.must_start_over, replica.is_outdated(&feed_state))
+            (feed_state.must_start_over, replica.is_outdated(&feed_state), feed_state.feed_format.is_some())
         };
-        let shards: Vec<usize> = if start_over || is_outdated {
+        if is_partial && !start_over && !is_following {
+            continue;
+        }
+        let shards: Vec<usize> = if start_over || is_outdated || is_partial {
             (0..SHARDS).collect()
         } else {
             replica.table().incomplete_shards().collect()
@@ -33,6 +38,8 @@ pub async fn run(writers: Writers, replica: Arc<Replica>) {
         }
         if start_over {
             tracing::warn!("syncing afresh from the start of the feed; the current table is served meanwhile");
+        } else if is_partial {
+            tracing::info!("the table was bounded; downloading every link, and fetching those that it lacks meanwhile");
         } else if is_outdated {
             tracing::info!(
                 "the table is from an earlier release; reading every link again while the current table is served"

@@ -14,20 +14,25 @@ use crate::config::Cores;
 use crate::edge::blocking::blocking;
 use crate::edge::shared::Shared;
 use crate::edge::shared::domains::Domains;
+use crate::edge::shared::fetch::Source;
 use crate::link::Domain;
 use crate::table::{
-    DomainStore, DomainsById, Manifest, ManifestFile, OpenTable, SHARDS, ShardWriter, Table, cases, entries,
+    DomainStore, DomainsById, Manifest, ManifestFile, OpenTable, Partial, Quota, SHARDS, ShardWriter, Table, cases,
+    entries,
 };
 use crate::wire::feed::{FeedRequest, PageHeader};
+use crate::wire::fetch::EdgeUsage;
 use crate::wire::record::Records;
 use crate::wire::{Cursor, FeedHead};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Progress {
-    cursor: Cursor,
+    pub cursor: Cursor,
     pub synced: bool,
     /// The oldest format of the feed that any of the table's records came in.
     pub feed_format: u32,
+    /// Present if the table may lack links that its cursor covers.
+    pub partial: Option<Partial>,
 }
 
 /// The follower's state. Only the task that holds its lock may apply the feed to the shards in use.
@@ -41,17 +46,24 @@ pub struct FeedState {
 }
 
 /// Encoded records, for each shard that has any.
-type ByShard = Vec<(usize, Vec<u8>)>;
+pub type ByShard = Vec<(usize, Vec<u8>)>;
+
+fn without_empty_shards(by_shard: Vec<Vec<u8>>) -> ByShard {
+    by_shard.into_iter().enumerate().filter(|(_, records)| !records.is_empty()).collect()
+}
 
 pub struct Replica {
     pub workers: ShardWorkers,
-    pub feed_state: tokio::sync::Mutex<FeedState>,
+    pub feed_state: Arc<tokio::sync::Mutex<FeedState>>,
+    /// Present if the table has a limit.
+    pub quota: Option<Arc<Quota>>,
     shared: Arc<Shared>,
     id: String,
     name: String,
     manifest: Arc<Mutex<ManifestFile>>,
     domains: Arc<Mutex<DomainStore>>,
     marked_open: tokio::sync::OnceCell<()>,
+    marked_partial: tokio::sync::OnceCell<()>,
     checkpointing: tokio::sync::Mutex<()>,
     /// What has been applied, which may be ahead of the manifest.
     progress: watch::Sender<Progress>,
@@ -63,27 +75,33 @@ pub struct Replica {
 impl Replica {
     pub fn new(
         OpenTable { writers, manifest, domains, .. }: OpenTable,
+        quota: Option<Quota>,
         cores: &Cores,
         id: String,
         name: String,
         shared: Arc<Shared>,
     ) -> anyhow::Result<Self> {
-        let Manifest { mut cursor, synced, feed_format, .. } = *manifest.get();
+        let Manifest { mut cursor, synced, feed_format, partial, .. } = *manifest.get();
         // After a crash the shards hold records that came later than the manifest's cursor. A database that has been
         // restored meanwhile must be asked about those too.
         let is_later = |head: &FeedHead| cursor.latest_head.is_some_and(|saved| saved.rev < head.rev);
         cursor.latest_head = shared.table.head().filter(is_later).or(cursor.latest_head);
 
+        if let Some(quota) = &quota {
+            quota.set_domain_bytes(manifest.get().domain_bytes());
+        }
         Ok(Self {
             workers: ShardWorkers::start(writers, cores)?,
             feed_state: Default::default(),
+            quota: quota.map(Arc::new),
             shared,
             id,
             name,
-            progress: watch::Sender::new(Progress { cursor, synced, feed_format }),
+            progress: watch::Sender::new(Progress { cursor, synced, feed_format, partial }),
             manifest: Arc::new(Mutex::new(manifest)),
             domains: Arc::new(Mutex::new(domains)),
             marked_open: Default::default(),
+            marked_partial: Default::default(),
             checkpointing: Default::default(),
             fresh_at: Mutex::new(Instant::now()),
             diverged: AtomicBool::new(false),
@@ -103,7 +121,56 @@ impl Replica {
             is_synced: synced,
             is_refill: false,
             domains_rev: Some(0),
+            bounded: None,
+            usage: Some(self.usage()),
         }
+    }
+
+    /// A bounded edge's fetches are from a writer, and a full edge's are from its disk.
+    fn usage(&self) -> EdgeUsage {
+        let mut usage = EdgeUsage { is_bounded: self.is_bounded(), ..EdgeUsage::default() };
+        let source = if usage.is_bounded { Source::Writer } else { Source::Disk };
+        for core in &self.shared.cores {
+            usage.hits += core.stats.hits();
+            usage.fetches += core.stats.fetches[source as usize].requests.get();
+        }
+
+        if let Some(quota) = &self.quota {
+            usage.evictions = quota.evictions();
+        } else if !usage.is_bounded {
+            // A link that is read from the disk is among the hits too.
+            usage.hits = usage.hits.saturating_sub(usage.fetches);
+            usage.evictions = self.table().cache_stats().evictions;
+        }
+        usage
+    }
+
+    /// Whether the table has a limit, or had one and has not been downloaded whole since.
+    pub fn is_bounded(&self) -> bool {
+        self.quota.is_some() || self.progress().partial.is_some()
+    }
+
+    pub fn progress(&self) -> Progress {
+        *self.progress.borrow()
+    }
+
+    /// Call this only once the shards have all that the new progress covers.
+    pub fn change_progress(&self, change: impl FnOnce(&mut Progress)) {
+        self.progress.send_if_modified(|progress| {
+            let before = *progress;
+            change(progress);
+            self.shared.synced.store(progress.synced, Ordering::Release);
+            *progress != before
+        });
+    }
+
+    /// For a change to the shards that does not move the cursor.
+    pub fn request_checkpoint(&self) {
+        self.progress.send_modify(|_| {});
+    }
+
+    pub fn wake_cores(&self) {
+        self.shared.wake_cores();
     }
 
     pub fn lag(&self) -> Duration {
@@ -139,6 +206,12 @@ impl Replica {
     /// cursor with which the page was requested.
     pub fn split(&self, page: &[u8], asked: Cursor) -> anyhow::Result<(PageHeader, ByShard)> {
         let (header, records) = PageHeader::decode(page)?;
+        let by_shard = self.group_by_shard(&header, records, asked)?;
+        Ok((header, by_shard))
+    }
+
+    /// Like `split`, for a page that has been decoded.
+    pub fn group_by_shard(&self, header: &PageHeader, records: &[u8], asked: Cursor) -> anyhow::Result<ByShard> {
         let (mut by_shard, mut derived) = (vec![Vec::new(); SHARDS], Vec::new());
         let mut add = |key, bytes| by_shard[self.table().hash(key).shard()].extend_from_slice(bytes);
 
@@ -158,7 +231,15 @@ impl Replica {
         }
         Records::new(&derived).for_each(|(record, bytes)| add(record.key, bytes));
 
-        Ok((header, by_shard.into_iter().enumerate().filter(|(_, records)| !records.is_empty()).collect()))
+        Ok(without_empty_shards(by_shard))
+    }
+
+    pub fn group_links_by_shard(&self, records: &[u8]) -> ByShard {
+        let mut by_shard = vec![Vec::new(); SHARDS];
+        for (record, bytes) in Records::new(records) {
+            by_shard[self.table().hash(record.key).shard()].extend_from_slice(bytes);
+        }
+        without_empty_shards(by_shard)
     }
 
     /// Runs `take` on each shard's worker, with that shard's records.
@@ -181,13 +262,7 @@ impl Replica {
     pub async fn apply(&self, page: &[u8], feed_state: &mut FeedState) -> anyhow::Result<bool> {
         let (mut header, by_shard) = self.split(page, self.request().cursor)?;
         let PageHeader { cursor, complete, format, .. } = header;
-        feed_state.domains.take(&mut header, &self.served_domains());
-        // Domains are durable before their links are stored. An edge that restarted with the links and without the
-        // domain would answer its host from the default domain.
-        if !header.has_more_domains && !feed_state.domains.unstored.is_empty() {
-            self.put_domains(feed_state.domains.unstored.clone()).await?;
-            feed_state.domains.unstored.clear();
-        }
+        self.store_domains(&mut header, feed_state).await?;
         self.write(by_shard, ShardWriter::apply).await?;
         feed_state.feed_format = Some(format);
         let oldest_format = self.progress.borrow().feed_format.min(format);
@@ -195,10 +270,21 @@ impl Replica {
         Ok(complete)
     }
 
+    /// Domains are durable before their links are stored. An edge that restarted with the links and without the domain
+    /// would answer its host from the default domain.
+    pub async fn store_domains(&self, header: &mut PageHeader, feed_state: &mut FeedState) -> anyhow::Result<()> {
+        feed_state.domains.take(header, &self.served_domains());
+        if !header.has_more_domains && !feed_state.domains.unstored.is_empty() {
+            self.put_domains(feed_state.domains.unstored.clone()).await?;
+            feed_state.domains.unstored.clear();
+        }
+        Ok(())
+    }
+
     fn advance(&self, cursor: Cursor, complete: bool, feed_format: u32) {
-        let synced = self.shared.synced.fetch_or(complete, Ordering::AcqRel) || complete;
-        let now = Progress { cursor, synced, feed_format };
-        self.progress.send_if_modified(|progress| std::mem::replace(progress, now) != now);
+        self.change_progress(|progress| {
+            *progress = Progress { cursor, synced: progress.synced || complete, feed_format, ..*progress };
+        });
     }
 
     pub fn served_domains(&self) -> Arc<Domains> {
@@ -216,7 +302,7 @@ impl Replica {
         Ok(())
     }
 
-    async fn replace_domains(&self, all: DomainsById) -> anyhow::Result<()> {
+    pub async fn replace_domains(&self, all: DomainsById) -> anyhow::Result<()> {
         let replace = move |store: &mut DomainStore, manifest: &mut ManifestFile| {
             store.replace_all(&all, manifest)?;
             Ok(Domains::new(all.values()))
@@ -266,7 +352,24 @@ impl Replica {
                 progress.feed_format = if is_whole_table { format } else { progress.feed_format.min(format) };
             });
         }
+        if shards.len() == SHARDS {
+            self.change_progress(|progress| progress.partial = None);
+        }
         Ok(())
+    }
+
+    /// Must succeed before the table skips or evicts a link, so that it is never again taken for a whole one.
+    pub async fn mark_partial(&self) -> anyhow::Result<()> {
+        let mark = async || {
+            self.mark_open().await?;
+            if self.progress().partial.is_none() {
+                tracing::info!("from now on the table keeps only new and popular links");
+                self.change_progress(|progress| progress.partial = Some(Partial { entries_after: None }));
+            }
+            let (_no_checkpoint, partial) = (self.checkpointing.lock().await, self.progress().partial);
+            self.with_manifest(move |file| file.update(|saved| saved.partial = saved.partial.or(partial))).await
+        };
+        self.marked_partial.get_or_try_init(mark).await.copied()
     }
 
     /// Must succeed before any shard is changed.
@@ -282,7 +385,7 @@ impl Replica {
     /// of the feed waits for one flush at most.
     pub async fn checkpoint(&self) -> anyhow::Result<()> {
         let _only_one = self.checkpointing.lock().await;
-        let Progress { cursor, synced, feed_format } = *self.progress.borrow();
+        let Progress { cursor, synced, feed_format, partial } = self.progress();
         let (mut shards, mut refilling) = (Vec::with_capacity(SHARDS), std::collections::BTreeSet::new());
         for shard in 0..SHARDS {
             let flush = |writer: &mut ShardWriter| {
@@ -296,7 +399,7 @@ impl Replica {
         self.with_manifest(move |file| {
             file.update(|saved| {
                 (saved.cursor, saved.synced, saved.shards, saved.refilling) = (cursor, synced, shards, refilling);
-                saved.feed_format = feed_format;
+                (saved.feed_format, saved.partial) = (feed_format, partial);
             })
         })
         .await
@@ -307,6 +410,9 @@ impl Replica {
         self.checkpoint().await?;
         for shard in 0..SHARDS {
             self.workers.run(shard, |writer| writer.sync_index()).await?;
+            if let Some(quota) = self.quota.clone() {
+                blocking(move || quota.popularity.save(shard)).await.context("cannot save the links' popularity")?;
+            }
         }
         self.with_manifest(|file| file.update(|manifest| manifest.open_in_boot = None)).await
     }
@@ -315,8 +421,15 @@ impl Replica {
         &self,
         work: impl FnOnce(&mut DomainStore, &mut ManifestFile) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
-        let domains = self.domains.clone();
-        self.with_manifest(move |manifest| work(&mut domains.lock().expect("no thread panics"), manifest)).await
+        let (domains, quota) = (self.domains.clone(), self.quota.clone());
+        self.with_manifest(move |manifest| {
+            let result = work(&mut domains.lock().expect("no thread panics"), manifest);
+            if let Some(quota) = quota {
+                quota.set_domain_bytes(manifest.get().domain_bytes());
+            }
+            result
+        })
+        .await
     }
 
     async fn with_manifest<T: Send + 'static>(

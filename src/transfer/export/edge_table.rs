@@ -66,7 +66,7 @@ pub fn export_table(
         faults.len(),
         faults.join("\n")
     );
-    take(TableLine::Edge(TableEdge { edge: edge_id, commit }))
+    take(TableLine::Edge(TableEdge { edge: edge_id, commit, bounded: table.manifest.partial.is_some() }))
 }
 
 fn time(unix_ms: Option<i64>) -> Option<Time> {

@@ -289,6 +289,31 @@ pub struct Edge {
     /// The age of the oldest commit that the edge has not applied.
     pub lag_seconds: f64,
     pub seen_at: Time,
+    /// The edge holds only some of the links, and fetches the others from a writer.
+    #[serde(default)]
+    #[schema(required)]
+    pub bounded: bool,
+    /// The share of requests for a code that needed no fetch, since the edge started. Null before its first request,
+    /// and for a 0.1.0 edge.
+    #[schema(minimum = 0, maximum = 1)]
+    pub hit_ratio: Option<f64>,
+    /// The requests that have waited for a link from a writer, or from the edge's own disk. Null for a 0.1.0 edge.
+    pub fetches: Option<u64>,
+    /// The links that the edge has dropped from its table or its memory, to make room. Null for a 0.1.0 edge.
+    pub evictions: Option<u64>,
+}
+
+impl Edge {
+    /// For people to read: how much the edge holds, its hit ratio, its fetches and its evictions.
+    pub fn usage_cells(&self) -> [String; 4] {
+        let count = |count: Option<u64>| count.map_or("-".into(), |count| count.to_string());
+        [
+            if self.bounded { "bounded" } else { "full" }.into(),
+            self.hit_ratio.map_or("-".into(), |ratio| format!("{:.1}%", ratio * 100.0)),
+            count(self.fetches),
+            count(self.evictions),
+        ]
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -71,6 +71,9 @@ pub struct TableEdge {
     pub edge: String,
     /// The newest commit that the table had seen. Absent in a table that only 0.1.0 has written.
     pub commit: Option<Commit>,
+    /// The table holds only some of the links.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bounded: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
@@ -139,6 +142,8 @@ pub struct Recovered {
     pub unsigned: u64,
     /// The first few superseded links.
     pub examples: Vec<String>,
+    /// The table was a bounded edge's, so changes to links that it did not hold may still be missing.
+    pub may_be_incomplete: bool,
 }
 
 impl Recovered {
@@ -154,6 +159,7 @@ impl Recovered {
         self.keys_revoked += other.keys_revoked;
         self.blocklist_changes += other.blocklist_changes;
         self.unsigned += other.unsigned;
+        self.may_be_incomplete |= other.may_be_incomplete;
         self.examples.extend(other.examples);
         self.examples.truncate(Self::EXAMPLES_MAX);
     }
@@ -174,6 +180,10 @@ impl std::fmt::Display for Recovered {
                 "\nKeys and blocklist entries left out, because this installation did not sign them: {}.",
                 self.unsigned
             )?;
+        }
+        if self.may_be_incomplete {
+            write!(f, "\nThis may not be everything: the edge is bounded, and held only new and popular links. ")?;
+            write!(f, "Recover from every other edge too.")?;
         }
         Ok(())
     }

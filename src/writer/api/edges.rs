@@ -7,6 +7,7 @@ use crate::wire::Problem;
 use crate::wire::api::Edges;
 use crate::wire::clicks::{COUNTED_BEFORE, Delivery};
 use crate::wire::feed::FeedRequest;
+use crate::wire::fetch::{ClickedPage, ClickedRequest};
 use crate::writer::web::callers::{Admin, Edge};
 use crate::writer::web::extract::{Body, Query, RawBody, Segment};
 use crate::writer::web::state::State;
@@ -28,6 +29,10 @@ pub async fn dismiss(app: State, _: Admin, Segment(id): Segment) -> Result<Statu
 
 pub async fn feed(app: State, _: Edge, Body(request): Body<FeedRequest>) -> Result<Vec<u8>, Problem> {
     Ok(app.services.replication.feed(request).await?)
+}
+
+pub async fn clicked(app: State, _: Edge, Body(request): Body<ClickedRequest>) -> Result<Json<ClickedPage>, Problem> {
+    Ok(Json(app.services.replication.clicked_page(&request).await?))
 }
 
 /// The edge sends a batch again after any failure.

@@ -23,6 +23,7 @@ use axum::routing::{get, post};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::wire::fetch::CLICKED_PATH;
 use crate::wire::{ALIVE_PATH, CHALLENGE_PATH, CLICKS_PATH, FEED_PATH, KEY_CHECK_PATH, TLS_PATH};
 use crate::writer::web::extract::FORM_BYTES_MAX;
 use crate::writer::web::state::App;
@@ -70,6 +71,7 @@ pub fn internal_routes() -> Router<Arc<App>> {
         .route(ALIVE_PATH, get(StatusCode::NO_CONTENT))
         .route(KEY_CHECK_PATH, get(keys::check))
         .route(FEED_PATH, post(edges::feed))
+        .route(CLICKED_PATH, post(edges::clicked))
         .route(CLICKS_PATH, post(edges::clicks))
         .route(TLS_PATH, post(certificates::update_edge))
 }

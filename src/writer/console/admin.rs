@@ -165,9 +165,11 @@ async fn blocklist_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<
 async fn edges_section(request: &ConsoleRequest) -> Result<Markup, Problem> {
     let rows = request.services.replication.edges().await?.into_iter().map(|edge| {
         let seen = edge.seen_at.timestamp().strftime("%-d %b, %H:%M:%S UTC").to_string();
-        [edge.name, edge.state.to_string(), format!("{:.1} s", edge.lag_seconds), seen].map(|text| html! { (text) })
+        let ([kind, hit_ratio, fetches, evictions], lag) = (edge.usage_cells(), format!("{:.1} s", edge.lag_seconds));
+        [edge.name, edge.state.to_string(), lag, seen, kind, hit_ratio, fetches, evictions].map(|text| html! { (text) })
     });
-    Ok(html! { section.card { (table(["Edge", "State", "Lag", "Last seen"], rows)) } })
+    let headings = ["Edge", "State", "Lag", "Last seen", "Table", "Hit ratio", "Fetches", "Evictions"];
+    Ok(html! { section.card { (table(headings, rows)) } })
 }
 
 async fn page(request: &ConsoleRequest, section: &str, form: Form<'_>, new_key: Option<String>) -> Page {

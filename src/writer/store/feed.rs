@@ -1,21 +1,23 @@
 //! Reads the feed, a page at a time, for the edges that replicate it.
 
-use jiff::Timestamp;
-use tokio_postgres::Row;
-
-use super::links::options;
-use super::links::options::COLUMNS;
+use super::feed_records::LinkRows;
+use super::fetch::Lookups;
 use super::pools::Store;
-use super::postgres::StoreError;
+use super::postgres::{Connection, Param, StoreError};
 use super::transaction::read_head;
 use super::{domains, feed_entries};
-use crate::link::{Code, DomainId, LinkKey};
-use crate::wire::feed::{FORMAT, PageHeader};
-use crate::wire::{Cursor, Provenance, Record};
+use crate::wire::feed::{FORMAT, FeedRequest, PageHeader};
+use crate::wire::fetch::{BoundedPage, BoundedRequest};
+use crate::wire::{Cursor, FeedHead};
 
-const PAGE_LINKS_MAX: i64 = 20_000;
-/// A page ends with the link that takes the total size of its destinations past this.
-const PAGE_BYTES_TARGET: i64 = 4 << 20;
+const PAGE_LINKS_MAX: usize = 20_000;
+/// Visitors wait for a bounded edge's reads, so its pages are short.
+const BOUNDED_PAGE_LINKS_MAX: usize = 2_000;
+/// A bounded edge is sent a new link only if the link is within this many revisions of the head. So it catches up with
+/// the edits of the links that it holds far faster than links can be created.
+const NEW_REVS_MAX: u64 = 20_000;
+/// How many older revisions one page searches for edits.
+const EDIT_SEARCH_REVS: u64 = 50_000;
 
 /// Why a cursor cannot be followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,111 +36,165 @@ pub struct FeedPage {
     pub records: Vec<u8>,
 }
 
-impl Store {
-    /// Reads the changes that follow an edge's cursor, or says why the edge cannot continue from that cursor.
-    pub async fn feed_page(
-        &self,
-        cursor: Cursor,
-        domains_rev: Option<u64>,
-    ) -> Result<Result<FeedPage, CursorMismatch>, StoreError> {
-        let mut connection = self.feed.get().await?;
-        let start = read_head(&mut connection).await?;
-        match cursor.latest_head {
-            Some(seen) if seen == start && cursor.rev == start.rev => {
-                let header = PageHeader { cursor, complete: true, format: FORMAT, ..PageHeader::default() };
-                return Ok(Ok(FeedPage { header, records: Vec::new() }));
-            }
-            Some(seen) if seen.installation != start.installation => return Ok(Err(CursorMismatch::Foreign)),
-            Some(seen) if seen != start => {
-                let sql = "SELECT EXISTS (SELECT FROM feed_heads WHERE rev = $1 AND nonce = $2), $1 < min(rev) FROM feed_heads";
-                let row = connection.query(sql, &[&(seen.rev as i64), &seen.nonce]).await?.remove(0);
-                if !row.get::<_, bool>(0) {
-                    return Ok(Err(if row.get(1) { CursorMismatch::Forgotten } else { CursorMismatch::Ahead }));
-                }
-            }
-            _ => {}
-        }
-
-        // The scan goes on past the head. A link that was edited after the head was read has a later revision, and the
-        // edge would answer 404 for it if it were left out. The cursor does stop at the head, so the next page has such
-        // links again.
-        let sql = &format!("SELECT * FROM (
-                       SELECT *, sum(bytes) OVER (ORDER BY rev ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
-                           SELECT rev, domain_id, code, long_url, owner_id, created_at, is_alias, disabled, locked, blocked, deleted,
-                                  CASE WHEN rev <> seq OR state_changed_at IS NOT NULL THEN changed_at END, {COLUMNS},
-                                  coalesce(octet_length(long_url), 0) AS bytes
-                           FROM links WHERE rev > $1 ORDER BY rev LIMIT $2) AS next
-                   ) AS sized WHERE total_bytes - bytes < $3 ORDER BY rev");
-        let after = cursor.rev as i64;
-        let links = connection.query(sql, &[&after, &PAGE_LINKS_MAX, &PAGE_BYTES_TARGET]).await?;
-
-        // Domains are read after links, so that every link's domain is included.
-        let changed = domains::for_feed(&mut connection, cursor.rev, domains_rev).await?;
-        let domains_rev = changed.last_rev() as u64;
-        let domains = changed.domains.into_iter().map(|stored| stored.domain).collect();
-        if changed.has_more {
-            let cursor = Cursor { latest_head: Some(read_head(&mut connection).await?), ..cursor };
-            let header = PageHeader {
-                cursor,
-                domains,
-                domains_rev,
-                has_more_domains: true,
-                format: FORMAT,
-                ..PageHeader::default()
-            };
-            return Ok(Ok(FeedPage { header, records: Vec::new() }));
-        }
-
-        let last_rev = |rows: &[Row]| rows.last().map_or(0, |row| row.get::<_, i64>("rev") as u64);
-        let has_all_links = (links.len() as i64) < PAGE_LINKS_MAX
-            && links.last().is_none_or(|row| row.get::<_, i64>("total_bytes") < PAGE_BYTES_TARGET);
-        let reached = if has_all_links { start.rev } else { last_rev(&links).min(start.rev) };
-        let entries = feed_entries::page(&mut connection, after + 1..=reached as i64).await?;
-        let latest_head =
-            if last_rev(&links).max(domains_rev) > start.rev { read_head(&mut connection).await? } else { start };
-        drop(connection);
-
-        let header = PageHeader {
-            cursor: Cursor { rev: entries.cut_at.unwrap_or(reached), latest_head: Some(latest_head) },
-            complete: has_all_links && entries.cut_at.is_none(),
-            domains,
-            domains_rev,
-            has_more_domains: false,
-            format: FORMAT,
-            entries: entries.entries,
-        };
-        let (mut records, mut optional) = (Vec::new(), Vec::new());
-        for row in &links {
-            record_of(row, &mut optional).encode(&mut records);
-        }
-        Ok(Ok(FeedPage { header, records }))
+impl FeedPage {
+    /// A page with no changes, which leaves the edge at `cursor`.
+    fn empty(cursor: Cursor, complete: bool) -> Self {
+        Self { header: PageHeader { cursor, complete, format: FORMAT, ..PageHeader::default() }, records: Vec::new() }
     }
 }
 
-/// `optional` is a buffer for the record's optional fields.
-fn record_of<'a>(row: &'a Row, optional: &'a mut Vec<u8>) -> Record<'a> {
-    let unix_ms = |column: usize| row.get::<_, Option<Timestamp>>(column).map(Timestamp::as_millisecond);
-    let (code, long_url) = (row.get::<_, &str>(2).as_bytes(), row.get::<_, Option<&str>>(3).map(str::as_bytes));
-    let [is_alias, disabled, locked, blocked, deleted] = [6, 7, 8, 9, 10].map(|column| row.get(column));
-    // The edge also refuses paths that a CA uses for challenges, but a 0.1.0 edge does not, so they are closed here
-    // too.
-    let is_open = !(disabled || blocked || deleted || Code::is_ca_challenge(code));
+/// Which of the links after the cursor a page has.
+#[derive(Clone, Copy)]
+enum Scan {
+    All {
+        links_max: usize,
+    },
+    /// Those that have been edited, up to this revision.
+    Edited {
+        until_rev: u64,
+    },
+    /// Neither links nor entries. The cursor goes straight to the head.
+    Nothing,
+}
 
-    let provenance = Provenance {
-        owner_id: row.get::<_, i64>(4) as u64,
-        created_at_ms: unix_ms(5).unwrap_or_default() as u64,
-        changed_at_ms: unix_ms(11).map(|ms| ms as u64),
-        is_alias,
-        disabled,
-        locked,
-        blocked,
-        deleted,
-        closed_destination: long_url.filter(|_| !is_open && !deleted),
+impl Store {
+    /// Reads the changes that follow an edge's cursor, or says why the edge cannot continue from that cursor. `lookups`
+    /// is what a bounded edge wants fetched.
+    pub async fn feed_page(
+        &self,
+        edge: &FeedRequest,
+        lookups: &Lookups,
+    ) -> Result<Result<FeedPage, CursorMismatch>, StoreError> {
+        let mut connection = self.feed.get().await?;
+        let start = read_head(&mut connection).await?;
+        if let Some(mismatch) = find_mismatch(&mut connection, edge.cursor, start).await? {
+            return Ok(Err(mismatch));
+        }
+
+        let page = match &edge.bounded {
+            None => read_changes(&mut connection, edge, start, Scan::All { links_max: PAGE_LINKS_MAX }).await?,
+            Some(bounded) => read_for_bounded_edge(&mut connection, edge, bounded, lookups, start).await?,
+        };
+        Ok(Ok(page))
+    }
+}
+
+async fn find_mismatch(
+    connection: &mut Connection,
+    cursor: Cursor,
+    head: FeedHead,
+) -> Result<Option<CursorMismatch>, StoreError> {
+    let Some(seen) = cursor.latest_head.filter(|&seen| seen != head) else { return Ok(None) };
+    if seen.installation != head.installation {
+        return Ok(Some(CursorMismatch::Foreign));
+    }
+
+    let sql = "SELECT EXISTS (SELECT FROM feed_heads WHERE rev = $1 AND nonce = $2), $1 < min(rev) FROM feed_heads";
+    let row = connection.query(sql, &[&(seen.rev as i64), &seen.nonce]).await?.remove(0);
+    if row.get(0) {
+        return Ok(None);
+    }
+    Ok(Some(if row.get(1) { CursorMismatch::Forgotten } else { CursorMismatch::Ahead }))
+}
+
+fn is_at(cursor: Cursor, head: FeedHead) -> bool {
+    cursor.latest_head == Some(head) && cursor.rev == head.rev
+}
+
+async fn read_for_bounded_edge(
+    connection: &mut Connection,
+    edge: &FeedRequest,
+    bounded: &BoundedRequest,
+    lookups: &Lookups,
+    start: FeedHead,
+) -> Result<FeedPage, StoreError> {
+    let cursor = edge.cursor;
+    let new_after_rev = start.rev.saturating_sub(NEW_REVS_MAX);
+    let scan = if cursor.rev == 0 {
+        Scan::Nothing
+    } else if cursor.rev < new_after_rev {
+        // The search ends well inside the new revisions, or a moving head would keep the edge just outside them.
+        Scan::Edited { until_rev: (cursor.rev + EDIT_SEARCH_REVS).min(new_after_rev + NEW_REVS_MAX / 2) }
+    } else {
+        Scan::All { links_max: BOUNDED_PAGE_LINKS_MAX }
     };
-    optional.clear();
-    provenance.encode(optional);
 
-    let (rev, domain) = (row.get::<_, i64>(0) as u64, DomainId(row.get::<_, i32>(1) as u32));
-    let destination = long_url.filter(|_| is_open);
-    Record { optional, ..Record::new(LinkKey { domain, code }, rev, destination, &options::read(row)) }
+    let mut page = FeedPage::empty(cursor, is_at(cursor, start));
+    if bounded.wants_changes {
+        page = read_changes(connection, edge, start, scan).await?;
+    } else if !page.header.complete {
+        // The edge must have a changed domain before it can tell which link a request names.
+        let changed = domains::for_feed(connection, cursor.rev, Some(edge.domains_rev.unwrap_or(0))).await?;
+        page.header.has_more_domains = !changed.domains.is_empty();
+    }
+
+    let mut part = BoundedPage { entries_after: bounded.entries_after, ..BoundedPage::default() };
+    if !page.header.has_more_domains {
+        if let Some(after) = bounded.entries_after.filter(|_| bounded.wants_changes && cursor.rev > 0) {
+            let earlier = feed_entries::page(connection, (after as i64).saturating_add(1)..=cursor.rev as i64).await?;
+            page.header.entries.extend(earlier.entries);
+            part.entries_after = earlier.cut_at;
+        }
+
+        // These are read last, so any later edit of them has a revision that is beyond the page's cursor.
+        let changes_bytes = page.records.len();
+        part.has_all_wanted = lookups.read(connection, &mut page.records).await?;
+        part.fetched_bytes = page.records.len() - changes_bytes;
+    }
+    page.header.bounded = Some(part);
+    Ok(page)
+}
+
+async fn read_changes(
+    connection: &mut Connection,
+    edge: &FeedRequest,
+    start: FeedHead,
+    scan: Scan,
+) -> Result<FeedPage, StoreError> {
+    let cursor = edge.cursor;
+    if is_at(cursor, start) {
+        return Ok(FeedPage::empty(cursor, true));
+    }
+
+    let after = cursor.rev as i64;
+    let (links, end_rev) = match scan {
+        // The scan goes on past the head. A link that was edited after the head was read has a later revision, and the
+        // edge would answer 404 for it if it were left out. The cursor does stop at the head, so the next page has such
+        // links again.
+        Scan::All { links_max } => {
+            (LinkRows::read(connection, "rev > $1", "ORDER BY rev", &[&after], links_max).await?, start.rev)
+        }
+        Scan::Edited { until_rev } => {
+            let condition = "rev > $1 AND rev <= $2 AND rev <> seq";
+            let params: [&dyn Param; _] = [&after, &(until_rev as i64)];
+            (LinkRows::read(connection, condition, "ORDER BY rev", &params, BOUNDED_PAGE_LINKS_MAX).await?, until_rev)
+        }
+        Scan::Nothing => (LinkRows::default(), start.rev),
+    };
+
+    // Domains are read after links, so that every link's domain is included.
+    let changed = domains::for_feed(connection, cursor.rev, edge.domains_rev).await?;
+    let domains_rev = changed.last_rev() as u64;
+    let domains = changed.domains.into_iter().map(|stored| stored.domain).collect();
+    let mut header = PageHeader { domains, domains_rev, format: FORMAT, ..PageHeader::default() };
+    if changed.has_more {
+        header.cursor = Cursor { latest_head: Some(read_head(connection).await?), ..cursor };
+        header.has_more_domains = true;
+        return Ok(FeedPage { header, records: Vec::new() });
+    }
+
+    let mut reached = if links.is_cut_short { links.last_rev().min(end_rev) } else { end_rev };
+    header.complete = !links.is_cut_short && end_rev == start.rev;
+    if !matches!(scan, Scan::Nothing) {
+        let entries = feed_entries::page(connection, after + 1..=reached as i64).await?;
+        header.entries = entries.entries;
+        header.complete &= entries.cut_at.is_none();
+        reached = entries.cut_at.unwrap_or(reached);
+    }
+    let latest_head = if links.last_rev().max(domains_rev) > start.rev { read_head(connection).await? } else { start };
+    header.cursor = Cursor { rev: reached, latest_head: Some(latest_head) };
+
+    let mut records = Vec::new();
+    links.encode(&mut records, |_, _| true);
+    Ok(FeedPage { header, records })
 }

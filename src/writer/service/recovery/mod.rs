@@ -39,7 +39,8 @@ impl Recoverer {
         chunk.domains.iter().try_for_each(|domain| links::check_domain(&domain.register))?;
         let links = chunk.links.into_iter().map(links::check).collect::<Result<Vec<_>, _>>()?;
 
-        let mut recovered = Recovered::default();
+        let may_be_incomplete = chunk.edge.as_ref().is_some_and(|edge| edge.bounded);
+        let mut recovered = Recovered { may_be_incomplete, ..Recovered::default() };
         let mut transaction = self.store.begin_change().await?;
         for domain in &chunk.domains {
             recovered.domains += u64::from(transaction.recover_domain(domain).await?);

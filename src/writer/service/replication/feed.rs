@@ -10,9 +10,10 @@ use super::entry_signer::EntrySigner;
 use crate::link::{labels, quoted};
 use crate::wire::api::{Edge, EdgeState};
 use crate::wire::feed::FeedRequest;
+use crate::wire::fetch::{ClickedPage, ClickedRequest, LOOKUPS_MAX, WantedCode};
 use crate::writer::error::{ErrorKind, ServiceError};
 use crate::writer::service::settings::SettingsCache;
-use crate::writer::store::{CursorMismatch, FeedPage, Store};
+use crate::writer::store::{CursorMismatch, FeedPage, Lookups, Store};
 
 /// How often an edge's position is stored while it advances. The next constant applies while it does not.
 const REPORT_INTERVAL_ACTIVE: Duration = Duration::from_millis(150);
@@ -52,6 +53,13 @@ impl ReplicationService {
         Ok(())
     }
 
+    pub async fn clicked_page(&self, request: &ClickedRequest) -> Result<ClickedPage, ServiceError> {
+        if request.after.as_ref().is_some_and(|WantedCode(_, code)| code.contains('\0')) {
+            return Err(ServiceError::field("after", "a code cannot contain a NUL"));
+        }
+        Ok(self.store.clicked_page(request).await?)
+    }
+
     /// Whether the edge's position is due to be stored. If so, the caller must store it.
     fn claim_report(&self, edge: &FeedRequest) -> bool {
         let mut last_reports = self.last_reports.lock().expect("no thread panics");
@@ -71,9 +79,15 @@ impl ReplicationService {
         if [&edge.id, &edge.name].iter().any(|text| !labels::line(text, 200).is_ok_and(|line| line.is_some())) {
             return Err(ServiceError::invalid("an edge's id and name must each be one line of at most 200 bytes"));
         }
+        let lookups = edge.bounded.as_ref().map_or(Some(Lookups::default()), |bounded| Lookups::new(&bounded.wanted));
+        let lookups =
+            lookups.ok_or_else(|| ServiceError::invalid(format!("a read may look up at most {LOOKUPS_MAX} codes")))?;
+        // A read that only fetches has the cursor of a page that the edge may not have applied yet.
+        let only_fetches = edge.bounded.as_ref().is_some_and(|bounded| !bounded.wants_changes);
+
         let start_over =
             |why| Err(ServiceError::new(ErrorKind::EdgeMustResync, format!("{why}; the edge must sync afresh")));
-        let (state, cause) = match self.store.feed_page(edge.cursor, edge.domains_rev).await? {
+        let (state, cause) = match self.store.feed_page(&edge, &lookups).await? {
             Ok(FeedPage { mut header, records }) => {
                 for entry in &mut header.entries {
                     self.entry_signer.sign(entry);
@@ -81,7 +95,7 @@ impl ReplicationService {
 
                 // An edge that rebuilds a shard reads the feed from the start, which says nothing about its real
                 // position.
-                if !edge.is_refill && self.claim_report(&edge) {
+                if !edge.is_refill && !only_fetches && self.claim_report(&edge) {
                     let state = if edge.is_synced { EdgeState::Following } else { EdgeState::Syncing };
                     let store = self.store.clone();
                     tokio::spawn(async move { store.report_edge(&edge, state).await });
@@ -99,7 +113,7 @@ impl ReplicationService {
             ),
             Err(CursorMismatch::Foreign) => (EdgeState::Foreign, "this edge's table came from another database"),
         };
-        if edge.is_refill || self.store.report_edge(&edge, state).await? {
+        if edge.is_refill || !only_fetches && self.store.report_edge(&edge, state).await? {
             return start_over("this edge's table has been dismissed");
         }
         self.settings.refresh().await?;

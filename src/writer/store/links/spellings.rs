@@ -56,7 +56,7 @@ impl CodeStem {
     }
 
     /// The value of the `spelling` column. It ignores case on every domain, because that setting can change.
-    fn hash(&self) -> i64 {
+    pub(in crate::writer::store) fn hash(&self) -> i64 {
         let digest = Sha256::new_with_prefix(self.domain.0.to_be_bytes()).chain_update(self.folded().text).finalize();
         i64::from_be_bytes(digest[..8].try_into().expect("a digest has 32 bytes"))
     }

@@ -142,6 +142,15 @@ CREATE INDEX domains_by_rev ON domains (rev);
 CREATE INDEX domains_not_ready ON domains (id) WHERE NOT is_ready;
 CREATE INDEX domains_removed ON domains (id) WHERE removed;
 
+-- ==== Edges ====
+
+-- What an edge has counted since it started. A 0.1.0 edge reports no counts.
+ALTER TABLE edges
+    ADD COLUMN is_bounded boolean NOT NULL DEFAULT false,
+    ADD COLUMN hits bigint,
+    ADD COLUMN fetches bigint,
+    ADD COLUMN evictions bigint;
+
 -- ==== Recovery after a restore ====
 
 -- Recovery after a restore compares an edge's copy of a link with the database's, one group of columns at a time, and

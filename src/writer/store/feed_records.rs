@@ -1,0 +1,88 @@
+//! Reads links as the records that edges store.
+
+use jiff::Timestamp;
+use tokio_postgres::Row;
+
+use super::links::options;
+use super::links::options::COLUMNS;
+use super::postgres::{Connection, Param, StoreError};
+use crate::link::{Code, DomainId, LinkKey};
+use crate::wire::{Provenance, Record};
+
+/// A read ends with the link that takes the total size of its destinations past this.
+const BYTES_TARGET: i64 = 4 << 20;
+
+/// The links that one query found.
+#[derive(Default)]
+pub struct LinkRows {
+    rows: Vec<Row>,
+    /// The query stopped at its limit of rows or of bytes, so more links may match.
+    pub is_cut_short: bool,
+}
+
+impl LinkRows {
+    /// Reads up to `links_max` of the links that meet `condition`. `order` is an ORDER BY clause, or empty.
+    pub async fn read(
+        connection: &mut Connection,
+        condition: &str,
+        order: &str,
+        params: &[&dyn Param],
+        links_max: usize,
+    ) -> Result<Self, StoreError> {
+        let sql = &format!("SELECT * FROM (
+                       SELECT *, sum(bytes) OVER ({order} ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
+                           SELECT rev, domain_id, code, long_url, owner_id, created_at, is_alias, disabled, locked, blocked, deleted,
+                                  CASE WHEN rev <> seq OR state_changed_at IS NOT NULL THEN changed_at END, {COLUMNS},
+                                  coalesce(octet_length(long_url), 0) AS bytes
+                           FROM links WHERE {condition} {order} LIMIT {links_max}) AS next
+                   ) AS sized WHERE total_bytes - bytes < {BYTES_TARGET} {order}");
+        let rows = connection.query(sql, params).await?;
+
+        let is_cut_short =
+            rows.len() == links_max || rows.last().is_some_and(|row| row.get::<_, i64>("total_bytes") >= BYTES_TARGET);
+        Ok(Self { rows, is_cut_short })
+    }
+
+    /// 0 if there are no links.
+    pub fn last_rev(&self) -> u64 {
+        self.rows.last().map_or(0, |row| row.get::<_, i64>(0) as u64)
+    }
+
+    /// Appends the record of each link that `is_wanted`.
+    pub fn encode(&self, out: &mut Vec<u8>, is_wanted: impl Fn(DomainId, &str) -> bool) {
+        let mut optional = Vec::new();
+        for row in &self.rows {
+            if is_wanted(DomainId(row.get::<_, i32>(1) as u32), row.get(2)) {
+                record_of(row, &mut optional).encode(out);
+            }
+        }
+    }
+}
+
+/// `optional` is a buffer for the record's optional fields.
+fn record_of<'a>(row: &'a Row, optional: &'a mut Vec<u8>) -> Record<'a> {
+    let unix_ms = |column: usize| row.get::<_, Option<Timestamp>>(column).map(Timestamp::as_millisecond);
+    let (code, long_url) = (row.get::<_, &str>(2).as_bytes(), row.get::<_, Option<&str>>(3).map(str::as_bytes));
+    let [is_alias, disabled, locked, blocked, deleted] = [6, 7, 8, 9, 10].map(|column| row.get(column));
+    // The edge also refuses paths that a CA uses for challenges, but a 0.1.0 edge does not, so they are closed here
+    // too.
+    let is_open = !(disabled || blocked || deleted || Code::is_ca_challenge(code));
+
+    let provenance = Provenance {
+        owner_id: row.get::<_, i64>(4) as u64,
+        created_at_ms: unix_ms(5).unwrap_or_default() as u64,
+        changed_at_ms: unix_ms(11).map(|ms| ms as u64),
+        is_alias,
+        disabled,
+        locked,
+        blocked,
+        deleted,
+        closed_destination: long_url.filter(|_| !is_open && !deleted),
+    };
+    optional.clear();
+    provenance.encode(optional);
+
+    let (rev, domain) = (row.get::<_, i64>(0) as u64, DomainId(row.get::<_, i32>(1) as u32));
+    let destination = long_url.filter(|_| is_open);
+    Record { optional, ..Record::new(LinkKey { domain, code }, rev, destination, &options::read(row)) }
+}
