@@ -118,6 +118,14 @@ impl Edge {
         self.restart();
     }
 
+    /// Sets or removes an environment variable, from the next restart on.
+    pub fn set_variable(&mut self, name: &str, value: Option<&str>) {
+        match value {
+            Some(value) => self.command.env(name, value),
+            None => self.command.env_remove(name),
+        };
+    }
+
     pub fn data(&self, name: &str) -> PathBuf {
         self.dir.path().join("data").join(name)
     }
