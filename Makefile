@@ -5,7 +5,7 @@ ROOT_TESTS := $(if $(filter 0,$(shell id -u)),--include-ignored)
 # The tests spend much of their time waiting for other processes.
 TEST_THREADS ?= 4
 
-.PHONY: run test bench bench-store bench-isolation soak fuzz
+.PHONY: run test bench bench-store bench-isolation sizing soak fuzz
 
 run:
 	@tools/need build-essential postgresql
@@ -23,7 +23,7 @@ test:
 soak:
 	@tools/need build-essential postgresql
 	CAROM_SOAK=$${CAROM_SOAK:-25} CAROM_SEED=$${CAROM_SEED:-$$(date +%s)} \
-		cargo test --locked --release --test blackbox -- $(ROOT_TESTS) crashes:: damage:: upgrades::
+		cargo test --locked --release --test blackbox -- $(ROOT_TESTS) crashes:: damage:: model:: upgrades::
 
 fuzz:
 	@command -v cargo-fuzz >/dev/null || cargo install --locked cargo-fuzz
@@ -42,3 +42,8 @@ bench-store:
 bench-isolation:
 	@tools/need build-essential postgresql
 	cargo bench --locked --bench isolation -- $(ARGS)
+
+# The projections in the sizing section of docs/deployment.md.
+sizing:
+	@tools/need build-essential
+	cargo bench --locked --bench sizing
