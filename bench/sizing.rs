@@ -19,7 +19,7 @@ const WARM_UP_REQUESTS: usize = 8_000_000;
 const MEASURED_REQUESTS: usize = 2_000_000;
 const REDIRECTS_PER_SECOND: f64 = 350_000.0;
 /// A destination of 100 bytes, and 13 that stand for the link's owner and times.
-const DESTINATION: [u8; 113] = [b'x'; 113];
+const DESTINATION: &[u8] = &[b'x'; 113];
 const RECORD_BYTES: usize = 140;
 /// What such a link takes of a table, with its part of the index.
 const LINK_BYTES: f64 = 155.0;
@@ -37,7 +37,7 @@ fn harmonic(count: f64) -> f64 {
 /// A link's age says nothing about its popularity.
 fn link(rank: &[u8; 8]) -> Record<'_> {
     let mut record = Record::example("", "");
-    (record.key.code, record.destination) = (&rank[..7], Some(&DESTINATION));
+    (record.key.code, record.destination) = (&rank[..7], Some(DESTINATION));
     Record { rev: xxhash_rust::xxh3::xxh3_64(rank) >> 16, ..record }
 }
 

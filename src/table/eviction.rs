@@ -382,7 +382,9 @@ mod tests {
         }
 
         let held = |codes: &[String]| codes.iter().filter(|code| held_rev(&table, code).is_some()).count();
-        assert_eq!([held(&codes[..1500]), held(&codes[4000..5700]), held(&codes[5980..])], [1500, 0, 20]);
+        assert_eq!([held(&codes[..1500]), held(&codes[5980..])], [1500, 20]);
+        // A link that was never requested may share all of its counters with popular ones.
+        assert!(held(&codes[4000..5700]) < 50);
         assert!((85..=106).contains(&(shard.disk_bytes() * 100 / quota.share_bytes())), "{}", shard.disk_bytes());
         assert_eq!(quota.evictions() as usize, codes.len() - held(&codes));
     }
