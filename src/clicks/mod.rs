@@ -12,7 +12,7 @@ mod tally;
 pub use classify::Classifier;
 pub use countries::{Countries, is_country};
 pub use details::DetailWriter;
-pub use event::{ClickEvent, EVENT_BUFFER_BYTES, EVENT_BYTES_MAX};
+pub use event::{ClickEvent, EVENT_BUFFER_BYTES, EventEncoder, decode_events};
 pub use merge::sorted_batches;
 pub use spool::{Appender, Outgoing, Spool};
 pub use tally::{TALLY_BYTES, Tally};

@@ -70,7 +70,7 @@ impl Decoder {
             [b'\n', ..] => return Ok(Some((Event::Progress, 1))),
             [0x16, ..] => {
                 return Err(Rejection::malformed(
-                    "this port speaks plain HTTP, not TLS; use http:// or put a TLS proxy in front",
+                    "this port speaks plain HTTP, not TLS; use http://, or the port of --tls-listen",
                 ));
             }
             _ => {}

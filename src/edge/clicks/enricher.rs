@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use hashbrown::DefaultHashBuilder;
 use ipnet::IpNet;
 
-use crate::clicks::{Classifier, ClickEvent, Countries, DetailWriter, is_country};
+use crate::clicks::{Classifier, ClickEvent, Countries, DetailWriter, decode_events, is_country};
 use crate::config::CommonSettings;
 use crate::http::{client_address, is_trusted};
 use crate::wire::clicks::hour_of;
@@ -51,10 +51,9 @@ impl ClickEnricher {
 
     /// Adds a buffer of encoded events. `behind_ms` is how far this machine's clock, which dated them, is behind the
     /// writers'.
-    pub fn enrich(&mut self, mut events: &[u8], behind_ms: i64) {
-        while let Some(ClickEvent { link, at_ms, agent, referrer, country, forwarded_for, peer }) =
-            ClickEvent::take(&mut events)
-        {
+    pub fn enrich(&mut self, events: &[u8], behind_ms: i64) {
+        for (event, agent_and_referrer) in decode_events(events) {
+            let ClickEvent { link, at_ms, agent, referrer, country, forwarded_for, peer } = event;
             let country = peer.and_then(|peer| {
                 if is_country(country) && is_trusted(peer, &self.trusted) {
                     return Some(country);
@@ -63,7 +62,7 @@ impl ClickEnricher {
                 countries.of(client_address(peer, [forwarded_for].into_iter(), &self.trusted)).map(str::as_bytes)
             });
             let hour = hour_of(at_ms + behind_ms);
-            let identity = self.identities.hash_one((hour, agent, referrer, country));
+            let identity = self.identities.hash_one((hour, agent_and_referrer, country));
             let write_traits = |traits: &mut String| {
                 self.classifier.write_traits(agent, referrer, country.unwrap_or_default(), traits);
                 hour

@@ -120,6 +120,12 @@ impl Handler {
         self.links.resolver.prefetch_batch(inputs);
     }
 
+    /// See `Resolver::prefetch_pipeline`.
+    #[inline]
+    pub fn prefetch_pipeline(&mut self, input: &[u8]) -> usize {
+        self.links.resolver.prefetch_pipeline(input)
+    }
+
     pub fn is_for_writer(&self, head: &RequestHead) -> bool {
         resolve::is_for_writer(head, &self.shared.settings)
     }

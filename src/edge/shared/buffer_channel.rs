@@ -7,7 +7,7 @@ use std::thread::Thread;
 use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::CachePadded;
 
-/// As tallies, these hold about 750,000 different links. As click events, they hold about 22,000 clicks.
+/// As tallies, these hold about 750,000 different links. As click events, they hold from 20,000 to 80,000 clicks.
 const BUFFERS_PER_CORE: usize = 32;
 
 pub struct BufferChannel {

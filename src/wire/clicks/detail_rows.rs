@@ -1,6 +1,6 @@
 //! The body of a batch of details. It lists each kind of visitor once, so a click takes about twelve bytes.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::detail::Detail;
 use crate::link::{DomainId, LinkKey};
@@ -9,16 +9,19 @@ use crate::link::{DomainId, LinkKey};
 #[derive(Serialize, Deserialize)]
 pub enum DetailEntry<'a> {
     /// Visitors are numbered from 0 within their batch.
-    Visitor {
-        hour: i32,
-        traits: &'a str,
-    },
+    Visitor { hour: i32, traits: &'a str },
     Clicks {
         domain: u32,
+        #[serde(serialize_with = "as_bytes")]
         code: &'a [u8],
         visitor: u32,
         clicks: u64,
     },
+}
+
+/// Writes the same as the default, which takes one byte at a time.
+fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }
 
 /// Clicks on one link that have the same detail.

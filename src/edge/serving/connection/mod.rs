@@ -129,8 +129,14 @@ impl Connection {
     #[inline]
     fn advance(&mut self, input: &[u8], cx: &mut Context) -> usize {
         let mut rest = input;
+        // How many bytes at the end of the input have not been prefetched for.
+        let mut unseen_len = input.len();
+        cx.handler.prefetch(input);
         while matches!(self.phase, Phase::Head | Phase::Body { .. }) && self.output.len() < OUTPUT_HIGH_WATER_BYTES {
-            cx.handler.prefetch(rest);
+            let is_pipelined = self.phase == Phase::Head && (1..input.len()).contains(&rest.len());
+            if is_pipelined && rest.len() <= unseen_len {
+                unseen_len = rest.len() - cx.handler.prefetch_pipeline(rest);
+            }
             let (event, used) = match self.decoder.decode(rest) {
                 Ok(Some(step)) => step,
                 Ok(None) => break,

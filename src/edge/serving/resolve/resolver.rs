@@ -1,11 +1,15 @@
 //! One core's sources of links, and the prefetching that hides their cache misses.
 
+use memchr::memmem::Finder;
+
 use super::hot_cache::HotCache;
 use crate::link::{DomainId, LinkKey};
 use crate::table::{KeyHash, Reader, Table};
 
 /// The most requests that are prefetched for in one turn of the loop.
 const GUESSES_MAX: usize = 256;
+/// How far ahead a pipeline's requests are prefetched for.
+const LOOKAHEAD_BYTES: usize = 16 * 1024;
 
 pub struct Resolver {
     pub hot_cache: HotCache,
@@ -13,6 +17,7 @@ pub struct Resolver {
     /// The domain of the last request, which is the best guess for the next.
     pub last_domain: DomainId,
     guesses: Vec<KeyHash>,
+    end_of_head: Finder<'static>,
 }
 
 impl Resolver {
@@ -22,6 +27,7 @@ impl Resolver {
             reader: table.reader(),
             last_domain: DomainId::DEFAULT,
             guesses: Vec::with_capacity(GUESSES_MAX),
+            end_of_head: Finder::new(b"\r\n\r\n"),
         }
     }
 
@@ -36,13 +42,29 @@ impl Resolver {
         }
     }
 
-    /// Like `prefetch`, for all the requests of one turn of the loop. Each step is taken for every request before the
-    /// next step, so that their cache misses overlap.
+    /// Like `prefetch`, for all the requests of one turn of the loop.
     #[inline]
     pub fn prefetch_batch<'a>(&mut self, inputs: impl Iterator<Item = &'a [u8]>) {
         let mut guesses = std::mem::take(&mut self.guesses);
         guesses.extend(inputs.filter_map(|input| self.guess(input)).take(GUESSES_MAX));
+        self.prefetch_all(guesses);
+    }
 
+    /// Like `prefetch`, for the requests that follow each other from the start of `input`. Returns how many bytes of
+    /// `input` that covers.
+    #[inline]
+    pub fn prefetch_pipeline(&mut self, input: &[u8]) -> usize {
+        let ahead = &input[..input.len().min(LOOKAHEAD_BYTES)];
+        let starts = std::iter::once(0).chain(self.end_of_head.find_iter(ahead).map(|end| end + 4));
+        let mut guesses = std::mem::take(&mut self.guesses);
+        guesses.extend(starts.filter_map(|start| self.guess(&input[start..])).take(GUESSES_MAX));
+
+        self.prefetch_all(guesses);
+        ahead.len()
+    }
+
+    /// Each step is taken for every guess before the next step, so that their cache misses overlap.
+    fn prefetch_all(&mut self, mut guesses: Vec<KeyHash>) {
         for &hash in &guesses {
             self.hot_cache.prefetch_set(hash);
         }

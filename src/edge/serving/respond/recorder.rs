@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::clicks::{ClickEvent, EVENT_BUFFER_BYTES, EVENT_BYTES_MAX};
+use crate::clicks::{ClickEvent, EventEncoder};
 use crate::edge::shared::Shared;
 use crate::edge::shared::buffer_channel::Producer;
 use crate::http::VisitorHeaders;
@@ -11,7 +11,7 @@ use crate::link::{Cdn, LinkKey};
 pub struct ClickRecorder {
     is_on: bool,
     cdn: Option<Cdn>,
-    events: Vec<u8>,
+    events: EventEncoder,
     producer: Producer,
     /// The client or proxy that sent the current request.
     pub peer: Option<IpAddr>,
@@ -22,7 +22,7 @@ impl ClickRecorder {
         Self {
             is_on: !shared.settings.totals_only,
             cdn: shared.settings.cdn,
-            events: Vec::with_capacity(EVENT_BUFFER_BYTES),
+            events: EventEncoder::default(),
             producer: Producer::new(shared.details.clone(), core),
             peer: None,
         }
@@ -33,7 +33,7 @@ impl ClickRecorder {
         if !self.is_on {
             return;
         }
-        if self.events.len() + EVENT_BYTES_MAX > EVENT_BUFFER_BYTES && !self.send() {
+        if self.events.is_full() && !self.send() {
             self.producer.dropped += 1;
             return;
         }
@@ -47,8 +47,7 @@ impl ClickRecorder {
         let VisitorHeaders { referrer, forwarded_for, .. } = *visitor;
         // Record a prefetch without its user agent, so that it is counted as a bot.
         let agent = if visitor.is_prefetch { &[] } else { visitor.agent };
-        ClickEvent { link, at_ms: now_ms, agent, referrer, country, forwarded_for, peer: self.peer }
-            .encode(&mut self.events);
+        self.events.push(&ClickEvent { link, at_ms: now_ms, agent, referrer, country, forwarded_for, peer: self.peer });
     }
 
     /// Sends the events to the collector. Returns false if the channel is full.
@@ -58,6 +57,6 @@ impl ClickRecorder {
     }
 
     fn send(&mut self) -> bool {
-        self.producer.send(|empty| std::mem::replace(&mut self.events, empty))
+        self.producer.send(|empty| self.events.swap(empty))
     }
 }
