@@ -53,7 +53,10 @@ fn a_rolling_restart_of_a_fleet_loses_no_request_and_no_click() {
     let mut edges = [0, 1].map(|number| fleet.edge(number, &addresses, &stack.edge_key).ready());
     let _balancer = fleet.balancer(edges.each_ref());
     let links = Links::seed(fleet.plain, &stack.admin_key, 200);
-    let loads = [links.load(fleet.plain, &["--creates", "0.1"]), links.load(fleet.plain, &["--reconnect", "1"])];
+    let loads = [
+        links.load(fleet.tls, &["--ca", &fleet.ca.root, "--creates", "0.1"]),
+        links.load(fleet.plain, &["--reconnect", "1"]),
+    ];
 
     for (writer, edge) in writers.iter_mut().zip(&mut edges) {
         assert!(writer.process.stop(Signal::TERM).success());

@@ -75,7 +75,7 @@ impl<'a> RequestHead<'a> {
         if headers.host.is_none() && !is_http_10 {
             return Err(Rejection::malformed("an HTTP/1.1 request must have a Host header"));
         }
-        if ![headers.host, target.authority].into_iter().flatten().all(is_host) {
+        if !(headers.host.is_none_or(is_host) && target.authority.is_none_or(is_host)) {
             return Err(Rejection::malformed("the host is not a valid name or address with an optional port"));
         }
 
@@ -147,18 +147,28 @@ impl<'a> Target<'a> {
     }
 }
 
+/// Whether each byte may be part of a host's name.
+const IS_NAME_BYTE: [bool; 256] = {
+    let (mut table, mut byte) = ([false; 256], 0u8);
+    while byte.is_ascii() {
+        table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_' | b'~' | b'%');
+        byte += 1;
+    }
+    table
+};
+
+#[inline]
 fn is_host(host: &[u8]) -> bool {
-    let (name, port) = match host {
+    let port = match host {
         [b'[', rest @ ..] => match memchr::memchr(b']', rest) {
             Some(end) if rest[..end].iter().all(|byte| byte.is_ascii_hexdigit() || b":.".contains(byte)) => {
-                (&[][..], &rest[end + 1..])
+                &rest[end + 1..]
             }
             _ => return false,
         },
-        _ => host.split_at(host.iter().position(|&byte| byte == b':').unwrap_or(host.len())),
+        _ => &host[host.iter().take_while(|&&byte| IS_NAME_BYTE[usize::from(byte)]).count()..],
     };
-    name.iter().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'_' | b'~' | b'%'))
-        && port.split_first().is_none_or(|(colon, digits)| *colon == b':' && digits.iter().all(u8::is_ascii_digit))
+    port.split_first().is_none_or(|(colon, digits)| *colon == b':' && digits.iter().all(u8::is_ascii_digit))
 }
 
 /// Reads a header such as `Sec-Purpose: prefetch;prerender` or `X-Purpose: preview`.

@@ -4,12 +4,13 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
-use rustls::crypto::aws_lc_rs::sign::any_supported_type;
+use rustls::crypto::aws_lc_rs::sign::{any_ecdsa_type, any_supported_type};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 use x509_cert::TbsCertificate;
 use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
+use x509_cert::der::oid::db::rfc5912::ID_EC_PUBLIC_KEY;
 use x509_cert::der::{Decode, Encode};
 use x509_cert::ext::pkix::SubjectAltName;
 use x509_cert::ext::pkix::name::GeneralName;
@@ -35,7 +36,10 @@ impl Certificate {
 
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| anyhow!("there is no PEM private key (`BEGIN PRIVATE KEY`), or it has a passphrase"))?;
-        let key = any_supported_type(&key).map_err(|_| {
+        // `any_supported_type` would parse an ECDSA key twice, since it tries RSA first.
+        let is_ecdsa = leaf.subject_public_key_info.algorithm.oid == ID_EC_PUBLIC_KEY;
+        let key = if is_ecdsa && let Ok(key) = any_ecdsa_type(&key) { Ok(key) } else { any_supported_type(&key) };
+        let key = key.map_err(|_| {
             anyhow!("the key is not RSA of 2048 to 8192 bits, ECDSA on P-256, P-384 or P-521, or Ed25519")
         })?;
         let public_key = leaf.subject_public_key_info.to_der()?;

@@ -71,13 +71,19 @@ impl CertificateStore {
         of_files.chain(managed.values().map(|certificate| certificate.expires_at)).min()
     }
 
-    fn choose(&self, name: Option<&str>, schemes: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+    fn choose(&self, name: Option<&str>, schemes: &[SignatureScheme], now: Time) -> Option<Arc<CertifiedKey>> {
         let (files, managed) = (self.from_files.load(), self.managed.load());
         let is_usable = |certificate: &&Certificate| certificate.key.key.choose_scheme(schemes).is_some();
         let find = |name: &str| {
-            let wildcard = || files.wildcards.get(name.split_once('.')?.1)?.iter().map(Arc::as_ref).find(is_usable);
-            let from_file = files.by_name.get(name).and_then(|list| list.iter().map(Arc::as_ref).find(is_usable));
-            from_file.or_else(|| managed.get(name)?.get().filter(is_usable)).or_else(wildcard)
+            let from_files = files.by_name.get(name).into_iter().flatten().map(Arc::as_ref);
+            let from_acme = managed.get(name).into_iter().filter_map(|certificate| certificate.get());
+            let wildcards = name.split_once('.').and_then(|(_, parent)| files.wildcards.get(parent));
+            let mut usable =
+                from_files.chain(from_acme).chain(wildcards.into_iter().flatten().map(Arc::as_ref)).filter(is_usable);
+
+            let is_current = |certificate: &&Certificate| certificate.expires_at > now;
+            let first = usable.next()?;
+            Some(if is_current(&first) { first } else { usable.find(is_current).unwrap_or(first) })
         };
 
         let certificate = name
@@ -91,7 +97,7 @@ impl CertificateStore {
 impl ResolvesServerCert for CertificateStore {
     fn resolve(&self, hello: ClientHello) -> Option<Arc<CertifiedKey>> {
         // rustls has already put the name in lower case.
-        self.choose(hello.server_name(), hello.signature_schemes())
+        self.choose(hello.server_name(), hello.signature_schemes(), Time::now())
     }
 }
 
@@ -103,7 +109,9 @@ mod tests {
     #[test]
     fn a_name_gets_its_own_file_then_acmes_then_a_wildcard_then_the_default_domains() {
         let store = CertificateStore::default();
-        let chosen = |name| store.choose(name, &[SignatureScheme::ECDSA_NISTP256_SHA256]).map(|key| key.cert.clone());
+        let chosen = |name| {
+            store.choose(name, &[SignatureScheme::ECDSA_NISTP256_SHA256], Time::now()).map(|key| key.cert.clone())
+        };
         assert_eq!(chosen(Some("a.example")), None);
 
         let files = [&["first.test"][..], &["*.example"], &["A.example", "192.0.2.1"]]
@@ -130,5 +138,19 @@ mod tests {
         }
         store.update_managed([("b.example".into(), None)]);
         assert_eq!(chosen(Some("b.example")), wildcard);
+    }
+
+    #[test]
+    fn an_expired_certificate_is_served_only_if_the_name_has_no_other() {
+        let store = CertificateStore::default();
+        let at = |ms| Time::from_unix_ms(ms).unwrap();
+        let files = [("a.example", 10), ("*.example", 20)]
+            .map(|(name, ms)| Arc::new(Certificate { expires_at: at(ms), ..certificate(&[name]) }));
+        store.set_files(files.to_vec());
+
+        for (now_ms, expected) in [(9, 0), (10, 1), (20, 0)] {
+            let chosen = store.choose(Some("a.example"), &[SignatureScheme::ECDSA_NISTP256_SHA256], at(now_ms));
+            assert_eq!(chosen.unwrap().cert, files[expected].key.cert);
+        }
     }
 }

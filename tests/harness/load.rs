@@ -39,8 +39,10 @@ impl Links {
             .collect()
     }
 
+    /// Uses HTTPS if `args` name a CA.
     fn loadgen(&self, address: SocketAddr, args: &[&str]) -> Command {
-        let mut loadgen = command(LOADGEN, &["--json", "--cores", "0", "--url", &format!("http://{address}")]);
+        let scheme = if args.contains(&"--ca") { "https" } else { "http" };
+        let mut loadgen = command(LOADGEN, &["--json", "--cores", "0", "--url", &format!("{scheme}://{address}")]);
         loadgen.args(args).env("CAROM_KEY", &self.key);
         loadgen
     }
