@@ -107,6 +107,7 @@ fn rubbish_and_plain_http_are_refused_cleanly() {
 
     // A forged record, while a request is waiting for the writer.
     let mut client = https.connect();
+    client.get("/sale").is(302);
     client.send("GET /api/v1/urls HTTP/1.1\r\nHost: h\r\n\r\n");
     client.0.get_mut().sock.write_all(&[&b"\x17\x03\x03\x00\x20"[..], &[0; 32]].concat()).unwrap();
     let error = client.0.read_to_end(&mut Vec::new()).unwrap_err();
