@@ -66,14 +66,19 @@ fn with_nothing_in_memory_every_answer_is_as_it_would_be_and_damage_is_repaired(
     stack.api.delete("urls/SpringSale").is(204);
     edge.catch_up().get("/SpringSale").is(410);
 
-    // Requests are parked all through an upgrade, and each click counts once.
+    // Requests are parked all through an upgrade and a drain, and each click counts once.
     let load = links.load(edge.address, &["--pipeline", "4"]);
     edge.process.signal(Signal::USR2);
     wait_for("the upgrade", || edge.process.log().matches("loop 0 uses").count() == 2);
     wait_for("fetches in the new binary", || edge.metric(DISK_FETCHES) > 100.0);
     let redirects = load.finish()("redirects");
-    assert!(edge.process.stop(Signal::TERM).success());
-    stack.expect_clicks(1000 + 3 + redirects);
+    let (path, long_url) = &links.all()[0];
+    client.send(format!("GET {path} HTTP/1.1\r\nHost: h\r\n\r\n").repeat(200));
+    client.read().leads_to(long_url);
+    edge.process.signal(Signal::TERM);
+    (1..200).for_each(|_| drop(client.read().leads_to(long_url)));
+    assert!(edge.process.wait().success());
+    stack.expect_clicks(1000 + 3 + redirects + 200);
 
     stack.writer.process.kill();
     let records = fs::File::options().write(true).open(edge.data("table/63.records")).unwrap();

@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use super::cache::{CopyBuffer, Origin};
 use super::hash::KeyHash;
-use super::view::{Probe, SharedShard, View};
+use super::view::{Probe, Residency, SharedShard, View};
 use crate::link::LinkKey;
 use crate::wire::Record;
 
@@ -41,7 +41,10 @@ impl DiskReader {
     pub fn start_reads<'a>(&self, keys: impl Iterator<Item = LinkKey<'a>>) {
         let hashes: Vec<KeyHash> = keys.map(|key| KeyHash::new(key, self.seed)).collect();
         for &hash in &hashes {
-            self.shards[hash.shard()].view.load().index.start_reading(hash);
+            let shard = &self.shards[hash.shard()];
+            if shard.residency() == Residency::Nothing {
+                shard.view.load().index.start_reading(hash);
+            }
         }
         for &hash in &hashes {
             let view = self.shards[hash.shard()].view.load();

@@ -17,6 +17,8 @@ const PREFAULT_STEP_BYTES: usize = 2 << 20;
 /// a start.
 const FIRST_SCRUB_PAUSE: Duration = Duration::from_millis(10);
 const SCRUB_PAUSE: Duration = Duration::from_millis(500);
+/// If the table is not in memory, each step is a read that competes with those for visitors.
+const DISK_SCRUB_PAUSE_MIN: Duration = Duration::from_millis(100);
 
 pub async fn checkpoint_and_compact(replica: Arc<Replica>) {
     let (mut progress, mut checkpoint_errors, mut compaction_errors) =
@@ -58,7 +60,7 @@ pub async fn prefault_and_scrub(replica: Arc<Replica>) {
         for shard in 0..SHARDS {
             let mut place = Some(ScrubCursor::default());
             while let Some(from) = place {
-                sleep(pause).await;
+                sleep(if replica.table().is_in_memory() { pause } else { pause.max(DISK_SCRUB_PAUSE_MIN) }).await;
                 let step = move |writer: &mut ShardWriter| {
                     writer.reclaim();
                     writer.scrub(from)
