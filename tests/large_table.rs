@@ -63,7 +63,7 @@ fn with_nothing_in_memory_every_answer_is_as_it_would_be_and_damage_is_repaired(
     assert_eq!(client.read().leads_to(&longest).header("cache-control"), Some("private, no-store"));
     client.read().is(404);
     ca.connector().connect(tls_address, "go.example").get("/SpringSale").leads_to(&longest);
-    stack.api.delete("urls/SpringSale").is(204);
+    stack.api.patch("urls/SpringSale", json!({"disabled": true})).is(200);
     edge.catch_up().get("/SpringSale").is(410);
 
     // Requests are parked all through an upgrade and a drain, and each click counts once.
