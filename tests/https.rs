@@ -360,6 +360,42 @@ impl InProgress {
 }
 
 #[test]
+fn an_upgrade_cuts_off_a_later_client_that_stalls() {
+    let https = Https::start(&[]);
+    let in_progress = InProgress::begin(&https);
+    https.stack.edge.process.signal(Signal::USR2);
+    let mut stalled = None;
+    in_progress.finish(|| {
+        stalled.insert(https.connect()).send("GET /sale HTTP/1.1\r\nHo");
+    });
+
+    // Left alone, it would get a 408.
+    assert_eq!(stalled.unwrap().try_status(), None);
+    https.connect().get("/sale").is(302);
+    assert_eq!(https.stack.edge.process.log().matches("loop 0 uses").count(), 2);
+}
+
+#[test]
+fn an_edge_that_has_no_certificates_is_not_ready_until_a_writer_has_answered() {
+    let mut stack = Stack::start();
+    stack.edge =
+        Edge::launch(&[stack.writer.address], &stack.edge_key, &["--tls-listen", &address().to_string()]).ready();
+    let readiness = |edge: &Edge| Client::connect(edge.admin).get("/readyz").status;
+    wait_for("the edge to be ready", || readiness(&stack.edge) == 200);
+
+    assert!(stack.edge.process.stop(Signal::TERM).success());
+    stack.writer.process.kill();
+    let _ = fs::remove_dir_all(stack.edge.data("certificates"));
+    stack.edge.restart();
+    stack.edge.process.wait_for_log("cannot get certificates");
+    stack.edge.process.wait_for_log("the edge is ready");
+    assert_eq!(readiness(&stack.edge), 503);
+
+    stack.writer.restart();
+    wait_for("the edge to be ready again", || readiness(&stack.edge) == 200);
+}
+
+#[test]
 fn an_upgrade_and_a_drain_fail_no_request_that_had_begun() {
     let mut https = Https::start(&[]);
     let mut plain = https.stack.edge.connect();

@@ -105,7 +105,8 @@ impl Control {
         tasks.spawn(shared.tls.maintain(certificate_files));
         let certificates = Arc::new(CertificateStatus::default());
         if !config.tls.tls_listen.is_empty() {
-            let follower = CertificateFollower::load(&config.data_dir, &shared.tls, certificates.clone());
+            let has_files = !config.tls.tls_cert.is_empty();
+            let follower = CertificateFollower::load(&config.data_dir, &shared.tls, has_files, certificates.clone());
             tasks.spawn(follower.run(writers.with_own_connections()?));
         }
         tasks.spawn(clock.follow(writers.with_own_connections()?));
@@ -164,12 +165,14 @@ impl Control {
         let is_upgrade = self.until_signal(config, &mut signals).await;
         if is_upgrade {
             // Neither a TLS session nor a proxied request that is in flight can be handed over, so those end first.
-            // Redirects are still served meanwhile.
+            // The steps that can take long come before the one in which new TLS connections wait.
             if has_tls {
                 self.take_step(RunState::ClosingTls).await;
-                self.take_step(RunState::TlsPaused).await;
             }
             self.take_step(RunState::ProxyPaused).await;
+            if has_tls {
+                self.take_step(RunState::TlsPaused).await;
+            }
         }
         self.shared.enter(if is_upgrade { RunState::Freezing } else { RunState::Draining });
 

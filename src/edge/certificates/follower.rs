@@ -27,6 +27,8 @@ const NOT_PRIVATE: &str = "the writer does not send private keys over plain HTTP
 pub struct CertificateFollower {
     managed: ManagedCertificates,
     status: Arc<CertificateStatus>,
+    /// Whether the edge has `--tls-cert` files, and so can serve HTTPS without a writer's certificates.
+    has_files: bool,
     dir: CertificateDir,
     default_host: Option<String>,
     saved_default_host: Option<String>,
@@ -36,7 +38,7 @@ pub struct CertificateFollower {
 
 impl CertificateFollower {
     /// Serves the certificates that are on disk.
-    pub fn load(data_dir: &DataDir, tls: &ServerTls, status: Arc<CertificateStatus>) -> Self {
+    pub fn load(data_dir: &DataDir, tls: &ServerTls, has_files: bool, status: Arc<CertificateStatus>) -> Self {
         let dir = CertificateDir::new(data_dir);
         let Contents { buckets, default_host } = dir.load();
 
@@ -51,6 +53,7 @@ impl CertificateFollower {
         Self {
             managed,
             status,
+            has_files,
             dir,
             saved_default_host: default_host.clone(),
             default_host,
@@ -71,12 +74,14 @@ impl CertificateFollower {
             }
 
             // The feed's follower reports a refused key, and notices when the key works again.
-            let has_more = !writers.key.is_refused() && poll_errors.report(self.poll(&writers).await) == Some(true);
-            if has_more {
+            let has_more = if writers.key.is_refused() { None } else { poll_errors.report(self.poll(&writers).await) };
+            if has_more == Some(true) {
                 continue;
             }
 
-            self.status.is_syncing.store(false, Relaxed);
+            if self.has_files || has_more.is_some() && self.managed.is_current() {
+                self.status.is_syncing.store(false, Relaxed);
+            }
             save_errors.report(self.save().await);
             self.status.count.store(self.managed.count() as u32, Relaxed);
             tokio::time::sleep(POLL_INTERVAL).await;
@@ -104,7 +109,9 @@ impl CertificateFollower {
     /// What cannot be saved, as on a full disk, is still served, and is tried again after the next poll.
     async fn save(&mut self) -> anyhow::Result<()> {
         let buckets = self.unsaved_buckets.iter().map(|&number| (number, self.managed.bucket(number).clone()));
-        let default_host = self.default_host.clone().filter(|_| self.default_host != self.saved_default_host);
+        // At the next start, a saved default host means that the first sync has finished.
+        let is_due = !self.status.is_syncing() && self.default_host != self.saved_default_host;
+        let default_host = self.default_host.clone().filter(|_| is_due);
         let contents = Contents { buckets: buckets.collect(), default_host };
         if contents.buckets.is_empty() && contents.default_host.is_none() {
             return Ok(());
@@ -113,7 +120,9 @@ impl CertificateFollower {
         let dir = self.dir.clone();
         blocking(move || dir.save(&contents)).await?;
         self.unsaved_buckets.clear();
-        self.saved_default_host.clone_from(&self.default_host);
+        if is_due {
+            self.saved_default_host.clone_from(&self.default_host);
+        }
         Ok(())
     }
 }

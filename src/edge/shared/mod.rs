@@ -52,10 +52,10 @@ pub enum RunState {
     Draining,
     /// Each TLS connection is closed after its next response, or while it is idle. New ones are still accepted.
     ClosingTls,
+    /// New requests for the writer on plain connections are held back, while those in flight finish.
+    ProxyPaused,
     /// New TLS connections wait in the kernel for the next binary, while the last ones are closed.
     TlsPaused,
-    /// New requests for the writer are held back, while those in flight finish.
-    ProxyPaused,
     /// All I/O is stopped, so that the sockets can be handed over.
     Freezing,
 }
@@ -68,8 +68,8 @@ impl RunState {
 
     pub fn accepts(self, is_tls: bool) -> bool {
         match self {
-            Self::Serving | Self::Unready | Self::ClosingTls => true,
-            Self::TlsPaused | Self::ProxyPaused => !is_tls,
+            Self::Serving | Self::Unready | Self::ClosingTls | Self::ProxyPaused => true,
+            Self::TlsPaused => !is_tls,
             Self::Draining | Self::Freezing => false,
         }
     }
@@ -84,9 +84,14 @@ impl RunState {
         }
     }
 
+    /// A request on a TLS connection is never held back, since the next binary could not answer it.
     #[inline]
-    pub fn allows_proxying(self) -> bool {
-        !matches!(self, Self::ProxyPaused | Self::Freezing)
+    pub fn allows_proxying(self, is_tls: bool) -> bool {
+        match self {
+            Self::Serving | Self::Unready | Self::Draining | Self::ClosingTls => true,
+            Self::ProxyPaused | Self::TlsPaused => is_tls,
+            Self::Freezing => false,
+        }
     }
 }
 

@@ -3,8 +3,12 @@
 use std::io::{Read, Write};
 use std::sync::Arc;
 
+use aws_lc_rs::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
 use rustls::version::{TLS12, TLS13};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, SupportedProtocolVersion};
+use rustls::{ClientConfig, ClientConnection, ConnectionTrafficSecrets, RootCertStore, SupportedProtocolVersion};
 
 use super::*;
 use crate::edge::serving::testing::{TestEdge, link};
@@ -17,6 +21,7 @@ struct Pair {
     client: ClientConnection,
     server: Connection,
     cx: Context,
+    config: Arc<ClientConfig>,
     _edge: TestEdge,
 }
 
@@ -34,11 +39,14 @@ impl Pair {
         let mut config = builder.with_root_certificates(roots).with_no_client_auth();
         // The hello and the requests each span several records.
         config.max_fragment_size = Some(32);
+        config.enable_secret_extraction = true;
+        let config = Arc::new(config);
 
         Self {
-            client: ClientConnection::new(Arc::new(config), "go.example".try_into().unwrap()).unwrap(),
+            client: ClientConnection::new(config.clone(), "go.example".try_into().unwrap()).unwrap(),
             server: Connection::new(0, Layers { proxy_header, tls: true }),
             cx: Context::new(edge.shared.clone(), 0),
+            config,
             _edge: edge,
         }
     }
@@ -161,4 +169,54 @@ fn a_request_that_comes_with_the_end_of_the_handshake_and_of_the_stream_is_answe
     pair.deliver(&[]);
     assert!(pair.read().0.starts_with("HTTP/1.1 302 "));
     assert_eq!(pair.server.ending(), Some(Ending::Close));
+}
+
+/// The contents and the type of records that a client could encrypt.
+const RECORDS: [(&[u8], u8); 9] = [
+    (GET, 23),
+    (b"GET /api/v1/urls HTTP/1.1\r\nHost: h\r\n\r\n", 23),
+    (b"", 23),
+    // The start of a long handshake message, the start of its header, and a key update.
+    (b"\x18\x00\x10\x00\x00", 22),
+    (b"\x18", 22),
+    (b"\x18\x00\x00\x01\x01", 22),
+    // `close_notify`, and `user_canceled`.
+    (b"\x01\x00", 21),
+    (b"\x01\x5a", 21),
+    (b"\x01", 20),
+];
+
+#[test]
+fn a_session_survives_any_records_and_any_bytes_that_arrive_after_it_has_failed() {
+    let (mut pair, mut random) = (Pair::new(&TLS13, false), StdRng::seed_from_u64(1));
+    let mut responses = 0;
+    for _ in 0..300 {
+        pair.exchange(9999);
+        let next_client = ClientConnection::new(pair.config.clone(), "go.example".try_into().unwrap()).unwrap();
+        let (first_number, secrets) =
+            std::mem::replace(&mut pair.client, next_client).dangerous_extract_secrets().unwrap().tx;
+        let ConnectionTrafficSecrets::Aes128Gcm { key, iv } = secrets else { panic!("the server prefers AES-128") };
+        let key = LessSafeKey::new(UnboundKey::new(&AES_128_GCM, key.as_ref()).unwrap());
+
+        let mut bytes = Vec::new();
+        for number in first_number..first_number + random.random_range(1..6) {
+            let (content, kind) = RECORDS.choose(&mut random).unwrap();
+            let (mut body, header) = ([content, &[*kind][..]].concat(), [23, 3, 3, 0, content.len() as u8 + 17]);
+            let nonce = Nonce::assume_unique_for_key(rustls::crypto::cipher::Nonce::new(&iv, number).0);
+            key.seal_in_place_append_tag(nonce, Aad::from(header), &mut body).unwrap();
+            bytes.extend([&header[..], &body].concat());
+        }
+        bytes.extend((0..100).map(|_| random.random::<u8>()));
+
+        let Pair { server, cx, .. } = &mut pair;
+        for piece in bytes.chunks(random.random_range(1..60)) {
+            server.receive(piece, cx);
+            if server.take_output(cx).is_some() && random.random() {
+                server.sent(cx);
+            }
+        }
+        responses += u32::from(server.has_responded);
+        *server = Connection::new(0, Layers { proxy_header: false, tls: true });
+    }
+    assert!(responses > 10);
 }

@@ -93,6 +93,7 @@ impl<D: Driver> EventLoop<D> {
             is_receiving: true,
             is_shut: false,
             is_queued: false,
+            is_proxied: false,
             account: None,
         });
         // A connection that was handed over in an upgrade may have input waiting.

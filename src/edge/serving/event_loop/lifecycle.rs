@@ -44,7 +44,7 @@ impl<D: Driver> EventLoop<D> {
             RunState::Serving | RunState::Unready => false,
             RunState::ClosingTls => self.is_sweep_due() && self.close_old_tls(),
             RunState::TlsPaused => self.is_sweep_due() && self.close_remaining_tls(),
-            RunState::ProxyPaused => self.proxied == 0,
+            RunState::ProxyPaused => self.is_sweep_due() && !self.has_plain_request_in_proxy(),
             RunState::Draining => return (self.is_sweep_due() && self.drain()).then(Sockets::default),
             RunState::Freezing => return self.give_up_sockets(),
         };
@@ -100,6 +100,10 @@ impl<D: Driver> EventLoop<D> {
     fn close_old_tls(&mut self) -> bool {
         let (newest, is_late) = (self.stopping.generation, self.has_lasted(DRAIN_DEADLINE_MS));
         self.sweep(|slot| slot.connection.transport.is_tls() && slot.generation <= newest, |_| is_late)
+    }
+
+    fn has_plain_request_in_proxy(&self) -> bool {
+        self.slots.iter().flatten().any(|slot| slot.is_proxied && !slot.connection.transport.is_tls())
     }
 
     /// Returns true once the loop has no TLS connection, and will get none.

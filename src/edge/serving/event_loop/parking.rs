@@ -111,6 +111,7 @@ impl<D: Driver> EventLoop<D> {
         if !self.shared.send_to_proxy(request) {
             return Err(BUSY);
         }
+        slot(&mut self.slots, token.socket).is_proxied = true;
         self.proxied += 1;
         self.buffered_bytes += bytes;
         Ok(())
@@ -137,6 +138,7 @@ impl<D: Driver> EventLoop<D> {
             self.buffered_bytes -= reply.request_bytes;
             drop(reply.reservations);
             if let Some(slot) = find(&mut self.slots, reply.token) {
+                slot.is_proxied = false;
                 if let Some(permit) = reply.permit {
                     slot.account(reply.caller_id).permits.push(permit);
                 }

@@ -34,6 +34,8 @@ pub(super) struct Slot {
     pub(super) is_shut: bool,
     /// The connection is in `Handshakes::waiting`.
     pub(super) is_queued: bool,
+    /// The proxy has the connection's request.
+    pub(super) is_proxied: bool,
     pub(super) account: Option<Box<Account>>,
 }
 

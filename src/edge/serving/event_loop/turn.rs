@@ -94,7 +94,8 @@ impl<D: Driver> EventLoop<D> {
     /// closes it.
     #[inline]
     pub(super) fn update(&mut self, id: SocketId) {
-        while let Some(wait) = slot(&mut self.slots, id).connection.take_wait(self.cx.run_state.allows_proxying()) {
+        let may_proxy = self.cx.run_state.allows_proxying(slot(&mut self.slots, id).connection.transport.is_tls());
+        while let Some(wait) = slot(&mut self.slots, id).connection.take_wait(may_proxy) {
             self.park(id, wait);
         }
         if self.is_over_budget() || slot(&mut self.slots, id).connection.held_bytes() > SMALL_BYTES {

@@ -100,6 +100,10 @@ impl Session {
         buffers: &mut Buffers,
     ) -> Result<(), TlsError> {
         self.has_new_bytes = false;
+        // rustls may remember an offset into the bytes that were dropped when the session finished.
+        if self.is_finished {
+            return Ok(());
+        }
         let mut result = self.read_records(config, plaintext, buffers);
         if self.is_backed_up() {
             result = Err(TlsError::Fatal);

@@ -92,7 +92,7 @@ impl CertificateIssuer {
             let issuer = self.clone();
             tokio::spawn(async move {
                 tokio::select! {
-                    () = issuer.order_and_store(&lease) => {}
+                    outcome = issuer.order(&lease) => issuer.store_outcome(&lease, outcome).await,
                     () = issuer.until_lost(&lease) => {}
                 }
                 drop(slot);
@@ -120,8 +120,7 @@ impl CertificateIssuer {
         }
     }
 
-    async fn order_and_store(&self, lease: &OrderLease) {
-        let outcome = self.order(lease).await;
+    async fn store_outcome(&self, lease: &OrderLease, outcome: Outcome) {
         let next = self.log_and_schedule(lease, &outcome);
         let result = match &outcome {
             Outcome::Issued(issued) => Ok(issued),

@@ -12,8 +12,10 @@ use crate::writer::store::rows::{column, time_of};
 
 /// How soon after its writer is killed an order can be started again.
 pub const LEASE_DURATION: Duration = Duration::from_secs(15);
-/// An order for a customer's domain that has failed before, and that no admin has asked for since.
-const IS_RETRY: &str = "(failures > 0 AND NOT is_requested AND configured_at IS NULL)";
+/// An order for a customer's domain that has failed before, has no valid certificate to renew, and that no admin has
+/// asked for since.
+const IS_RETRY: &str =
+    "(failures > 0 AND coalesce(expires_at <= now(), true) AND NOT is_requested AND configured_at IS NULL)";
 
 /// The token bucket that limits an account's new orders, across all writers.
 pub struct OrderBudget {
@@ -121,6 +123,8 @@ impl Store {
     }
 
     /// Stores the certificate or the error, and ends the lease. A host that has been removed meanwhile gets neither.
+    ///
+    /// A certificate is stored even if the lease has lapsed, as in an outage of the database. That ends the later order.
     pub async fn finish_order(
         &self,
         lease: &OrderLease,
@@ -132,8 +136,9 @@ impl Store {
 
         if let Ok(issued) = outcome {
             let sql = format!(
-                "UPDATE certificates SET (pem, issuer, expires_at, renewal_id, check_at) = ($3, $4, $5, $6, now()), {MARK_CHANGED}
-                 WHERE host = $1 AND lease = $2 AND NOT removed"
+                "UPDATE certificates SET (pem, issuer, expires_at, renewal_id, check_at) = ($3, $4, $5, $6, now()), lease = $2,
+                     {MARK_CHANGED}
+                 WHERE host = $1 AND NOT removed"
             );
             let IssuedCertificate { pem, issuer, expires_at, renewal_id, .. } = issued;
             connection.query(&sql, &[&lease.host, &lease.id, pem, issuer, &expires_at.timestamp(), renewal_id]).await?;
