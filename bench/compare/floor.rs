@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use carom::tls::{Certificate, ServerTls};
+use carom::tls::{Certificate, LazyCertificate, ServerTls};
 use carom::uring::{Event, Ring, defer_accept};
 use rustls::ServerConfig;
 use rustls::server::UnbufferedServerConnection;
@@ -45,8 +45,9 @@ pub fn location() -> String {
 }
 
 fn tls_config(pem: &Path) -> anyhow::Result<Arc<ServerConfig>> {
-    let (tls, pem) = (ServerTls::default(), std::fs::read(pem)?);
-    tls.certificates.update_managed([(HOST.into(), Some(Certificate::from_pem(&pem, &pem)?))]);
+    let (tls, pem) = (ServerTls::default(), std::fs::read_to_string(pem)?);
+    let expires_at = Certificate::from_pem(pem.as_bytes(), pem.as_bytes())?.expires_at;
+    tls.certificates.update_managed([(HOST.into(), Some(LazyCertificate::new(pem.into(), expires_at)))]);
     Ok(tls.config())
 }
 

@@ -100,8 +100,6 @@ impl<'a> Domains<'a> {
 
         let tls = self.edge("ACME", &[]);
         wait_for("the edge to have the certificates", || tls.edge.metric("certificates_managed") == DOMAINS as f64);
-        // It writes them to its disk just afterwards.
-        std::thread::sleep(std::time::Duration::from_secs(2));
         tls
     }
 
