@@ -132,7 +132,8 @@ impl<'a> Domains<'a> {
         let all = take_turns("10,000 domains", &targets, self.machine.runs, |target| {
             // A run is too short to reach every domain.
             shuffle_into(&self.hosts_file, &self.hosts);
-            FULL.run(self.machine, target)
+            // The client verifies a chain for each new domain, so only a third of a core keeps the edge the limit.
+            FULL.run_with_spinners(2, self.machine, target)
         });
         report.costs("a full X25519 handshake for each click, by domains", &all);
         for (tls, runs) in edges.iter().zip(&all[1..]) {

@@ -30,6 +30,10 @@ impl Load {
     /// A spinning thread takes half of the server's core. That makes every server the limit, so that none is charged
     /// for waking up more often than another.
     pub fn run(self, machine: &Machine, target: &Target) -> Run {
+        self.run_with_spinners(1, machine, target)
+    }
+
+    pub fn run_with_spinners(self, spinners: usize, machine: &Machine, target: &Target) -> Run {
         let (connections, more_args): (u64, &[&str]) = match self.handshakes {
             Handshakes::Full => (32, &["--reconnect", "1"]),
             Handshakes::Resumed => (32, &["--reconnect", "1", "--resume"]),
@@ -37,7 +41,7 @@ impl Load {
         };
         let args = ["--spin", "--key-exchange", self.group, "--connections", &connections.to_string()];
         let args = [&args, more_args].concat();
-        let (run, _) = machine.with_spinners(1, || machine.load_by_cpu(target, machine.seconds, &args));
+        let (run, _) = machine.with_spinners(spinners, || machine.load_by_cpu(target, machine.seconds, &args));
 
         let clicks = run.report["redirects"].as_u64().unwrap();
         let (full, resumed) = match self.handshakes {
