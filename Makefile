@@ -32,7 +32,7 @@ fuzz:
 	done
 
 bench:
-	@tools/need build-essential postgresql nginx haproxy
+	@tools/need build-essential postgresql nginx haproxy caddy
 	cargo bench --locked --bench compare -- $(ARGS)
 
 bench-store:
