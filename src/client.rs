@@ -53,6 +53,12 @@ impl Server {
     }
 }
 
+/// Why a request got no response.
+pub fn describe_failure(error: reqwest::Error) -> String {
+    let cause = anyhow::Error::new(error).root_cause().to_string();
+    if cause.contains("UnknownIssuer") { format!("{cause}; name a private CA's root in SSL_CERT_FILE") } else { cause }
+}
+
 /// A client for a third-party service that the operator has configured. It uses proxy settings and follows redirects.
 pub fn external_client(url: &Url, timeout: Duration) -> reqwest::Result<reqwest::Client> {
     let builder = reqwest::Client::builder().timeout(timeout).user_agent(concat!("carom/", env!("CARGO_PKG_VERSION")));
@@ -103,8 +109,9 @@ impl ApiClient {
     /// Sends a request. If the server refuses it, the error is a `Problem`.
     pub async fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
         let response = request.send().await.map_err(|error| {
-            let cause = anyhow::Error::new(error).root_cause().to_string();
-            anyhow::anyhow!("cannot reach Carom at {} ({cause}); is it running?", self.server.endpoint)
+            let cause = describe_failure(error);
+            let hint = if cause.contains("certificate") { "" } else { "; is it running?" };
+            anyhow::anyhow!("cannot reach Carom at {} ({cause}){hint}", self.server.endpoint)
         })?;
         Ok(expect_success(response).await?)
     }

@@ -170,7 +170,9 @@ fn the_proxy_protocol_is_required_where_it_is_on_and_believed_only_from_trusted_
 fn an_edge_reaches_a_writer_over_https_only_with_a_certificate_that_it_trusts() {
     let (ca, tls) = (Ca::new(), address());
     let file = ca.issue(&[&tls.ip().to_string()]);
-    let stack = Stack::with(&[&file.args()[..], &["--tls-listen", &tls.to_string()]].concat(), &[]);
+    // The writer also has the default domain's certificate, which is of no use to a client that names an address.
+    let default = ca.issue(&["go.example"]);
+    let stack = Stack::with(&[&default.args()[..], &file.args(), &["--tls-listen", &tls.to_string()]].concat(), &[]);
     let launch = |root: &str| {
         let mut carom = command(CAROM, &[]);
         carom.env("SSL_CERT_FILE", root).env("CAROM_WRITER", format!("https://{tls}"));
@@ -182,7 +184,7 @@ fn an_edge_reaches_a_writer_over_https_only_with_a_certificate_that_it_trusts() 
     let edge = launch(&ca.root).ready();
     edge.get(&Api::new(edge.address, &stack.admin_key).shorten(PAGE)).leads_to(PAGE);
     stack.expect_clicks(1);
-    launch(&Ca::new().root).process.wait_for_log("certificate");
+    launch(&Ca::new().root).process.wait_for_log("invalid peer certificate");
 }
 
 #[test]

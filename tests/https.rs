@@ -168,11 +168,7 @@ fn a_changed_file_is_read_again_and_a_bad_one_is_refused() {
     let (first, mut open) = (file.der(), https.connect());
 
     fs::copy(&renewed.cert, &file.cert).unwrap();
-    https
-        .stack
-        .edge
-        .process
-        .wait_for_log("the key does not belong to the first certificate of the chain; the certificate that");
+    https.stack.edge.process.wait_for_log("before its issuers; the certificate that was read before stays");
     assert_eq!(https.connect().certificate(), first);
     // As Notepad saves it.
     fs::write(&file.key, format!("\u{feff}{}", fs::read_to_string(&renewed.key).unwrap().replace('\n', "\r\n")))
@@ -199,7 +195,7 @@ fn a_changed_file_is_read_again_and_a_bad_one_is_refused() {
         start(&["--tls-cert", &renewed.cert]).fails(2, "one --tls-key for each --tls-cert");
         for (cert, key, cause) in [
             ("missing.pem", &renewed.key, "cannot read --tls-cert missing.pem"),
-            (&renewed.key, &renewed.cert, "there is no PEM certificate"),
+            (&renewed.key, &renewed.cert, "are the two files swapped?"),
             (&renewed.cert, &renewed.cert, "there is no PEM private key"),
             (&renewed.cert, &file.key, "the key does not belong"),
         ] {

@@ -183,7 +183,12 @@ impl Edge {
         let key = match (self.key, self.key_file) {
             (Some(key), None) => edge::KeySource::Given(key),
             (None, Some(file)) => edge::KeySource::File(file),
-            _ => {
+            (Some(_), Some(_)) => {
+                return Err(
+                    UsageError("the edge has both --key-file and --key (or CAROM_KEY); unset one".into()).into()
+                );
+            }
+            (None, None) => {
                 return Err(
                     UsageError("give the edge its key with either --key (or CAROM_KEY) or --key-file".into()).into()
                 );
@@ -231,7 +236,13 @@ impl Serve {
             return Err(UsageError("--acme needs an address for HTTPS, as in --tls-listen :443".into()).into());
         }
         // The edge reads them too, but only after Postgres has been started.
-        CertificateFiles::load(&self.tls)?;
+        let files = CertificateFiles::load(&self.tls)?;
+        let https_host = self.public_url.as_ref().filter(|url| url.is_https()).and_then(|url| url.url().host_str());
+        if let Some(host) =
+            https_host.filter(|host| !self.tls.tls_cert.is_empty() && !self.acme.acme && !files.cover(host))
+        {
+            tracing::warn!("no --tls-cert is for {host}, the host of --public-url, so browsers will refuse its links");
+        }
         let first = self.edge.listen[0];
         if self.public_url.is_none() && first.socket_addresses()[0].ip().is_unspecified() {
             return Err(UsageError(format!("short URLs cannot begin with {first}; give the address that visitors will use, as in --public-url https://go.example.com")).into());

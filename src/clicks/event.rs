@@ -162,7 +162,7 @@ mod tests {
             referrer: [&b""[..], b"https://news.example/"][number % 2],
             country: [&b""[..], b"DE", b"AT"][number % 3],
             forwarded_for: [&b""[..], b"192.0.2.1"][number / 7 % 2],
-            peer: (number % 5 == 0).then_some([192, 0, 2, number as u8].into()),
+            peer: number.is_multiple_of(5).then_some([192, 0, 2, number as u8].into()),
         }));
 
         let (mut encoder, mut buffers) = (EventEncoder::default(), Vec::new());

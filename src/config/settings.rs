@@ -98,8 +98,8 @@ pub struct EdgeSettings {
     #[arg(long, value_name = "N", default_value_t = 100_000, value_parser = value_parser!(u32).range(1..))]
     pub connections_max: u32,
 
-    /// The most requests that may wait for a writer on each core. The limit applies separately to API requests, and
-    /// to requests for unknown codes, which wait until the edge has the latest links
+    /// The most requests that may wait on each core. The limit applies separately to API requests, to requests for
+    /// unknown codes, and to links that are being read from the disk or fetched from a writer
     #[arg(long, value_name = "N", default_value_t = 4096, value_parser = value_parser!(u32).range(1..=1 << 20))]
     pub parked_max: u32,
 

@@ -164,6 +164,7 @@ impl Control {
     ) -> anyhow::Result<Option<Sockets>> {
         let is_upgrade = self.until_signal(config, &mut signals).await;
         if is_upgrade {
+            tracing::info!("upgrading to {}", config.binary.display());
             // Neither a TLS session nor a proxied request that is in flight can be handed over, so those end first.
             // The steps that can take long come before the one in which new TLS connections wait.
             if has_tls {

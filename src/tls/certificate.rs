@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, anyhow, ensure};
+use memchr::memmem::find;
 use rustls::crypto::aws_lc_rs::sign::{any_ecdsa_type, any_supported_type};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -27,15 +28,14 @@ pub struct Certificate {
 
 impl Certificate {
     /// Fails unless the key belongs to the first certificate of the chain. One text may hold both the chain and the key.
-    pub fn from_pem(chain: &[u8], key: &[u8]) -> anyhow::Result<Self> {
-        let chain: Vec<_> = CertificateDer::pem_slice_iter(chain)
+    pub fn from_pem(chain_pem: &[u8], key_pem: &[u8]) -> anyhow::Result<Self> {
+        let chain: Vec<_> = CertificateDer::pem_slice_iter(chain_pem)
             .collect::<Result<_, _>>()
             .context("the certificate is not valid PEM")?;
-        let leaf = chain.first().context("there is no PEM certificate (`BEGIN CERTIFICATE`)")?;
+        let leaf = chain.first().with_context(|| explain_no_certificate(chain_pem))?;
         let leaf = x509_cert::Certificate::from_der(leaf).context("the certificate is malformed")?.tbs_certificate;
 
-        let key = PrivateKeyDer::from_pem_slice(key)
-            .map_err(|_| anyhow!("there is no PEM private key (`BEGIN PRIVATE KEY`), or it has a passphrase"))?;
+        let key = PrivateKeyDer::from_pem_slice(key_pem).map_err(|_| anyhow!(explain_no_key(key_pem)))?;
         // `any_supported_type` would parse an ECDSA key twice, since it tries RSA first.
         let is_ecdsa = leaf.subject_public_key_info.algorithm.oid == ID_EC_PUBLIC_KEY;
         let key = if is_ecdsa && let Ok(key) = any_ecdsa_type(&key) { Ok(key) } else { any_supported_type(&key) };
@@ -45,7 +45,7 @@ impl Certificate {
         let public_key = leaf.subject_public_key_info.to_der()?;
         ensure!(
             key.public_key().is_some_and(|own| *own == *public_key),
-            "the key does not belong to the first certificate of the chain"
+            "the key does not belong to the first certificate of the chain; your own certificate must come before its issuers"
         );
 
         let expires_at_ms = leaf.validity.not_after.to_unix_duration().as_millis() as i64;
@@ -59,6 +59,22 @@ impl Certificate {
 }
 
 const YEAR_9999_MS: i64 = 253_370_764_800_000;
+
+fn explain_no_certificate(text: &[u8]) -> &'static str {
+    if find(text, b"PRIVATE KEY").is_some() {
+        "there is no PEM certificate, but there is a private key; are the two files swapped?"
+    } else {
+        "there is no PEM certificate (`BEGIN CERTIFICATE`); convert a DER file with `openssl x509 -inform der -in FILE`"
+    }
+}
+
+fn explain_no_key(text: &[u8]) -> &'static str {
+    if find(text, b"ENCRYPTED").is_some() {
+        "the key has a passphrase; make a copy without one with `openssl pkey -in FILE -out COPY`"
+    } else {
+        "there is no PEM private key (`BEGIN PRIVATE KEY`); convert a DER file with `openssl pkey -inform der -in FILE`"
+    }
+}
 
 /// The subject's alternative names, or its common name if it has none.
 fn names(leaf: &TbsCertificate) -> anyhow::Result<Vec<String>> {

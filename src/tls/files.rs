@@ -12,6 +12,7 @@ use crate::link::time::Time;
 
 /// How many pairs one `reload` looks at, so that thousands of files do not take a share of a serving core.
 const PAIRS_PER_RELOAD: usize = 500;
+const LOGGED_PAIRS_MAX: usize = 10;
 
 pub struct CertificateFiles {
     pairs: Vec<Pair>,
@@ -49,9 +50,20 @@ impl CertificateFiles {
             if certificate.expires_at < Time::now() {
                 tracing::warn!("the certificate {} expired at {}", chain.display(), certificate.expires_at);
             }
+            if pairs.len() < LOGGED_PAIRS_MAX {
+                let (names, expires_at) = (certificate.names.join(", "), certificate.expires_at);
+                tracing::info!("the certificate {} is for {names}, until {expires_at}", chain.display());
+            }
             pairs.push(Pair { paths, versions, certificate: Arc::new(certificate) });
         }
         Ok(Self { pairs, next_to_check: 0 })
+    }
+
+    /// Whether any of the certificates is valid for `host`.
+    pub fn cover(&self, host: &str) -> bool {
+        let wildcard = host.split_once('.').map(|(_, parent)| format!("*.{parent}"));
+        let mut names = self.pairs.iter().flat_map(|pair| &pair.certificate.names);
+        names.any(|name| name == host.trim_matches(['[', ']']) || Some(name) == wildcard.as_ref())
     }
 
     pub(super) fn certificates(&self) -> Vec<Arc<Certificate>> {

@@ -1,5 +1,6 @@
 //! Choosing a certificate for the name that a client asks for. A lookup takes no lock.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -19,6 +20,8 @@ struct FromFiles {
     by_name: HashMap<String, Vec<Arc<Certificate>>>,
     /// By the name that follows `*.`.
     wildcards: HashMap<String, Vec<Arc<Certificate>>>,
+    /// The first IP address that any of them is for.
+    first_address: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -27,9 +30,16 @@ pub struct CertificateStore {
     /// The certificates from ACME, by host.
     managed: ArcSwap<HashMap<Arc<str>, Arc<LazyCertificate>>>,
     default_host: ArcSwapOption<String>,
+    expects_addresses: bool,
 }
 
 impl CertificateStore {
+    /// A client that connects to an IP address sends no name. Edges may reach a writer so, and must then get the
+    /// certificate for that address and not the default domain's.
+    pub fn for_writer() -> Self {
+        Self { expects_addresses: true, ..Self::default() }
+    }
+
     pub(super) fn set_files(&self, all: Vec<Arc<Certificate>>) {
         let mut files = FromFiles::default();
         for certificate in &all {
@@ -43,6 +53,8 @@ impl CertificateStore {
                 list.sort_by_key(|certificate| certificate.key.key.algorithm() == SignatureAlgorithm::RSA);
             }
         }
+        let mut names = all.iter().flat_map(|certificate| &certificate.names);
+        files.first_address = names.find(|name| name.parse::<IpAddr>().is_ok()).cloned();
         self.from_files.store(Arc::new(FromFiles { all, ..files }));
     }
 
@@ -87,6 +99,7 @@ impl CertificateStore {
         };
 
         let certificate = name
+            .or(files.first_address.as_deref().filter(|_| self.expects_addresses))
             .and_then(|name| find(name.trim_end_matches('.')))
             .or_else(|| find(self.default_host.load().as_deref()?))
             .or_else(|| files.all.iter().map(Arc::as_ref).find(is_usable))?;
@@ -150,6 +163,17 @@ mod tests {
 
         for (now_ms, expected) in [(9, 0), (10, 1), (20, 0)] {
             let chosen = store.choose(Some("a.example"), &[SignatureScheme::ECDSA_NISTP256_SHA256], at(now_ms));
+            assert_eq!(chosen.unwrap().cert, files[expected].key.cert);
+        }
+    }
+
+    #[test]
+    fn a_writers_client_that_sends_no_name_gets_the_certificate_for_an_address() {
+        let files = ["go.example", "192.0.2.1"].map(|name| Arc::new(certificate(&[name])));
+        for (store, expected) in [(CertificateStore::default(), 0), (CertificateStore::for_writer(), 1)] {
+            store.set_files(files.to_vec());
+            store.set_default_host("go.example");
+            let chosen = store.choose(None, &[SignatureScheme::ECDSA_NISTP256_SHA256], Time::now());
             assert_eq!(chosen.unwrap().cert, files[expected].key.cert);
         }
     }

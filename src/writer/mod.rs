@@ -33,7 +33,7 @@ use crate::config::{
 };
 use crate::link::PublicUrl;
 use crate::telemetry::trace::Tracer;
-use crate::tls::{CertificateFiles, ManagedCertificates, ServerTls};
+use crate::tls::{CertificateFiles, CertificateStore, ManagedCertificates, ServerTls};
 use metrics::{CertificateExpiry, Metrics};
 use service::Services;
 // The CLI and the supervisor use these two on a database that has no running writer.
@@ -59,7 +59,7 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let Config { settings, tls, acme, front, listen, admin_listen, database_url, public_url } = config;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
 
-    let server_tls = ServerTls::default();
+    let server_tls = ServerTls { certificates: Arc::new(CertificateStore::for_writer()), ..ServerTls::default() };
     tokio::spawn(server_tls.maintain(CertificateFiles::load(&tls)?));
 
     let mut registry = Registry::with_prefix("carom_writer");

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use http::Method;
 use tokio::time::timeout;
 
-use crate::client::{Server, expect_success};
+use crate::client::{Server, describe_failure, expect_success};
 use crate::config::Endpoint;
 use crate::wire::feed::{DIVERGED_STATUS, FeedRequest, START_OVER_STATUS};
 use crate::wire::{FEED_PATH, LEAVING_HEADER, Problem};
@@ -95,7 +95,7 @@ impl Writers {
         let (mut failure, key) = (anyhow!("there is no writer"), self.key.header());
         for (number, server) in self.in_order() {
             let request = server.request(Method::POST, path).bearer_auth(key.to_str()?).body(body.clone());
-            let unreachable = |error| anyhow!("{}", anyhow::Error::new(error).root_cause());
+            let unreachable = |error| anyhow!(describe_failure(error));
             let exchange = async {
                 let response = request.send().await.map_err(unreachable)?;
                 self.check_draining(number, &response);

@@ -36,7 +36,9 @@ impl From<Problem> for AcmeError {
         let details = Vec::from_iter(details.map(String::as_str)).join("; ");
 
         let mut error = Self::new(format!("the CA reports: {details} ({name})"));
-        if matches!(name, "connection" | "dns" | "incorrectResponse") {
+        if matches!(name, "connection" | "dns" | "incorrectResponse")
+            || details.contains("/.well-known/acme-challenge/")
+        {
             error.message += "; check that the host's DNS leads to an edge, and that port 80 is open there";
         }
         if problem.status.is_none_or(|status| status < 500) && name != "badNonce" {
