@@ -155,9 +155,9 @@ fn a_new_edge_is_ready_at_once_has_the_domains_and_warms_itself_with_the_most_cl
     edge.process.wait_for_log("warmed up");
     wait_for("the table to fill", || edge.catch_up().metric("table_links") > 1500.0);
     assert!(edge.metric("table_links") < 3000.0);
-    wait_for("the last of those links", || table(&edge, "export").stdout.contains(r#""n9950""#));
     stack.writer.process.kill();
-    assert_eq!(count_held(&edge, (0..25_000).step_by(50)), 500);
+    // A link may find its shard full. By chance alone, about 40 of these 500 would be held.
+    assert!(count_held(&edge, (0..25_000).step_by(50)) >= 400);
 
     // A domain that was added while the edge was away is known before its first link is fetched.
     edge.process.kill();
@@ -240,6 +240,16 @@ fn a_scan_is_slowed_and_stores_nothing_while_real_links_get_through() {
     assert!(lookups <= 2000.0 * started.elapsed().as_secs_f64() + 1000.0, "{:?}", started.elapsed());
     wait_for("only the real links to be stored", || edge.metric("table_links") == 80.0);
     assert_eq!(edge.metric("table_evictions_total"), 0.0);
+}
+
+#[test]
+fn links_that_are_too_large_for_one_fetch_come_in_several() {
+    let stack = Stack::with(&[], &BOUNDED);
+    stack.postgres.add_numbered(0..400, "'https://shop.example/' || number || repeat('x', 32000)");
+    check_numbered(stack.edge.catch_up().address, 0..400, |number, response| {
+        response.leads_to(&format!("https://shop.example/{number}{}", "x".repeat(32_000)));
+    });
+    assert_eq!(stack.edge.metric("table_links"), 0.0);
 }
 
 #[test]

@@ -38,6 +38,13 @@ pub struct FeedRequest {
     pub usage: Option<EdgeUsage>,
 }
 
+impl FeedRequest {
+    /// Whether the read asks for no changes. Its cursor is then that of a page which the edge may not have applied yet.
+    pub fn only_fetches(&self) -> bool {
+        self.bounded.as_ref().is_some_and(|bounded| !bounded.wants_changes)
+    }
+}
+
 /// On the wire a page is this header's length (32 bits), the header in JSON, and then records as the table has them.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct PageHeader {

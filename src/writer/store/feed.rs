@@ -66,7 +66,8 @@ impl Store {
         lookups: &Lookups,
     ) -> Result<Result<FeedPage, CursorMismatch>, StoreError> {
         let mut connection = self.feed.get().await?;
-        let start = read_head(&mut connection).await?;
+        let start =
+            if edge.only_fetches() { peek_head(&mut connection).await? } else { read_head(&mut connection).await? };
         if let Some(mismatch) = find_mismatch(&mut connection, edge.cursor, start).await? {
             return Ok(Err(mismatch));
         }
@@ -77,6 +78,13 @@ impl Store {
         };
         Ok(Ok(page))
     }
+}
+
+/// The newest commit that is visible, without waiting for one that is in progress. No cursor may move to it.
+async fn peek_head(connection: &mut Connection) -> Result<FeedHead, StoreError> {
+    let sql = "SELECT (SELECT id FROM installation), rev, nonce FROM feed_heads ORDER BY rev DESC LIMIT 1";
+    let row = connection.query(sql, &[]).await?.remove(0);
+    Ok(FeedHead { installation: row.get(0), rev: row.get::<_, i64>(1) as u64, nonce: row.get(2) })
 }
 
 async fn find_mismatch(

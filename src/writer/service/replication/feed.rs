@@ -82,8 +82,6 @@ impl ReplicationService {
         let lookups = edge.bounded.as_ref().map_or(Some(Lookups::default()), |bounded| Lookups::new(&bounded.wanted));
         let lookups =
             lookups.ok_or_else(|| ServiceError::invalid(format!("a read may look up at most {LOOKUPS_MAX} codes")))?;
-        // A read that only fetches has the cursor of a page that the edge may not have applied yet.
-        let only_fetches = edge.bounded.as_ref().is_some_and(|bounded| !bounded.wants_changes);
 
         let start_over =
             |why| Err(ServiceError::new(ErrorKind::EdgeMustResync, format!("{why}; the edge must sync afresh")));
@@ -95,7 +93,7 @@ impl ReplicationService {
 
                 // An edge that rebuilds a shard reads the feed from the start, which says nothing about its real
                 // position.
-                if !edge.is_refill && !only_fetches && self.claim_report(&edge) {
+                if !edge.is_refill && !edge.only_fetches() && self.claim_report(&edge) {
                     let state = if edge.is_synced { EdgeState::Following } else { EdgeState::Syncing };
                     let store = self.store.clone();
                     tokio::spawn(async move { store.report_edge(&edge, state).await });
@@ -113,7 +111,7 @@ impl ReplicationService {
             ),
             Err(CursorMismatch::Foreign) => (EdgeState::Foreign, "this edge's table came from another database"),
         };
-        if edge.is_refill || !only_fetches && self.store.report_edge(&edge, state).await? {
+        if edge.is_refill || !edge.only_fetches() && self.store.report_edge(&edge, state).await? {
             return start_over("this edge's table has been dismissed");
         }
         self.settings.refresh().await?;
