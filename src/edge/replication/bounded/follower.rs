@@ -41,6 +41,9 @@ const UNSTORED_BYTES_MAX: usize = 8 << 20;
 /// After storing fetched links, the next ones gather for this long for each, so that a busy edge stores large batches.
 const GATHER_TIME: Duration = Duration::from_micros(500);
 const GATHER_TIME_MAX: Duration = Duration::from_millis(50);
+/// If a read fails sooner than this, as while a writer restarts, a request waits for one more try. Tries are then this
+/// far apart.
+const QUICK_RETRY_INTERVAL: Duration = Duration::from_millis(50);
 /// A 0.1.0 writer answers a read from cursor 0 with a large page, so that is not asked for often.
 const OLD_WRITER_RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -91,6 +94,8 @@ pub struct Follower<'a> {
     /// `None` if the next read must be for a page.
     position: Option<Position>,
     is_failing: bool,
+    /// The last read failed within `QUICK_RETRY_INTERVAL`, and not because the writer refused it.
+    has_failed_quickly: bool,
     next_page_at: Instant,
     next_store_at: Instant,
     /// The task that is storing, and holds the lock on the `FeedState`.
@@ -130,6 +135,7 @@ impl<'a> Follower<'a> {
             unstored: Unstored::default(),
             position: None,
             is_failing: false,
+            has_failed_quickly: false,
             next_page_at: now,
             next_store_at: now,
             storing: JoinSet::new(),
@@ -154,27 +160,27 @@ impl<'a> Follower<'a> {
             if result.is_err() || !self.is_failing {
                 errors.report(result);
             }
-            sleep_until((started + READ_INTERVAL_MIN).into()).await;
+            let interval = if self.has_failed_quickly { QUICK_RETRY_INTERVAL } else { READ_INTERVAL_MIN };
+            sleep_until((started + interval).into()).await;
         }
     }
 
     async fn until_work(&mut self) {
         while self.storing.try_join_next().is_some() {}
         let next_page = sleep_until(self.next_page_at.into());
-        if self.is_failing {
+        if self.refuses_requests() {
             return self.refuse_requests_during(next_page).await;
         }
 
-        let is_idle = self.queue.is_empty()
-            && self.misses.is_empty()
-            && self.unstored.records.is_empty()
-            && self.warm_codes.is_empty()
-            && self.position.is_some();
-        if is_idle {
+        let has_work = !self.misses.is_empty()
+            || !self.unstored.records.is_empty()
+            || !self.warm_codes.is_empty()
+            || self.position.is_none();
+        if self.queue.is_empty() && (self.is_failing || !has_work) {
             tokio::select! {
                 () = self.fetches.until_requested() => {}
                 () = next_page => {}
-                Some(codes) = self.warm_up.recv() => self.warm_codes = codes,
+                Some(codes) = self.warm_up.recv(), if self.warm_codes.is_empty() => self.warm_codes = codes,
             }
         }
         if self.warm_codes.is_empty() {
@@ -188,13 +194,17 @@ impl<'a> Follower<'a> {
         }
     }
 
-    /// While no writer answers, a request gets its 503 at once.
+    /// While the writers hang or refuse this edge, a request gets its 503 at once.
+    fn refuses_requests(&self) -> bool {
+        self.is_failing && !self.has_failed_quickly
+    }
+
     async fn refuse_requests_during<T>(&self, work: impl Future<Output = T>) -> T {
         let mut work = std::pin::pin!(work);
         loop {
             tokio::select! {
                 result = &mut work => return result,
-                () = self.fetches.until_requested(), if self.is_failing => {
+                () = self.fetches.until_requested(), if self.refuses_requests() => {
                     drop(self.fetches.take(usize::MAX));
                     self.shared.wake_cores();
                 }
@@ -247,8 +257,12 @@ impl<'a> Follower<'a> {
         Batch { wants, warm_codes: if has_room { take(&mut self.warm_codes) } else { Vec::new() } }
     }
 
-    async fn read(&self, request: &FeedRequest) -> anyhow::Result<Bytes> {
-        self.refuse_requests_during(self.writers.feed(request)).await
+    async fn read(&mut self, request: &FeedRequest) -> anyhow::Result<Bytes> {
+        let started = Instant::now();
+        let page = self.refuse_requests_during(self.writers.feed(request)).await;
+        let has_failed = page.as_ref().is_err_and(|error| refusal_status(error).is_none());
+        self.has_failed_quickly = has_failed && started.elapsed() < QUICK_RETRY_INTERVAL;
+        page
     }
 
     async fn fetch_only(&mut self, Position { cursor, domains_rev }: Position) -> anyhow::Result<()> {
