@@ -60,7 +60,7 @@ fn every_endpoint_admits_only_its_roles() {
         });
         assert_eq!(statuses, *expected, "{method} {path}");
     }
-    for path in ["/edge/v1/feed", "/edge/v1/clicks", "/edge/v1/tls"] {
+    for path in ["/edge/v1/feed", "/edge/v1/clicks", "/edge/v1/clicked", "/edge/v1/tls"] {
         let statuses = callers
             .map(|caller| Client::connect(stack.writer.address).request("POST", path, &caller.headers, "{}").status);
         assert_eq!(statuses, [403, 403, 403, 400, 403, 401, 401], "{path}");

@@ -387,6 +387,9 @@ fn behind_a_released_writer_held_links_work_and_the_others_get_503() {
     edge.get("/never-a-link").is(503);
     api.patch(&format!("urls{path}"), json!({"long_url": OTHER})).is(200);
     wait_for("the edit", || edge.get(&path).header("location") == Some(OTHER));
+    let links = Vec::from_iter((0..1000).map(|number| json!({"long_url": format!("{PAGE}/{number:0>1500}")})));
+    api.post("bulk", json!({"links": links})).is(200);
+    wait_for("room to be made", || edge.metric("table_evictions_total") > 0.0);
 
     writer.use_binary(CAROM);
     for edge in [&edge, &fresh] {

@@ -36,6 +36,8 @@ const RECORD_PERCENT_MAX: usize = 25;
 const INDEX_ROOM_PERCENT: usize = 120;
 /// An eviction chooses its cutoffs from this many of the shard's records.
 const SAMPLE_RECORDS: usize = 2048;
+/// An eviction that drops more links than this empties the shard's record cache, rather than remember each of them.
+const REMEMBERED_DROPS_MAX: usize = 1 << 22;
 
 /// How records have reached the edge.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +80,8 @@ pub struct Eviction {
     kept_bytes: usize,
     /// The hashes of the links that must go, because an edit has made them too large to hold.
     outgrown: HashSet<u64>,
+    /// The links that have not been copied. They must leave the record cache too, because they will get no more edits.
+    dropped: Vec<KeyHash>,
 }
 
 fn percent(bytes: usize, percent: usize) -> usize {
@@ -211,7 +215,15 @@ impl ShardWriter {
 
         let cutoffs = self.choose_cutoffs(quota, budget_bytes);
         let replacement = self.create_successor(percent(cutoffs.records, INDEX_ROOM_PERCENT))?;
-        Ok(Eviction { replacement, copied_bytes: HEADER_BYTES, cutoffs, budget_bytes, kept_bytes: 0, outgrown })
+        Ok(Eviction {
+            replacement,
+            copied_bytes: HEADER_BYTES,
+            cutoffs,
+            budget_bytes,
+            kept_bytes: 0,
+            outgrown,
+            dropped: Vec::new(),
+        })
     }
 
     fn choose_cutoffs(&self, quota: &Quota, budget_bytes: usize) -> Cutoffs {
@@ -264,9 +276,12 @@ impl ShardWriter {
         let mut kept = Vec::new();
         eviction.copied_bytes = self.walk(eviction.copied_bytes, |bytes| {
             let (record, _) = Record::decode(bytes).expect("the walk has checked it");
-            if eviction.keeps(&record, bytes.len(), KeyHash::new(record.key, self.files.seed), quota) {
+            let hash = KeyHash::new(record.key, self.files.seed);
+            if eviction.keeps(&record, bytes.len(), hash, quota) {
                 eviction.kept_bytes += bytes.len() + SLOT_BYTES;
                 kept.extend_from_slice(bytes);
+            } else if eviction.dropped.len() < REMEMBERED_DROPS_MAX {
+                eviction.dropped.push(hash);
             }
         });
 
@@ -285,10 +300,17 @@ impl ShardWriter {
         }
 
         let evicted = self.held_links().saturating_sub(eviction.replacement.held_links());
-        self.switch_to(eviction.replacement)?;
+        let Eviction { replacement, dropped, cutoffs, .. } = eviction;
+        self.swap_in(replacement, |cache| {
+            if dropped.len() < REMEMBERED_DROPS_MAX {
+                dropped.iter().for_each(|&hash| cache.remove(hash))
+            } else {
+                cache.clear()
+            }
+        })?;
         quota.evictions.fetch_add(evicted as u64, Relaxed);
         let state = &quota.shards[self.files.number];
-        state.count_min.store(eviction.cutoffs.rank_min.count, Relaxed);
+        state.count_min.store(cutoffs.rank_min.count, Relaxed);
         state.wanted_bytes.store(0, Relaxed);
         Ok(None)
     }

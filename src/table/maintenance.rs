@@ -173,7 +173,7 @@ impl ShardWriter {
         self.swap_in(replacement, |_| {})
     }
 
-    fn swap_in(&mut self, mut replacement: Self, update_cache: fn(&ShardCache)) -> io::Result<()> {
+    pub(super) fn swap_in(&mut self, mut replacement: Self, update_cache: impl FnOnce(&ShardCache)) -> io::Result<()> {
         replacement.checkpoint()?;
         std::fs::rename(replacement.files.log(), self.files.log())?;
         (self.log, self.durable_bytes) = (replacement.log, replacement.durable_bytes);

@@ -2,15 +2,17 @@
 //!
 //! Each core has two. A search for near spellings may take hundreds of lookups, so it must not delay real links.
 
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use crate::admission::CallerId;
 use crate::config::{Cores, pin_this_thread};
 use crate::edge::shared::Shared;
 use crate::edge::shared::fetch::{Answer, Fetch, Source};
 use crate::edge::threads::spawn;
 use crate::link::LinkKey;
 use crate::table::spellings::{Search, SpellingBuffer, find_near_spelling};
-use crate::table::{DiskLookup, Lookup, Reader, Table};
+use crate::table::{DiskLookup, Lookup, Reader};
 
 /// The most reads that one core has the disk work on at once.
 const BATCH_REQUESTS_MAX: usize = 128;
@@ -29,7 +31,7 @@ fn start(
     source: Source,
     number: usize,
     core: usize,
-    answer: fn(&Table, Vec<Fetch>),
+    answer: fn(&Shared, usize, Vec<Fetch>),
 ) -> anyhow::Result<()> {
     let (queue, shared) = (shared.fetches.queue(source, number), shared.clone());
     let thread = spawn(format!("{source:?}-{core}").to_lowercase(), move || {
@@ -42,7 +44,7 @@ fn start(
             }
 
             fetches.retain(|fetch| !fetch.is_expired());
-            answer(&shared.table, fetches);
+            answer(&shared, number, fetches);
             shared.cores[number].wake();
         }
     })?;
@@ -50,8 +52,8 @@ fn start(
     Ok(())
 }
 
-fn read_exact(table: &Table, fetches: Vec<Fetch>) {
-    let mut reader = table.disk_reader();
+fn read_exact(shared: &Shared, _: usize, fetches: Vec<Fetch>) {
+    let mut reader = shared.table.disk_reader();
     reader.start_reads(fetches.iter().map(Fetch::key));
     for fetch in fetches {
         let answer = match reader.lookup(fetch.key()) {
@@ -63,36 +65,75 @@ fn read_exact(table: &Table, fetches: Vec<Fetch>) {
     }
 }
 
-fn search_spellings(table: &Table, fetches: Vec<Fetch>) {
-    // A reader that outlived the batch would keep replaced files on the disk while this thread sleeps.
-    let (mut reader, mut buffers) = (table.reader(), [[0; size_of::<SpellingBuffer>()]; 2]);
-    for fetch in fetches {
-        let (key, mut record) = (fetch.key(), Vec::new());
-        let mut found = copy_record(&mut reader, key, &mut record);
-        let is_exact = found == Search::Found;
-        if found == Search::Missing {
-            let search = find_near_spelling(
-                &mut reader,
-                key.domain,
-                fetch.ignore_case(),
-                key.code,
-                &mut buffers,
-                |reader, near| {
-                    found = copy_record(reader, near, &mut record);
-                    found != Search::Missing
-                },
-            );
-            if search == Search::Damaged {
-                found = search;
+/// Runs until no request is left. A link that has just been created needs one lookup, so it goes before every search.
+/// Visitors' searches take turns, so that a scan delays only itself.
+fn search_spellings(shared: &Shared, number: usize, mut arrived: Vec<Fetch>) {
+    // A reader that outlived the work would keep replaced files on the disk while this thread sleeps.
+    let mut reader = shared.table.reader();
+    let mut searches = FairQueue::default();
+    loop {
+        for fetch in arrived {
+            let mut record = Vec::new();
+            match copy_record(&mut reader, fetch.key(), &mut record) {
+                Search::Found => fetch.answer(Answer::Exact(&record)),
+                Search::Damaged => fetch.answer(Answer::Unavailable),
+                Search::Missing => searches.push(fetch),
             }
         }
 
-        fetch.answer(match found {
-            Search::Found if is_exact => Answer::Exact(&record),
-            Search::Found => Answer::Near(&record),
-            Search::Missing => Answer::Missing,
-            Search::Damaged => Answer::Unavailable,
-        });
+        let Some(fetch) = searches.pop() else { return };
+        if !fetch.is_expired() {
+            search(&mut reader, fetch);
+        }
+        shared.cores[number].wake();
+        reader.refresh();
+        arrived = shared.fetches.take(Source::Spelling, number, usize::MAX);
+    }
+}
+
+fn search(reader: &mut Reader, fetch: Fetch) {
+    let (key, buffers) = (fetch.key(), &mut [[0; size_of::<SpellingBuffer>()]; 2]);
+    let (mut found, mut record) = (Search::Missing, Vec::new());
+    let search = find_near_spelling(reader, key.domain, fetch.ignore_case(), key.code, buffers, |reader, near| {
+        found = copy_record(reader, near, &mut record);
+        found != Search::Missing
+    });
+
+    fetch.answer(match (search, found) {
+        (Search::Damaged, _) | (_, Search::Damaged) => Answer::Unavailable,
+        (_, Search::Found) => Answer::Near(&record),
+        (_, Search::Missing) => Answer::Missing,
+    });
+}
+
+/// A queue for each visitor. The loop's limit on parked requests bounds them.
+#[derive(Default)]
+struct FairQueue {
+    queues: HashMap<Option<CallerId>, VecDeque<Fetch>>,
+    /// The keys of `queues`.
+    turns: VecDeque<Option<CallerId>>,
+}
+
+impl FairQueue {
+    fn push(&mut self, fetch: Fetch) {
+        let visitor = fetch.visitors().next();
+        let queue = self.queues.entry(visitor).or_default();
+        if queue.is_empty() {
+            self.turns.push_back(visitor);
+        }
+        queue.push_back(fetch);
+    }
+
+    fn pop(&mut self) -> Option<Fetch> {
+        let visitor = self.turns.pop_front()?;
+        let queue = self.queues.get_mut(&visitor)?;
+        let fetch = queue.pop_front();
+        if queue.is_empty() {
+            self.queues.remove(&visitor);
+        } else {
+            self.turns.push_back(visitor);
+        }
+        fetch
     }
 }
 
@@ -105,4 +146,26 @@ fn copy_record(reader: &mut Reader, key: LinkKey, out: &mut Vec<u8>) -> Search {
         Lookup::Missing => Search::Missing,
         Lookup::Damaged => Search::Damaged,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::edge::shared::fetch::{FetchQueues, FetchRequest};
+    use crate::link::DomainId;
+
+    #[test]
+    fn a_scans_searches_do_not_go_before_another_visitors() {
+        let (queues, mut searches) = (Arc::new(FetchQueues::new(1, 8)), FairQueue::default());
+        for (visitor, code) in [(1, "scan-1"), (1, "scan-2"), (1, "scan-3"), (2, "sale.")] {
+            let mut request = FetchRequest::new(0);
+            request.ask_for(LinkKey { domain: DomainId::DEFAULT, code: code.as_bytes() }, true);
+            request.visitor = Some(CallerId::anonymous([192, 0, 2, visitor].into()));
+            queues.queue(Source::Spelling, 0).push(request);
+            searches.push(queues.take(Source::Spelling, 0, 1).remove(0));
+        }
+
+        let order = Vec::from_iter(std::iter::from_fn(|| Some(searches.pop()?.key().code.to_vec())));
+        assert_eq!(order, ["scan-1", "sale.", "scan-2", "scan-3"].map(str::as_bytes));
+    }
 }

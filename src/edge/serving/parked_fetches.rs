@@ -65,7 +65,7 @@ impl ParkedFetches {
 
     /// Whether `park` must be told who the visitor is, which takes a system call to find out.
     pub fn needs_visitor(&self, source: Source) -> bool {
-        source == Source::Writer || self.sources[source as usize].waiting >= self.parked_max
+        source != Source::Disk || self.sources[source as usize].waiting >= self.parked_max
     }
 
     /// Queues the request that `describe` fills in. Returns false if there is no room for it.

@@ -68,7 +68,7 @@ pub struct FetchRequest {
     /// The loop's number for the parked request.
     pub waiter: usize,
     pub parked_at: Instant,
-    /// Set only if the source is a writer.
+    /// Usually not set if the source is the disk, which serves requests in order.
     pub visitor: Option<CallerId>,
     domain: DomainId,
     code: Vec<u8>,
@@ -237,7 +237,7 @@ impl Fetch {
         self.requests[0].ignore_case
     }
 
-    /// Who asked, if the source is a writer.
+    /// Who asked, as far as that is known.
     pub fn visitors(&self) -> impl Iterator<Item = CallerId> {
         self.requests.iter().filter_map(|request| request.visitor)
     }

@@ -303,3 +303,25 @@ fn the_hit_ratio_is_near_the_best_possible_and_a_scan_does_not_lower_it() {
     let best = harmonic((1 << 20) / 130) / harmonic(LINKS);
     assert!(before > best - 0.06 && after > before - 0.02, "{before} and then {after}, of {best}");
 }
+
+#[test]
+fn an_eviction_takes_from_the_cache_exactly_the_links_that_leave_the_table() {
+    let mut shard = Shard::filled(400, pages(256));
+    (0..400).for_each(|link| drop(shard.fetch(link)));
+    let was_cached = Vec::from_iter((0..400).map(|link| shard.cached(link).is_some()));
+
+    let (quota, writer) = (crate::table::Quota::open(shard.dir.path(), 2 << 20), &mut shard.opened.writers[0]);
+    for code in &shard.codes[..100] {
+        quota.popularity.add(shard.opened.table.hash(key(code)), 9);
+    }
+    let mut unfinished = Some(writer.begin_eviction(&quota, &[]).unwrap());
+    while let Some(eviction) = unfinished {
+        unfinished = writer.evict(&quota, eviction).unwrap();
+    }
+
+    let is_cached = Vec::from_iter((0..400).map(|link| shard.cached(link).is_some()));
+    assert!(is_cached.contains(&true) && is_cached != was_cached);
+    for link in 0..400 {
+        assert_eq!(is_cached[link], was_cached[link] && shard.fetch(link).is_some(), "{link}");
+    }
+}

@@ -7,8 +7,8 @@ use super::links::spellings::CodeStem;
 use super::pools::Store;
 use super::postgres::{Connection, StoreError};
 use super::rows::column;
-use crate::link::DomainId;
 use crate::link::spelling::{fold_case, for_each_case, needs_case_index};
+use crate::link::{CODE_BYTES_MAX, DomainId};
 use crate::wire::fetch::{ClickedPage, ClickedRequest, LOOKUPS_MAX, Wanted, WantedCode, click_level};
 
 const FETCHED_LINKS_MAX: usize = 10_000;
@@ -32,13 +32,13 @@ impl Lookups {
             return None;
         }
 
-        // No code has a NUL, and Postgres would reject one.
-        let is_text = |WantedCode(_, code): &&WantedCode| !code.contains('\0');
+        // Postgres would reject a NUL, and each case of a long text would be a copy of it. Folding can lengthen a code.
+        let may_be_code = |WantedCode(_, code): &&WantedCode| !code.contains('\0') && code.len() <= 2 * CODE_BYTES_MAX;
         let mut lookups = Self::default();
-        for WantedCode(domain, code) in wanted.exact.iter().filter(is_text) {
+        for WantedCode(domain, code) in wanted.exact.iter().filter(may_be_code) {
             lookups.codes.insert((*domain, code.clone()));
         }
-        for WantedCode(domain, folded) in wanted.any_case.iter().filter(is_text) {
+        for WantedCode(domain, folded) in wanted.any_case.iter().filter(may_be_code) {
             for_each_case(&mut folded.clone().into_bytes(), |case| {
                 lookups.codes.insert((*domain, String::from_utf8_lossy(case).into_owned()));
             });

@@ -11,6 +11,8 @@ use crate::wire::Record;
 use crate::wire::fetch::WantedCode;
 use crate::wire::record::Records;
 
+/// The most lookups for visitors in one read. With every case tried, that is still within the writer's limit.
+pub const BATCH_COST_MAX: usize = 2048;
 /// The cases of one code are near each other in the database's index, so this many cost about as much as one code.
 const CASES_PER_LOOKUP: usize = 16;
 
@@ -23,7 +25,8 @@ pub struct Candidates {
 
 /// `None` if no link can have this key.
 fn wanted_code(key: LinkKey) -> Option<WantedCode> {
-    let code = str::from_utf8(key.code).ok().filter(|code| !code.is_empty() && !code.contains('\0'))?;
+    // JSON takes six bytes for a control character, so a batch of those would also be too large for the writer.
+    let code = str::from_utf8(key.code).ok().filter(|code| !code.is_empty() && !code.contains(char::is_control))?;
     // Folding can lengthen a code.
     (code.len() <= 2 * CODE_BYTES_MAX).then(|| WantedCode(key.domain, code.into()))
 }
@@ -110,5 +113,23 @@ impl CaseSearch for FetchedLinks<'_> {
                 && str::from_utf8(record.key.code).is_ok_and(|code| fold_case(code).eq(folded.chars()))
         };
         choose_among_cases(self.0.values().map(|link| link.record).filter(is_case_of_it), buffer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::http::BODY_BYTES_MAX;
+
+    #[test]
+    fn a_full_batch_of_any_paths_fits_in_a_request_to_the_writer() {
+        for filler in ["\u{1}", "\"", ".", "é"] {
+            for len in [250, 500, 1000] {
+                let path = format!("a{}", filler.repeat(len / filler.len()));
+                let candidates = Candidates::of(LinkKey { domain: DomainId::DEFAULT, code: path.as_bytes() }, true);
+                let bytes = serde_json::to_vec(&(&candidates.exact, &candidates.any_case)).unwrap().len();
+                assert!(bytes / candidates.cost() * BATCH_COST_MAX < BODY_BYTES_MAX * 3 / 4, "{filler:?} {len}");
+            }
+        }
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::{OwnedMutexGuard, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::sleep_until;
 
-use super::candidates::{Candidates, FetchedLink, FetchedLinks};
+use super::candidates::{BATCH_COST_MAX, Candidates, FetchedLink, FetchedLinks};
 use super::fetch_queue::{FetchQueue, Queued};
 use super::storage::{Changes, Storage};
 use crate::edge::fetch::WriterFetches;
@@ -32,8 +32,6 @@ use crate::wire::feed::{DIVERGED_STATUS, FeedRequest, PageHeader, START_OVER_STA
 use crate::wire::fetch::{BoundedRequest, Wanted, WantedCode};
 use crate::wire::record::Records;
 
-/// The most lookups for visitors in one read. With every case tried, that is still within the writer's limit.
-const BATCH_COST_MAX: usize = 2048;
 /// A page with more links than this is a bulk of changes.
 const FEW_CHANGES_MAX: usize = 256;
 /// Fetched links that wait to be stored may take this much. Further ones are only served.
@@ -154,8 +152,8 @@ impl<'a> Follower<'a> {
             }
 
             let result = self.step(feed_state).await;
-            if result.is_err() {
-                self.fail();
+            if let Err(error) = &result {
+                self.fail(error);
             }
             if result.is_err() || !self.is_failing {
                 errors.report(result);
@@ -212,10 +210,13 @@ impl<'a> Follower<'a> {
         }
     }
 
-    fn fail(&mut self) {
+    fn fail(&mut self, error: &anyhow::Error) {
         (self.is_failing, self.position) = (true, None);
         self.next_page_at = self.next_page_at.max(Instant::now() + POLL_INTERVAL);
-        self.set_following(false);
+        // An old writer still serves the feed, and its edits need eviction to make room.
+        if !error.is::<CannotFetch>() {
+            self.set_following(false);
+        }
 
         self.queue.drain().for_each(drop);
         self.misses.clear();
@@ -348,7 +349,7 @@ impl<'a> Follower<'a> {
     async fn start_at_head(&mut self, mut header: PageHeader, feed_state: &mut FeedState) -> anyhow::Result<()> {
         if header.bounded.is_none() {
             self.next_page_at = Instant::now() + OLD_WRITER_RETRY_INTERVAL;
-            return Err(cannot_fetch());
+            return Err(CannotFetch.into());
         }
 
         self.is_failing = false;
@@ -367,7 +368,7 @@ impl<'a> Follower<'a> {
 
     /// Answers the requests that a read has settled, and queues the others again.
     fn answer(&mut self, batch: Batch, header: &PageHeader, fetched: &[u8]) -> anyhow::Result<()> {
-        let has_all_wanted = header.bounded.ok_or_else(cannot_fetch)?.has_all_wanted;
+        let has_all_wanted = header.bounded.ok_or(CannotFetch)?.has_all_wanted;
         let mut links = FetchedLinks::decode(fetched).context("a record was damaged on its way from the writer")?;
         for WantedCode(domain, code) in &batch.warm_codes {
             if let Some(link) = links.get(LinkKey { domain: *domain, code: code.as_bytes() }) {
@@ -463,8 +464,8 @@ impl<'a> Follower<'a> {
     }
 }
 
-fn cannot_fetch() -> anyhow::Error {
-    anyhow::anyhow!(
-        "the writer is too old to serve an edge with --table-bytes-max, so links that the table lacks get 503; upgrade the writers"
-    )
-}
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "the writer is too old to serve an edge with --table-bytes-max, so links that the table lacks get 503; upgrade the writers"
+)]
+struct CannotFetch;
