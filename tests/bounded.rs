@@ -243,6 +243,21 @@ fn a_scan_is_slowed_and_stores_nothing_while_real_links_get_through() {
 }
 
 #[test]
+fn a_request_waits_for_a_writer_that_starts_just_after_the_edge() {
+    let mut stack = Stack::with(&[], &BOUNDED);
+    stack.edge.catch_up();
+    assert!(stack.edge.process.stop(Signal::TERM).success());
+    stack.writer.process.kill();
+    stack.edge.restart();
+
+    // On a slow machine the request's deadline may pass first, but it is never refused at once.
+    let (mut client, asked) = (stack.edge.connect(), Instant::now());
+    client.send("GET /missing HTTP/1.1\r\nHost: h\r\n\r\n");
+    stack.writer.restart();
+    assert!(client.read().status == 404 || asked.elapsed().as_millis() >= 1500);
+}
+
+#[test]
 fn links_that_are_too_large_for_one_fetch_come_in_several() {
     let stack = Stack::with(&[], &BOUNDED);
     stack.postgres.add_numbered(0..400, "'https://shop.example/' || number || repeat('x', 32000)");

@@ -42,6 +42,9 @@ const GATHER_TIME_MAX: Duration = Duration::from_millis(50);
 /// If a read fails sooner than this, as while a writer restarts, a request waits for one more try. Tries are then this
 /// far apart.
 const QUICK_RETRY_INTERVAL: Duration = Duration::from_millis(50);
+/// `carom serve` starts its writer after its edge. So for this long after the start, requests wait for a first read to
+/// succeed, as far as their deadline allows.
+const START_GRACE: Duration = Duration::from_secs(5);
 /// A 0.1.0 writer answers a read from cursor 0 with a large page, so that is not asked for often.
 const OLD_WRITER_RETRY_INTERVAL: Duration = Duration::from_secs(2);
 
@@ -91,6 +94,8 @@ pub struct Follower<'a> {
     unstored: Unstored,
     /// `None` if the next read must be for a page.
     position: Option<Position>,
+    /// `None` once a read has succeeded.
+    grace_ends_at: Option<Instant>,
     is_failing: bool,
     /// The last read failed within `QUICK_RETRY_INTERVAL`, and not because the writer refused it.
     has_failed_quickly: bool,
@@ -132,6 +137,7 @@ impl<'a> Follower<'a> {
             misses: Vec::new(),
             unstored: Unstored::default(),
             position: None,
+            grace_ends_at: Some(now + START_GRACE),
             is_failing: false,
             has_failed_quickly: false,
             next_page_at: now,
@@ -218,9 +224,15 @@ impl<'a> Follower<'a> {
             self.set_following(false);
         }
 
-        self.queue.drain().for_each(drop);
+        if !(self.is_in_grace() && self.has_failed_quickly) {
+            self.queue.drain().for_each(drop);
+        }
         self.misses.clear();
         self.shared.wake_cores();
+    }
+
+    fn is_in_grace(&self) -> bool {
+        self.grace_ends_at.is_some_and(|end| Instant::now() < end)
     }
 
     fn set_following(&self, is_following: bool) {
@@ -261,6 +273,7 @@ impl<'a> Follower<'a> {
     async fn read(&mut self, request: &FeedRequest) -> anyhow::Result<Bytes> {
         let started = Instant::now();
         let page = self.refuse_requests_during(self.writers.feed(request)).await;
+        self.grace_ends_at = self.grace_ends_at.filter(|_| page.is_err());
         let has_failed = page.as_ref().is_err_and(|error| refusal_status(error).is_none());
         self.has_failed_quickly = has_failed && started.elapsed() < QUICK_RETRY_INTERVAL;
         page
@@ -290,7 +303,7 @@ impl<'a> Follower<'a> {
             bail!("the table must be downloaded first");
         }
 
-        let batch = if is_at_start { Batch::default() } else { self.take_batch() };
+        let batch = if is_at_start || self.is_in_grace() { Batch::default() } else { self.take_batch() };
         let entries_after = progress.partial.and_then(|partial| partial.entries_after);
         let bounded = Some(BoundedRequest { wants_changes: true, entries_after, wanted: batch.wanted() });
         let request = FeedRequest { domains_rev: Some(feed_state.domains.rev), bounded, ..self.replica.request() };
