@@ -209,11 +209,17 @@ fn one_callers_uploads_are_bounded_across_all_cores() {
     }
 
     let head = format!("POST /api/v1/bulk HTTP/1.1\r\nHost: h\r\n{}Content-Length: 4190001\r\n\r\n", greedy.headers);
-    let mut unfinished: Vec<Client> = (0..8).map(|_| stack.edge.connect()).collect();
-    for client in &mut unfinished {
-        client.send(&head).send(&largest[..4_190_000]);
-    }
+    let begin_upload = || {
+        let mut client = stack.edge.connect();
+        client.send(&head).send(&largest[..4_190_000]).0.get_ref().set_nonblocking(true).unwrap();
+        client
+    };
+    let mut unfinished: Vec<Client> = (0..8).map(|_| begin_upload()).collect();
     wait_for("a ninth to be refused", || {
+        // If the ninth overtook the end of one of the eight, that one was refused instead.
+        for client in unfinished.iter_mut().filter(|client| client.0.get_ref().peek(&mut [0]).is_ok()) {
+            *client = begin_upload();
+        }
         let answer = greedy.call("POST", "bulk", &largest);
         answer.status == 429 && answer.problem(429, "32 MiB").header("retry-after") == Some("1")
     });
