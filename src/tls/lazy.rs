@@ -1,4 +1,4 @@
-//! A certificate that is parsed when a client first asks for it, so that a process with thousands starts quickly.
+//! A certificate that is parsed only when it is first needed, so that a process with thousands starts quickly.
 
 use std::sync::Arc;
 

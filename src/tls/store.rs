@@ -76,6 +76,14 @@ impl CertificateStore {
         self.default_host.store(Some(Arc::new(host.trim_matches(['[', ']']).into())));
     }
 
+    /// Parses the certificates from ACME that no client has asked for yet. Left to the serving loops, that would scatter
+    /// them over the loops' heaps, which slows every handshake's allocations.
+    pub fn parse_managed(&self) {
+        for certificate in self.managed.load_full().values() {
+            certificate.get();
+        }
+    }
+
     /// When the first of the certificates expires. `None` if there are none.
     pub fn earliest_expiry(&self) -> Option<Time> {
         let (files, managed) = (self.from_files.load_full(), self.managed.load_full());

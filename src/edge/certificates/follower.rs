@@ -14,7 +14,7 @@ use crate::edge::blocking::blocking;
 use crate::edge::writers::Writers;
 use crate::link::time::Time;
 use crate::telemetry::ErrorThrottle;
-use crate::tls::{ManagedCertificates, ServerTls};
+use crate::tls::{CertificateStore, ManagedCertificates, ServerTls};
 use crate::wire::TLS_PATH;
 use crate::wire::tls::TlsUpdate;
 
@@ -26,6 +26,7 @@ const NOT_PRIVATE: &str = "the writer does not send private keys over plain HTTP
 
 pub struct CertificateFollower {
     managed: ManagedCertificates,
+    store: Arc<CertificateStore>,
     status: Arc<CertificateStatus>,
     /// Whether the edge has `--tls-cert` files, and so can serve HTTPS without a writer's certificates.
     has_files: bool,
@@ -52,6 +53,7 @@ impl CertificateFollower {
 
         Self {
             managed,
+            store: tls.certificates.clone(),
             status,
             has_files,
             dir,
@@ -66,6 +68,7 @@ impl CertificateFollower {
         let mut poll_errors = ErrorThrottle::new("get certificates");
         let mut save_errors = ErrorThrottle::new("save certificates");
         let mut next_expiry_check = Instant::now();
+        self.parse_in_background();
 
         loop {
             if Instant::now() >= next_expiry_check {
@@ -82,10 +85,18 @@ impl CertificateFollower {
             if self.has_files || has_more.is_some() && self.managed.is_current() {
                 self.status.is_syncing.store(false, Relaxed);
             }
+            if has_more.is_some() && !self.unsaved_buckets.is_empty() {
+                self.parse_in_background();
+            }
             save_errors.report(self.save().await);
             self.status.count.store(self.managed.count() as u32, Relaxed);
             tokio::time::sleep(POLL_INTERVAL).await;
         }
+    }
+
+    fn parse_in_background(&self) {
+        let store = self.store.clone();
+        tokio::task::spawn_blocking(move || store.parse_managed());
     }
 
     /// Returns true if the writer has more to send.

@@ -7,6 +7,8 @@ use std::thread::Thread;
 use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::CachePadded;
 
+use super::inbox::Inbox;
+
 /// As tallies, these hold about 750,000 different links. As click events, they hold from 20,000 to 80,000 clicks.
 const BUFFERS_PER_CORE: usize = 32;
 
@@ -19,13 +21,13 @@ pub struct BufferChannel {
 
 struct CoreQueues {
     full: ArrayQueue<Vec<u8>>,
-    empty: ArrayQueue<Vec<u8>>,
+    empty: Inbox<Vec<u8>>,
 }
 
 impl BufferChannel {
     pub fn new(cores: usize, buffer_bytes: usize) -> Arc<Self> {
         let queues = |_| {
-            let empty = ArrayQueue::new(BUFFERS_PER_CORE);
+            let empty = Inbox::new(BUFFERS_PER_CORE);
             while empty.push(Vec::with_capacity(buffer_bytes)).is_ok() {}
             CoreQueues { full: ArrayQueue::new(BUFFERS_PER_CORE), empty }
         };

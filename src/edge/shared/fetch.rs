@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use crossbeam_queue::ArrayQueue;
 use crossbeam_utils::CachePadded;
 
+use super::inbox::Inbox;
 use crate::admission::CallerId;
 use crate::link::{DomainId, LinkKey};
 use crate::table::spellings::SpellingBuffer;
@@ -156,7 +157,8 @@ impl RequestQueue {
 struct CoreQueues {
     disk: RequestQueue,
     spelling: RequestQueue,
-    answers: ArrayQueue<Box<FetchRequest>>,
+    /// One for each source.
+    answers: [Inbox<Box<FetchRequest>>; Source::ALL.len()],
 }
 
 pub struct FetchQueues {
@@ -171,7 +173,7 @@ impl FetchQueues {
         let queues = |_| CoreQueues {
             disk: RequestQueue::new(requests_max),
             spelling: RequestQueue::new(requests_max),
-            answers: ArrayQueue::new(Source::ALL.len() * requests_max),
+            answers: Source::ALL.map(|_| Inbox::new(requests_max)),
         };
         Self {
             cores: (0..cores).map(queues).collect(),
@@ -216,7 +218,7 @@ impl FetchQueues {
     }
 
     pub fn next_answered(&self, core: usize) -> Option<Box<FetchRequest>> {
-        self.cores[core].answers.pop()
+        self.cores[core].answers.iter().find_map(Inbox::pop)
     }
 }
 
@@ -255,7 +257,7 @@ impl Fetch {
     fn send(&mut self, answer: Answer) {
         for mut request in self.requests.drain(..) {
             request.set_answer(answer);
-            let is_sent = self.queues.cores[request.core].answers.push(request).is_ok();
+            let is_sent = self.queues.cores[request.core].answers[request.source as usize].push(request).is_ok();
             assert!(is_sent, "the queue has a place for every parked request");
         }
     }

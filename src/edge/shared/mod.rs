@@ -4,6 +4,7 @@ pub mod buffer_channel;
 pub mod callers;
 pub mod domains;
 pub mod fetch;
+pub mod inbox;
 pub mod read_barrier;
 pub mod reserve;
 pub mod stats;
@@ -31,6 +32,7 @@ use buffer_channel::BufferChannel;
 use callers::{Caller, KnownCallers};
 use domains::Domains;
 use fetch::FetchQueues;
+use inbox::Inbox;
 use read_barrier::ReadBarrier;
 use reserve::{Reservation, Reserve};
 use stats::CoreStats;
@@ -126,7 +128,7 @@ pub struct Shared {
 pub struct Mailbox {
     pub waker: OwnedFd,
     pub stats: Arc<CoreStats>,
-    pub proxy_responses: ArrayQueue<ProxyResponse>,
+    pub proxy_responses: Inbox<ProxyResponse>,
     /// New connections from busier cores.
     pub sockets: ArrayQueue<Accepted>,
     pub connections: CachePadded<AtomicUsize>,
@@ -236,7 +238,7 @@ impl Mailbox {
         Ok(Self {
             waker: eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?,
             stats: Arc::default(),
-            proxy_responses: ArrayQueue::new(proxied_max),
+            proxy_responses: Inbox::new(proxied_max),
             sockets: ArrayQueue::new(MOVED_SOCKETS_MAX),
             connections: CachePadded::default(),
         })
