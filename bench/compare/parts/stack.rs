@@ -17,6 +17,8 @@ pub fn measure(carom: &mut Carom, machine: &Machine, report: &mut Report) {
     carom.refresh();
     carom.check_clicks();
 
+    // An edge that has just started is not idle: it checks its whole table, which takes about 7 s for a million links.
+    std::thread::sleep(Duration::from_secs(5) + Duration::from_micros(15 * carom.count as u64));
     let (bytes_each, share) = footprint::idle(&carom.stack.edge);
     report.target(
         "edge memory for each of 10,000 idle connections",
