@@ -12,7 +12,7 @@ use crate::edge::certificates::CertificateStatus;
 use crate::edge::clicks::Shipper;
 use crate::edge::replication::Replica;
 use crate::edge::shared::Shared;
-use crate::edge::shared::stats::{CoreStats, LATENCY_BOUNDS_US, Latency, Statuses};
+use crate::edge::shared::stats::{CoreStats, Histogram, Latency, Statuses};
 use crate::edge::writers::EdgeKey;
 
 /// Reported even while they are zero, so that a rate sees the first of each.
@@ -100,15 +100,14 @@ impl Metrics {
         help: &str,
         of: fn(&CoreStats) -> &Latency,
     ) -> fmt::Result {
-        let bounds = LATENCY_BOUNDS_US.iter().map(|&us| us as f64 / 1e6).chain([f64::MAX]);
-        let buckets: Vec<(f64, u64)> = bounds
-            .enumerate()
-            .map(|(place, bound)| (bound, self.sum(|stats| of(stats).buckets[place].get())))
-            .collect();
-        let (seconds, count) =
-            (self.sum(|stats| of(stats).total_us.get()) as f64 / 1e6, buckets.iter().map(|(_, count)| count).sum());
-        out.encode_descriptor(name, help, None, MetricType::Histogram)?
-            .encode_histogram::<NoLabelSet>(seconds, count, &buckets, None)
+        let Histogram { total_seconds, count, buckets } =
+            Histogram::sum(self.shared.cores.iter().map(|core| of(&core.stats)));
+        out.encode_descriptor(name, help, None, MetricType::Histogram)?.encode_histogram::<NoLabelSet>(
+            total_seconds,
+            count,
+            &buckets,
+            None,
+        )
     }
 }
 

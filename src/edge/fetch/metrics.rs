@@ -8,7 +8,7 @@ use prometheus_client::metrics::MetricType;
 
 use crate::edge::shared::Shared;
 use crate::edge::shared::fetch::Source;
-use crate::edge::shared::stats::{CoreStats, FetchStats, LATENCY_BOUNDS_US};
+use crate::edge::shared::stats::{CoreStats, FetchStats, Histogram};
 
 pub fn encode_metrics(shared: &Shared, out: &mut DescriptorEncoder) -> fmt::Result {
     encode_fetches(shared, out)?;
@@ -65,12 +65,14 @@ fn encode_fetches(shared: &Shared, out: &mut DescriptorEncoder) -> fmt::Result {
     let help = "Time that a request waited for a fetch.";
     let mut family = out.encode_descriptor("fetch_duration_seconds", help, None, MetricType::Histogram)?;
     for (source, name) in sources {
-        let bounds = LATENCY_BOUNDS_US.iter().map(|&us| us as f64 / 1e6).chain([f64::MAX]);
-        let bucket = |(place, bound): (usize, f64)| (bound, sum(source, &|stats| stats.latency.buckets[place].get()));
-        let buckets: Vec<(f64, u64)> = bounds.enumerate().map(bucket).collect();
-        let seconds = sum(source, &|stats| stats.latency.total_us.get()) as f64 / 1e6;
-        let count = buckets.iter().map(|(_, count)| count).sum();
-        family.encode_family(&[("source", name)])?.encode_histogram::<NoLabelSet>(seconds, count, &buckets, None)?;
+        let latencies = shared.cores.iter().map(|core| &core.stats.fetches[source as usize].latency);
+        let Histogram { total_seconds, count, buckets } = Histogram::sum(latencies);
+        family.encode_family(&[("source", name)])?.encode_histogram::<NoLabelSet>(
+            total_seconds,
+            count,
+            &buckets,
+            None,
+        )?;
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::fetch::Source;
 
 /// The upper bounds of the latency buckets.
-pub const LATENCY_BOUNDS_US: [u64; 13] =
+const LATENCY_BOUNDS_US: [u64; 13] =
     [50, 100, 250, 500, 1000, 2500, 5000, 10_000, 20_000, 50_000, 100_000, 500_000, 2_000_000];
 
 #[derive(Default)]
@@ -38,6 +38,28 @@ impl Latency {
         let us = took.as_micros() as u64;
         self.buckets[LATENCY_BOUNDS_US.iter().take_while(|&&bound| bound < us).count()].add(times);
         self.total_us.add(us * times);
+    }
+}
+
+/// Several cores' `Latency` added up, in seconds.
+pub struct Histogram {
+    pub total_seconds: f64,
+    pub count: u64,
+    /// Each bucket's upper bound and count.
+    pub buckets: Vec<(f64, u64)>,
+}
+
+impl Histogram {
+    pub fn sum<'a>(latencies: impl Iterator<Item = &'a Latency>) -> Self {
+        let bounds = LATENCY_BOUNDS_US.iter().map(|&us| us as f64 / 1e6).chain([f64::MAX]);
+        let (mut buckets, mut total_us) = (Vec::from_iter(bounds.map(|bound| (bound, 0))), 0);
+        for latency in latencies {
+            total_us += latency.total_us.get();
+            for ((_, sum), count) in buckets.iter_mut().zip(&latency.buckets) {
+                *sum += count.get();
+            }
+        }
+        Self { total_seconds: total_us as f64 / 1e6, count: buckets.iter().map(|(_, count)| count).sum(), buckets }
     }
 }
 

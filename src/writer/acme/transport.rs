@@ -12,7 +12,7 @@ use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient, Problem};
 use url::Url;
 
 use super::error::AcmeError;
-use crate::client::external_client;
+use crate::client::{describe_failure, external_client};
 use crate::link::time::Time;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -92,9 +92,7 @@ impl HttpClient for Transport {
 
 pub(super) fn unreachable(error: reqwest::Error) -> AcmeError {
     let origin = error.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
-    let cause = anyhow::Error::new(error).root_cause().to_string();
-    let advice = if cause.contains("UnknownIssuer") { "; name a private CA's root in SSL_CERT_FILE" } else { "" };
-    AcmeError::new(format!("cannot reach the CA at {origin}: {cause}{advice}"))
+    AcmeError::new(format!("cannot reach the CA at {origin}: {}", describe_failure(error)))
 }
 
 /// Reads a `Retry-After` header, which has seconds or a date.
