@@ -14,6 +14,11 @@ use crate::config::Secret;
 const MIGRATIONS: &[Migration] = &[
     Migration { version: 1, name: "links", sql: include_str!("migrations/V1__links.sql") },
     Migration { version: 2, name: "safe_defaults", sql: include_str!("migrations/V2__safe_defaults.sql") },
+    Migration { version: 3, name: "click_log", sql: include_str!("migrations/V3__click_log.sql") },
+    Migration { version: 4, name: "distribution", sql: include_str!("migrations/V4__distribution.sql") },
+    Migration { version: 5, name: "shared_limits", sql: include_str!("migrations/V5__shared_limits.sql") },
+    Migration { version: 6, name: "link_rules", sql: include_str!("migrations/V6__link_rules.sql") },
+    Migration { version: 7, name: "guarded_links", sql: include_str!("migrations/V7__guarded_links.sql") },
 ];
 
 /// Has a row for each migration that has been applied. Every release reads it to recognise a newer schema.
