@@ -93,6 +93,7 @@ impl EditOptionArgs {
             forward_query: self.forward_query,
             starts_at,
             expires_at,
+            ..OptionsChange::default()
         })
     }
 }

@@ -68,7 +68,7 @@ impl<'a> Record<'a> {
             starts_at_ms: options.starts_at.map(Time::unix_ms),
             expires_at_ms: options.expires_at.map(Time::unix_ms),
             optional: &[],
-            must_understand: false,
+            must_understand: !options.is_plain(),
         }
     }
 
@@ -79,6 +79,7 @@ impl<'a> Record<'a> {
             forward_query: self.forward_query,
             starts_at: time(self.starts_at_ms),
             expires_at: time(self.expires_at_ms),
+            ..LinkOptions::default()
         }
     }
 

@@ -2,6 +2,9 @@
 
 use std::io::Write;
 
+use serde::Serialize;
+
+use crate::link::PasswordHash;
 use crate::transfer::spreadsheet::as_spreadsheet_text;
 use crate::wire::api::Line;
 
@@ -26,6 +29,12 @@ const COLUMNS: &[(&str, CellOf)] = &[
     ("generated", |link| link.generated.to_string()),
     ("owner", |link| or_blank(&link.owner)),
     ("origin", |link| or_blank(&link.origin)),
+    ("rules", |link| json_cell(&link.rules)),
+    ("split", |link| json_cell(&link.split)),
+    ("forward_path", |link| link.forward_path.to_string()),
+    ("expired_url", |link| or_blank(&link.expired_url)),
+    ("password_hash", |link| or_blank(&link.password_hash.as_ref().map(PasswordHash::as_str))),
+    ("max_clicks", |link| or_blank(&link.max_clicks)),
 ];
 
 pub fn write_header(out: impl Write) -> csv::Result<()> {
@@ -43,6 +52,10 @@ pub fn write_rows(lines: impl Iterator<Item = Line>, out: impl Write) -> csv::Re
 
 fn or_blank(value: &Option<impl ToString>) -> String {
     value.as_ref().map(ToString::to_string).unwrap_or_default()
+}
+
+fn json_cell(value: &Option<impl Serialize>) -> String {
+    value.as_ref().map(|value| serde_json::to_string(value).expect("rules are plain data")).unwrap_or_default()
 }
 
 /// Tags separated by `|`, or a JSON list if that would not read back as the same tags.

@@ -22,8 +22,15 @@ pub fn map_entry(link: Line, domain: Option<&str>, losses: &mut Losses) -> Optio
         count_loss("left out, being on another domain (see --domain)");
     } else if link.disabled || link.deleted || options.has_expired(now) || !options.has_started(now) {
         count_loss("left out because they are not active");
+    } else if options.is_guarded() {
+        count_loss("left out because they have a password or a click limit");
+    } else if !options.rules.is_empty() || !options.split.is_empty() {
+        count_loss("left out because they have rules or a split");
     } else if link.is_link() {
-        if (LinkOptions { starts_at: None, ..options }) != LinkOptions::default() {
+        if options.forward_path {
+            count_loss("written without the paths below them");
+        }
+        if (LinkOptions { starts_at: None, forward_path: false, ..options }) != LinkOptions::default() {
             count_loss("written without their expiry, status or query forwarding");
         }
         return Code::parse(&link.short_code?).ok().zip(link.long_url);

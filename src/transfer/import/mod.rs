@@ -6,6 +6,7 @@
 mod detect;
 mod format;
 mod options;
+mod own_columns;
 mod products;
 mod read;
 mod readers;

@@ -4,6 +4,7 @@ use anyhow::bail;
 
 use super::format::Format;
 use super::options::ReadOptions;
+use super::own_columns;
 use super::products::DUB_FRONT_PAGE;
 use super::row::{Links, Losses, ROW_LINKS_MAX, Row, blank_link, mark_given, unsupported};
 use super::values::cells::{count, flag, is_placeholder, is_unset, list, list_of_urls, short_link};
@@ -153,6 +154,11 @@ impl<'a> Record<'a> {
         ] {
             if self.has_column(column) {
                 mark_given(&mut link, field);
+            }
+        }
+        for &(column, cell) in &self.values {
+            if let Field::Own(field) = column {
+                own_columns::read_cell(&mut link, field, cell)?;
             }
         }
         self.read_state(&mut link, options, losses)?;

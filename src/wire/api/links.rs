@@ -5,9 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 use utoipa::{IntoParams, ToSchema};
 
-use super::present;
+use super::{cleared_by_null, present};
 use crate::link::time::Time;
-use crate::link::{LinkOptions, OptionsChange, RedirectStatus};
+use crate::link::{LinkOptions, OptionsChange, PasswordHash, RedirectStatus, Rule, Variant};
 use crate::wire::Problem;
 
 pub const BULK_LINKS_MAX: usize = 1000;
@@ -29,6 +29,24 @@ pub struct NewLink {
     pub starts_at: Option<Time>,
     pub redirect_status: Option<RedirectStatus>,
     pub forward_query: Option<bool>,
+    /// Tried in order. The first that matches the visitor gives the destination.
+    #[schema(max_items = 100)]
+    pub rules: Option<Vec<Rule>>,
+    /// Used in place of `long_url` when no rule matches. Each visit gets one at random, by weight.
+    #[schema(max_items = 10)]
+    pub split: Option<Vec<Variant>>,
+    /// The link `docs` also answers `/docs/a/b`, and adds `/a/b` to its destination's path.
+    pub forward_path: Option<bool>,
+    /// Where visitors go once the link has expired or used up its clicks.
+    pub expired_url: Option<String>,
+    /// What a visitor must enter. It is never returned.
+    pub password: Option<String>,
+    /// The writer moves `password` here, as a hash.
+    #[serde(skip)]
+    pub password_hash: Option<PasswordHash>,
+    /// How many visits get the destination. After that the link has expired.
+    #[schema(minimum = 1, maximum = 9007199254740991_u64)]
+    pub max_clicks: Option<u64>,
     pub title: Option<String>,
     pub tags: Option<Vec<String>>,
     /// If the caller already has a live link to this exact destination that redirects in the same way, return that link
@@ -46,23 +64,54 @@ impl NewLink {
             forward_query: self.forward_query.unwrap_or_default(),
             starts_at: self.starts_at,
             expires_at: self.expires_at,
+            rules: self.rules.clone().unwrap_or_default(),
+            split: self.split.clone().unwrap_or_default(),
+            forward_path: self.forward_path.unwrap_or_default(),
+            expired_url: self.expired_url.clone(),
+            password_hash: self.password_hash.clone(),
+            max_clicks: self.max_clicks,
         }
     }
 }
 
 impl LinkChange {
     /// A change to the options alone.
-    pub fn of_options(OptionsChange { redirect_status, forward_query, starts_at, expires_at }: OptionsChange) -> Self {
-        Self { redirect_status, forward_query, starts_at, expires_at, ..Self::default() }
+    pub fn of_options(options: OptionsChange) -> Self {
+        Self {
+            redirect_status: options.redirect_status,
+            forward_query: options.forward_query,
+            starts_at: options.starts_at,
+            expires_at: options.expires_at,
+            rules: options.rules,
+            split: options.split,
+            forward_path: options.forward_path,
+            expired_url: options.expired_url,
+            password_hash: options.password_hash,
+            max_clicks: options.max_clicks,
+            ..Self::default()
+        }
     }
 
     pub fn options(&self) -> OptionsChange {
-        let Self { redirect_status, forward_query, starts_at, expires_at, .. } = *self;
-        OptionsChange { redirect_status, forward_query, starts_at, expires_at }
+        OptionsChange {
+            redirect_status: self.redirect_status,
+            forward_query: self.forward_query,
+            starts_at: self.starts_at,
+            expires_at: self.expires_at,
+            rules: self.rules.clone(),
+            split: self.split.clone(),
+            forward_path: self.forward_path,
+            expired_url: self.expired_url.clone(),
+            password_hash: match self.password {
+                Some(None) => Some(None),
+                _ => self.password_hash.clone(),
+            },
+            max_clicks: self.max_clicks,
+        }
     }
 }
 
-/// Changes to a link. A field that is left out stays as it is, and `null` clears a time or the title.
+/// Changes to a link. A field that is left out stays as it is, and `null` clears one that a link need not have.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, default)]
@@ -78,6 +127,27 @@ pub struct LinkChange {
     pub starts_at: Option<Option<Time>>,
     pub redirect_status: Option<RedirectStatus>,
     pub forward_query: Option<bool>,
+    /// Replaces all of the link's rules.
+    #[serde(deserialize_with = "cleared_by_null")]
+    #[schema(max_items = 100)]
+    pub rules: Option<Vec<Rule>>,
+    #[serde(deserialize_with = "cleared_by_null")]
+    #[schema(max_items = 10)]
+    pub split: Option<Vec<Variant>>,
+    #[serde(deserialize_with = "cleared_by_null")]
+    pub forward_path: Option<bool>,
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub expired_url: Option<Option<String>>,
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub password: Option<Option<String>>,
+    /// The writer moves `password` here, as a hash.
+    #[serde(skip)]
+    pub password_hash: Option<Option<PasswordHash>>,
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<u64>, minimum = 1, maximum = 9007199254740991_u64)]
+    pub max_clicks: Option<Option<u64>>,
     #[serde(deserialize_with = "present")]
     #[schema(value_type = Option<String>)]
     pub title: Option<Option<String>>,
@@ -115,6 +185,21 @@ pub struct Link {
     pub starts_at: Option<Time>,
     pub redirect_status: RedirectStatus,
     pub forward_query: bool,
+    // A response that 0.1.0 stored for an idempotency key lacks the fields that have a default.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub rules: Vec<Rule>,
+    #[serde(default)]
+    #[schema(required = true)]
+    pub split: Vec<Variant>,
+    #[serde(default)]
+    #[schema(required = true)]
+    pub forward_path: bool,
+    pub expired_url: Option<String>,
+    #[serde(default)]
+    #[schema(required = true)]
+    pub has_password: bool,
+    pub max_clicks: Option<u64>,
     pub title: Option<String>,
     pub tags: Vec<String>,
     pub disabled: bool,
@@ -132,7 +217,6 @@ pub struct Link {
 impl Link {
     /// A link with these options, for filling in the other fields.
     pub fn with_options(options: LinkOptions, created_at: Time, state: LinkState) -> Self {
-        let LinkOptions { redirect_status, forward_query, starts_at, expires_at } = options;
         Self {
             short_code: String::new(),
             short_url: String::new(),
@@ -140,10 +224,16 @@ impl Link {
             custom_alias: None,
             domain: None,
             created_at,
-            expires_at,
-            starts_at,
-            redirect_status,
-            forward_query,
+            expires_at: options.expires_at,
+            starts_at: options.starts_at,
+            redirect_status: options.redirect_status,
+            forward_query: options.forward_query,
+            rules: options.rules,
+            split: options.split,
+            forward_path: options.forward_path,
+            expired_url: options.expired_url,
+            has_password: options.password_hash.is_some(),
+            max_clicks: options.max_clicks,
             title: None,
             tags: Vec::new(),
             disabled: false,

@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::skip_serializing_none;
 use strum::VariantArray;
 use utoipa::{IntoParams, ToSchema};
 
 use super::DomainSettings;
 use crate::link::time::Time;
-use crate::link::{Domain, LinkOptions, OptionsChange, RedirectStatus};
+use crate::link::{Domain, LinkOptions, OptionsChange, PasswordHash, RedirectStatus, Rule, Variant};
 
 pub const JSON_LINES: &str = "application/x-ndjson";
 pub const IMPORT_LINES_MAX: usize = 5000;
@@ -24,6 +24,10 @@ fn is_false(flag: &bool) -> bool {
     !flag
 }
 
+fn false_if_null<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or(false))
+}
+
 /// A field of a link that an overwrite can leave alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, VariantArray, strum::AsRefStr)]
 #[serde(rename_all = "snake_case")]
@@ -33,6 +37,13 @@ pub enum LinkField {
     ExpiresAt,
     RedirectStatus,
     ForwardQuery,
+    Rules,
+    Split,
+    ForwardPath,
+    ExpiredUrl,
+    /// Given as `password` or as `password_hash`.
+    Password,
+    MaxClicks,
     Title,
     Tags,
     Disabled,
@@ -55,6 +66,19 @@ pub struct Line {
     pub redirect_status: Option<RedirectStatus>,
     #[serde(skip_serializing_if = "is_false")]
     pub forward_query: bool,
+    #[schema(max_items = 100)]
+    pub rules: Option<Vec<Rule>>,
+    #[schema(max_items = 10)]
+    pub split: Option<Vec<Variant>>,
+    #[serde(skip_serializing_if = "is_false", deserialize_with = "false_if_null")]
+    #[schema(nullable)]
+    pub forward_path: bool,
+    pub expired_url: Option<String>,
+    /// An export has `password_hash` instead.
+    pub password: Option<String>,
+    pub password_hash: Option<PasswordHash>,
+    #[schema(minimum = 1, maximum = 9007199254740991_u64)]
+    pub max_clicks: Option<u64>,
     pub title: Option<String>,
     pub tags: Option<Vec<String>>,
     #[serde(skip_serializing_if = "is_false")]
@@ -85,25 +109,52 @@ impl Line {
     }
 
     /// A line with these options, for filling in the other fields.
-    pub fn with_options(LinkOptions { redirect_status, forward_query, starts_at, expires_at }: LinkOptions) -> Self {
-        Self { redirect_status: Some(redirect_status), forward_query, starts_at, expires_at, ..Self::default() }
+    pub fn with_options(options: LinkOptions) -> Self {
+        Self {
+            redirect_status: Some(options.redirect_status),
+            forward_query: options.forward_query,
+            starts_at: options.starts_at,
+            expires_at: options.expires_at,
+            rules: Some(options.rules).filter(|rules| !rules.is_empty()),
+            split: Some(options.split).filter(|split| !split.is_empty()),
+            forward_path: options.forward_path,
+            expired_url: options.expired_url,
+            password_hash: options.password_hash,
+            max_clicks: options.max_clicks,
+            ..Self::default()
+        }
     }
 
     /// The options of a link that this line creates.
     pub fn options(&self) -> LinkOptions {
-        let Self { redirect_status, forward_query, starts_at, expires_at, .. } = *self;
-        LinkOptions { redirect_status: redirect_status.unwrap_or_default(), forward_query, starts_at, expires_at }
+        LinkOptions {
+            redirect_status: self.redirect_status.unwrap_or_default(),
+            forward_query: self.forward_query,
+            starts_at: self.starts_at,
+            expires_at: self.expires_at,
+            rules: self.rules.clone().unwrap_or_default(),
+            split: self.split.clone().unwrap_or_default(),
+            forward_path: self.forward_path,
+            expired_url: self.expired_url.clone(),
+            password_hash: self.password_hash.clone(),
+            max_clicks: self.max_clicks,
+        }
     }
 
-    /// What this line changes in the options of a link that it overwrites.
-    pub fn options_change(&self) -> OptionsChange {
-        let LinkOptions { redirect_status, forward_query, starts_at, expires_at } = self.options();
-        let sets = |field| !self.keep.iter().flatten().any(|kept| *kept == field);
+    /// What this line changes in a link that it overwrites. `options` are the line's own, once they are validated.
+    pub fn options_change(keep: &[LinkField], options: LinkOptions) -> OptionsChange {
+        let sets = |field| !keep.contains(&field);
         OptionsChange {
-            redirect_status: sets(LinkField::RedirectStatus).then_some(redirect_status),
-            forward_query: sets(LinkField::ForwardQuery).then_some(forward_query),
-            starts_at: sets(LinkField::StartsAt).then_some(starts_at),
-            expires_at: sets(LinkField::ExpiresAt).then_some(expires_at),
+            redirect_status: sets(LinkField::RedirectStatus).then_some(options.redirect_status),
+            forward_query: sets(LinkField::ForwardQuery).then_some(options.forward_query),
+            starts_at: sets(LinkField::StartsAt).then_some(options.starts_at),
+            expires_at: sets(LinkField::ExpiresAt).then_some(options.expires_at),
+            rules: sets(LinkField::Rules).then_some(options.rules),
+            split: sets(LinkField::Split).then_some(options.split),
+            forward_path: sets(LinkField::ForwardPath).then_some(options.forward_path),
+            expired_url: sets(LinkField::ExpiredUrl).then_some(options.expired_url),
+            password_hash: sets(LinkField::Password).then_some(options.password_hash),
+            max_clicks: sets(LinkField::MaxClicks).then_some(options.max_clicks),
         }
     }
 
@@ -122,6 +173,9 @@ impl Line {
             let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
             let given: HashMap<String, IgnoredAny> = serde_json::from_slice(json).unwrap_or_default();
             keep.extend(LinkField::VARIANTS.iter().filter(|field| !given.contains_key(field.as_ref())));
+            if given.contains_key("password_hash") {
+                keep.retain(|field| *field != LinkField::Password);
+            }
         }
         self.keep = Some(keep);
     }
@@ -135,19 +189,23 @@ impl Line {
             && self.keep.is_none()
             && !has_labels
             && !has_history
+            && self.password.is_none()
+            && self.options().is_plain()
     }
 
     /// Fills in `locked` and `keep` for a line from an edge's table. A table knows how a link redirects, so an absent
     /// expiry means no expiry. It does not know who closed a link, so a closed link is also locked. Such a line never
     /// enables a link.
     pub fn complete_from_table(&mut self) {
-        use LinkField::{Disabled, ExpiresAt, ForwardQuery, Locked, RedirectStatus, StartsAt, Tags, Title};
+        use LinkField::*;
         self.locked = self.disabled;
-        self.keep = Some(if self.disabled {
-            vec![Title, Tags, StartsAt, ExpiresAt, RedirectStatus, ForwardQuery, Locked]
+        let mut keep = vec![Title, Tags, Locked, Rules, Split, ForwardPath, ExpiredUrl, Password, MaxClicks];
+        if self.disabled {
+            keep.extend([StartsAt, ExpiresAt, RedirectStatus, ForwardQuery]);
         } else {
-            vec![Title, Tags, Disabled, Locked]
-        });
+            keep.push(Disabled);
+        }
+        self.keep = Some(keep);
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {

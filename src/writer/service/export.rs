@@ -73,6 +73,7 @@ impl Exporter {
             generated: !content.is_alias,
             deleted: content.deleted,
             owner: Some(owner),
+            forward_path: content.options.forward_path,
             ..if content.deleted { Line::default() } else { Line::with_options(content.options) }
         };
         if content.deleted {

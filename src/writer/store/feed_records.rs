@@ -33,7 +33,7 @@ impl LinkRows {
                        SELECT *, sum(bytes) OVER ({order} ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
                            SELECT rev, domain_id, code, long_url, owner_id, created_at, is_alias, disabled, locked, blocked, deleted,
                                   CASE WHEN rev <> seq OR state_changed_at IS NOT NULL THEN changed_at END, {COLUMNS},
-                                  coalesce(octet_length(long_url), 0) AS bytes
+                                  coalesce(octet_length(long_url), 0) + coalesce(octet_length(routing), 0) AS bytes
                            FROM links WHERE {condition} {order} LIMIT {links_max}) AS next
                    ) AS sized WHERE total_bytes - bytes < {BYTES_TARGET} {order}");
         let rows = connection.query(sql, params).await?;
@@ -68,6 +68,9 @@ fn record_of<'a>(row: &'a Row, optional: &'a mut Vec<u8>) -> Record<'a> {
     // too.
     let is_open = !(disabled || blocked || deleted || Code::is_ca_challenge(code));
 
+    let options = options::read(row);
+    let long_url = long_url.filter(|_| !options.is_guarded());
+
     let provenance = Provenance {
         owner_id: row.get::<_, i64>(4) as u64,
         created_at_ms: unix_ms(5).unwrap_or_default() as u64,
@@ -84,5 +87,5 @@ fn record_of<'a>(row: &'a Row, optional: &'a mut Vec<u8>) -> Record<'a> {
 
     let (rev, domain) = (row.get::<_, i64>(0) as u64, DomainId(row.get::<_, i32>(1) as u32));
     let destination = long_url.filter(|_| is_open);
-    Record { optional, ..Record::new(LinkKey { domain, code }, rev, destination, &options::read(row)) }
+    Record { optional, ..Record::new(LinkKey { domain, code }, rev, destination, &options) }
 }

@@ -5,6 +5,7 @@ use clap::ValueEnum;
 
 use crate::link::quoted;
 use crate::transfer::import::format::Format;
+use crate::wire::api::LinkField;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Field {
@@ -51,6 +52,9 @@ pub enum Field {
     Deleted,
     #[value(skip)]
     Generated,
+    /// A column of Carom's own export.
+    #[value(skip)]
+    Own(LinkField),
 }
 
 impl Field {
@@ -111,6 +115,12 @@ fn product_names(format: Format) -> &'static [(Field, &'static str)] {
             (Field::Locked, "locked"),
             (Field::Deleted, "deleted"),
             (Field::Generated, "generated"),
+            (Field::Own(LinkField::Rules), "rules"),
+            (Field::Own(LinkField::Split), "split"),
+            (Field::Own(LinkField::ForwardPath), "forwardpath"),
+            (Field::Own(LinkField::ExpiredUrl), "expiredurl"),
+            (Field::Own(LinkField::Password), "passwordhash"),
+            (Field::Own(LinkField::MaxClicks), "maxclicks"),
         ],
         // An archived link still redirects in Bitly and in Dub.
         Format::Bitly => &[(Field::Rules, "deeplinks"), (Field::Ignore, "archived isarchived hidden")],

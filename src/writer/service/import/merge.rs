@@ -49,6 +49,9 @@ impl ValidatedLine {
         if merged.options.expires_before_start() {
             return not_imported(ImportOutcome::Refused, "the link would expire before it starts; give both times");
         }
+        if let Err(error) = merged.options.check_limits() {
+            return not_imported(ImportOutcome::Refused, format!("{}: {}", error.field, error.cause));
+        }
         if self.has_foreign_clicks && !merged.deleted {
             merged.imported_clicks = new.imported_clicks;
         }

@@ -145,16 +145,21 @@ impl LineValidator<'_> {
             created_at: line.created_at.unwrap_or(blank.created_at),
             ..blank
         };
-        let (options, options_change) = (line.options(), line.options_change());
+        let options = line.options();
+        content.options.forward_path = options.forward_path;
         if !line.deleted {
             let change = LinkChange {
                 long_url: line.long_url,
                 title: Some(line.title),
                 tags: line.tags,
+                password: line.password.map(Some),
                 ..LinkChange::of_options(options.into())
             };
             validator.apply(validator.check(change)?, &mut content)?;
         }
+
+        let keep = line.keep.unwrap_or_default();
+        let options_change = Line::options_change(&keep, content.options.clone());
 
         // An export may hold a link on a CA's challenge path. It can never redirect, so it is imported as disabled.
         let is_ca_challenge = Code::is_ca_challenge(code.as_str().as_bytes());
@@ -174,7 +179,7 @@ impl LineValidator<'_> {
             ),
             has_created_at: line.created_at.is_some(),
             options_change,
-            keep: line.keep.unwrap_or_default(),
+            keep,
             locks: line.locked,
             has_owner: owner.is_some(),
             has_foreign_clicks: line.click_count.is_some() && line.origin.as_deref() != Some(self.origin),

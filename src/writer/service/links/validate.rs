@@ -2,7 +2,7 @@
 
 use crate::link::labels::TITLE_BYTES_MAX;
 use crate::link::time::Time;
-use crate::link::{Code, Destination, LinkOptions, Schemes, labels};
+use crate::link::{Code, Destination, LinkOptions, Rule, Schemes, Variant, check_rules, check_split, labels};
 use crate::wire::api::{LinkChange, NewLink};
 use crate::writer::error::ServiceError;
 use crate::writer::model::{CodeSpec, LinkContent, LinkDraft};
@@ -43,6 +43,7 @@ impl LinkValidator<'_> {
             long_url: Some(new.long_url),
             title: Some(new.title),
             tags: new.tags,
+            password: new.password.map(Some),
             ..LinkChange::of_options(options.into())
         };
         self.apply(self.check(change)?, &mut content)?;
@@ -83,7 +84,14 @@ impl LinkValidator<'_> {
             labels::line(&title.unwrap_or_default(), TITLE_BYTES_MAX)
                 .map_err(|cause| ServiceError::field("title", cause))
         };
+        if change.password.as_ref().is_some_and(Option::is_some) {
+            return Err(ServiceError::field("password", "a password cannot be set here"));
+        }
+        let expired_url = |url: Option<String>| url.map(|url| self.destination("expired_url", &url, true)).transpose();
         Ok(ValidatedChange(LinkChange {
+            rules: change.rules.map(|rules| self.rules(rules)).transpose()?,
+            split: change.split.map(|split| self.split(split)).transpose()?,
+            expired_url: change.expired_url.map(expired_url).transpose()?,
             long_url: change.long_url.map(|given| self.destination("long_url", &given, true)).transpose()?,
             title: change.title.map(title).transpose()?,
             tags: change
@@ -92,6 +100,23 @@ impl LinkValidator<'_> {
                 .transpose()?,
             ..change
         }))
+    }
+
+    fn rules(&self, mut rules: Vec<Rule>) -> Result<Vec<Rule>, ServiceError> {
+        check_rules(&rules).map_err(|cause| ServiceError::field("rules", cause))?;
+        for (number, rule) in (1..).zip(&mut rules) {
+            rule.url = self.destination("rules", &rule.url, true).map_err(|error| in_item(error, "rule", number))?;
+        }
+        Ok(rules)
+    }
+
+    fn split(&self, mut split: Vec<Variant>) -> Result<Vec<Variant>, ServiceError> {
+        check_split(&split).map_err(|cause| ServiceError::field("split", cause))?;
+        for (number, variant) in (1..).zip(&mut split) {
+            variant.url =
+                self.destination("split", &variant.url, true).map_err(|error| in_item(error, "destination", number))?;
+        }
+        Ok(split)
     }
 
     pub fn apply(&self, ValidatedChange(change): ValidatedChange, link: &mut LinkContent) -> Result<(), ServiceError> {
@@ -122,7 +147,7 @@ impl LinkValidator<'_> {
         if link.options.expires_before_start() {
             return Err(ServiceError::field("starts_at", "the start must be before expires_at"));
         }
-        Ok(())
+        link.options.check_limits().map_err(|error| ServiceError::field(error.field, error.cause))
     }
 
     /// Validates a URL, and returns it as it will be served. `is_for_link` is false for a domain's front page or
@@ -145,6 +170,12 @@ impl LinkValidator<'_> {
         }
         Ok(destination.as_str().into())
     }
+}
+
+/// Makes the error of a list's field say which item it is about.
+fn in_item(mut error: ServiceError, item: &str, number: usize) -> ServiceError {
+    error.message = error.message.replacen(": ", &format!(": {item} {number}: "), 1);
+    error
 }
 
 /// A change whose fields have each been validated.

@@ -2,13 +2,14 @@
 
 use tokio_postgres::Row;
 
-use crate::link::LinkOptions;
 use crate::link::time::Time;
+use crate::link::{LinkOptions, PasswordHash};
 use crate::writer::store::postgres::Param;
 use crate::writer::store::rows::{column, optional_time};
 
 /// The option columns, in the same order as [`arrays`].
-pub const COLUMNS: &str = "redirect_status, forward_query, starts_at, expires_at";
+pub const COLUMNS: &str =
+    "redirect_status, forward_query, starts_at, expires_at, routing, forward_path, password_hash, max_clicks";
 /// The columns that the index `links_by_destination` hashes. A later option need not be among them.
 pub const INDEXED_COLUMNS: &str = "redirect_status, forward_query, starts_at, expires_at";
 
@@ -25,6 +26,10 @@ pub fn arrays<'a, T>(rows: &'a [T], options: impl Fn(&'a T) -> &'a LinkOptions) 
         Box::new(column(rows, |row| options(row).forward_query)),
         Box::new(column(rows, |row| options(row).starts_at.map(Time::timestamp))),
         Box::new(column(rows, |row| options(row).expires_at.map(Time::timestamp))),
+        Box::new(column(rows, |row| options(row).routing_json())),
+        Box::new(column(rows, |row| options(row).forward_path.then_some(true))),
+        Box::new(column(rows, |row| options(row).password_hash.as_ref().map(PasswordHash::as_str))),
+        Box::new(column(rows, |row| options(row).max_clicks.map(|limit| limit as i64))),
     ]
 }
 
@@ -34,5 +39,19 @@ pub fn read(row: &Row) -> LinkOptions {
         forward_query: row.get("forward_query"),
         starts_at: optional_time(row, "starts_at"),
         expires_at: optional_time(row, "expires_at"),
+        forward_path: row.get::<_, Option<bool>>("forward_path").unwrap_or(false),
+        password_hash: row
+            .get::<_, Option<&str>>("password_hash")
+            .map(|hash| hash.parse().expect("a stored hash is valid")),
+        max_clicks: row.get::<_, Option<i64>>("max_clicks").map(|limit| limit as u64),
+        ..read_routing(row)
+    }
+}
+
+/// The options that the column `routing` holds.
+pub fn read_routing(row: &Row) -> LinkOptions {
+    match row.get::<_, Option<&str>>("routing") {
+        Some(json) => serde_json::from_str(json).expect("stored rules are what we wrote"),
+        None => LinkOptions::default(),
     }
 }
