@@ -6,18 +6,20 @@ use anyhow::Context;
 use clap::{Args, Subcommand};
 use reqwest::Method;
 
+use super::arguments::parse_status;
 use super::connect::ConnectArgs;
 use super::output::{self, or_dash};
 use crate::client::ApiClient;
 use crate::config::Secret;
-use crate::link::Host;
+use crate::link::{Host, RedirectStatus, ServedFile};
 use crate::wire::api;
 use crate::wire::api::{DomainChange, DomainQuery, DomainSettings, NewDomain, NewZone, Target, Zone};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
   carom domains add go.example.com --root-url https://example.com
-  carom domains edit default --not-found-url https://old.example.com --keep-path")]
+  carom domains edit default --not-found-url https://old.example.com --keep-path
+  carom domains edit go.example.com --not-found-html 404.html --assetlinks-json assetlinks.json")]
 pub struct Domains {
     #[command(subcommand)]
     action: Option<Action>,
@@ -77,6 +79,14 @@ struct Settings {
     #[arg(long, value_name = "URL")]
     not_found_url: Option<String>,
 
+    /// The status of the redirect to --root-url: 301, 302, 307 or 308 [default for a new domain: 302]
+    #[arg(long, value_name = "STATUS", value_parser = parse_status)]
+    root_status: Option<RedirectStatus>,
+
+    /// The status of the redirect to --not-found-url [default for a new domain: 302]
+    #[arg(long, value_name = "STATUS", value_parser = parse_status)]
+    not_found_status: Option<RedirectStatus>,
+
     /// Append the visitor's path and query to --not-found-url
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     keep_path: Option<bool>,
@@ -88,6 +98,22 @@ struct Settings {
     /// A file to serve as /robots.txt; an empty file restores the default
     #[arg(long, value_name = "FILE")]
     robots_txt: Option<PathBuf>,
+
+    /// A page to show for a link that does not exist (404); an empty file restores the default
+    #[arg(long, value_name = "FILE")]
+    not_found_html: Option<PathBuf>,
+
+    /// A page to show for a link that has ended (410); an empty file restores the default
+    #[arg(long, value_name = "FILE")]
+    gone_html: Option<PathBuf>,
+
+    /// The file that lets iOS apps open this domain's links; an empty file removes it
+    #[arg(long, value_name = "FILE")]
+    apple_app_site_association: Option<PathBuf>,
+
+    /// The file that lets Android apps open this domain's links; an empty file removes it
+    #[arg(long, value_name = "FILE")]
+    assetlinks_json: Option<PathBuf>,
 }
 
 impl Settings {
@@ -100,7 +126,13 @@ impl Settings {
             not_found_url: or_clear(self.not_found_url.clone()),
             keep_path: self.keep_path,
             ignore_case: self.ignore_case,
+            root_status: self.root_status.map(Some),
+            not_found_status: self.not_found_status.map(Some),
             robots_txt: or_clear(self.robots_txt.as_ref().map(read).transpose()?),
+            not_found_html: or_clear(self.not_found_html.as_ref().map(read).transpose()?),
+            gone_html: or_clear(self.gone_html.as_ref().map(read).transpose()?),
+            apple_app_site_association: or_clear(self.apple_app_site_association.as_ref().map(read).transpose()?),
+            assetlinks_json: or_clear(self.assetlinks_json.as_ref().map(read).transpose()?),
         })
     }
 }
@@ -111,10 +143,17 @@ impl Domains {
         let changed: DomainSettings = match self.action.unwrap_or(Action::List) {
             Action::List if self.connect.json => return output::json(&all_pages(&api, |domain| domain).await?),
             Action::List => {
-                // The table only says whether there is a robots.txt.
-                let brief = |domain: DomainSettings| DomainSettings {
-                    robots_txt: domain.robots_txt.map(|_| String::new()),
-                    ..domain
+                // The table only says which files there are.
+                let brief = |domain: DomainSettings| {
+                    let blank = |text: Option<String>| text.map(|_| String::new());
+                    DomainSettings {
+                        robots_txt: blank(domain.robots_txt),
+                        not_found_html: blank(domain.not_found_html),
+                        gone_html: blank(domain.gone_html),
+                        apple_app_site_association: blank(domain.apple_app_site_association),
+                        assetlinks_json: blank(domain.assetlinks_json),
+                        ..domain
+                    }
                 };
                 return table(all_pages(&api, brief).await?.domains);
             }
@@ -175,17 +214,27 @@ fn show(zone: Zone) -> anyhow::Result<()> {
 
 fn table(domains: Vec<DomainSettings>) -> anyhow::Result<()> {
     let row = |domain: DomainSettings| {
-        let target = |target, suffix| {
+        let target = |target, suffix, status: Option<RedirectStatus>| {
+            let status = status.map(|status| format!(" ({})", status.number())).unwrap_or_default();
             let mark = if domain.blocked.contains(&target) { " (blocked)" } else { "" };
-            or_dash(domain.target(target).map(|url| format!("{url}{suffix}{mark}")))
+            or_dash(domain.target(target).map(|url| format!("{url}{suffix}{status}{mark}")))
         };
-        let root = target(Target::RootUrl, "");
-        let unknown = target(Target::NotFoundUrl, if domain.keep_path { " + path" } else { "" });
+        let root = target(Target::RootUrl, "", domain.root_status);
+        let unknown =
+            target(Target::NotFoundUrl, if domain.keep_path { " + path" } else { "" }, domain.not_found_status);
         let (case, robots) = (
             if domain.ignore_case { "ignored" } else { "exact" },
             if domain.robots_txt.is_some() { "own" } else { "default" },
         );
-        [domain.host, root, unknown, case.into(), robots.into()]
+
+        let mut others = Vec::new();
+        for file in ServedFile::ALL {
+            if file != ServedFile::RobotsTxt && domain.file(file).is_some() {
+                others.push(file.field());
+            }
+        }
+        let others = or_dash(Some(others.join(",")).filter(|names| !names.is_empty()));
+        [domain.host, root, unknown, case.into(), robots.into(), others]
     };
-    output::table(["HOST", "ROOT", "UNKNOWN CODES", "CASE", "ROBOTS.TXT"], domains.into_iter().map(row))
+    output::table(["HOST", "ROOT", "UNKNOWN CODES", "CASE", "ROBOTS.TXT", "OTHER FILES"], domains.into_iter().map(row))
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::quoted;
+use super::{RedirectStatus, ServedFile, quoted};
 
 pub const HOST_BYTES_MAX: usize = 253;
 
@@ -28,6 +28,18 @@ pub struct Domain {
     pub keep_path: bool,
     pub ignore_case: bool,
     pub robots_txt: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root_status: Option<RedirectStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_found_status: Option<RedirectStatus>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_found_html: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gone_html: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub apple_app_site_association: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub assetlinks_json: Option<String>,
     /// By the database's clock; 0 if that is not known.
     #[serde(default)]
     pub changed_at_ms: i64,
@@ -49,10 +61,20 @@ impl Domain {
         self.not_found_url.as_deref().or(self.blocked_not_found_url.as_deref())
     }
 
-    /// The size of its two targets and its robots.txt.
+    pub fn file(&self, file: ServedFile) -> Option<&str> {
+        match file {
+            ServedFile::RobotsTxt => self.robots_txt.as_deref(),
+            ServedFile::NotFoundHtml => self.not_found_html.as_deref(),
+            ServedFile::GoneHtml => self.gone_html.as_deref(),
+            ServedFile::AppleAppSiteAssociation => self.apple_app_site_association.as_deref(),
+            ServedFile::AssetlinksJson => self.assetlinks_json.as_deref(),
+        }
+    }
+
+    /// The size of its two targets and its files.
     pub fn text_bytes(&self) -> usize {
-        let texts = [self.stored_root_url(), self.stored_not_found_url(), self.robots_txt.as_deref()];
-        texts.into_iter().flatten().map(str::len).sum()
+        let targets = [self.stored_root_url(), self.stored_not_found_url()];
+        targets.into_iter().chain(ServedFile::ALL.map(|file| self.file(file))).flatten().map(str::len).sum()
     }
 }
 

@@ -6,12 +6,13 @@ use hashbrown::HashMap;
 
 use crate::link::{Domain, DomainId, HOST_BYTES_MAX, bare_host};
 
-/// A domain as the serving loops see it. `id` and `removed` are copied here, so that a redirect follows no further
-/// pointer.
+/// A domain as the serving loops see it. What every request needs is copied here, so that a redirect follows no
+/// further pointer.
 #[derive(Clone, Default)]
 pub struct ServedDomain {
     pub id: DomainId,
     pub removed: bool,
+    pub has_app_links: bool,
     /// Shared with the table and with other versions of `Domains`, so each text is in memory once.
     pub domain: Arc<Domain>,
     /// The host of the domain's "not found" URL.
@@ -29,7 +30,8 @@ impl ServedDomain {
         let not_found: Option<url::Url> = domain.not_found_url.as_deref().and_then(|url| url.parse().ok());
         let not_found_host =
             not_found.as_ref().map_or("", |url| &url[url::Position::BeforeHost..url::Position::AfterPort]);
-        Self { id: domain.id, removed: domain.removed, not_found_host: not_found_host.into(), domain }
+        let has_app_links = domain.apple_app_site_association.is_some() || domain.assetlinks_json.is_some();
+        Self { id: domain.id, removed: domain.removed, has_app_links, not_found_host: not_found_host.into(), domain }
     }
 }
 

@@ -5,8 +5,8 @@ use serde_with::skip_serializing_none;
 use utoipa::{IntoParams, ToSchema};
 
 use super::present;
-use crate::link::Domain;
 use crate::link::time::Time;
+use crate::link::{Domain, RedirectStatus, ServedFile};
 use crate::wire::role::Role;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -66,6 +66,24 @@ pub struct DomainSettings {
     #[serde(default)]
     pub ignore_case: bool,
     pub robots_txt: Option<String>,
+    /// The status of the redirect to `root_url`; 302 if it is not set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root_status: Option<RedirectStatus>,
+    /// The status of the redirect to `not_found_url`; 302 if it is not set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_found_status: Option<RedirectStatus>,
+    /// The page for a 404, of up to 32 KiB. Its scripts do not run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_found_html: Option<String>,
+    /// The page for a 410, of up to 32 KiB. Its scripts do not run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gone_html: Option<String>,
+    /// The text of `/.well-known/apple-app-site-association`, of up to 128 KB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub apple_app_site_association: Option<String>,
+    /// The text of `/.well-known/assetlinks.json`, of up to 64 KiB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub assetlinks_json: Option<String>,
     /// The targets that the blocklist covers, if any. They keep their values, but no visitor is sent there.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub blocked: Vec<Target>,
@@ -111,9 +129,20 @@ impl DomainSettings {
         }
     }
 
-    /// The size of its two targets and its robots.txt.
+    pub fn file(&self, file: ServedFile) -> Option<&str> {
+        match file {
+            ServedFile::RobotsTxt => self.robots_txt.as_deref(),
+            ServedFile::NotFoundHtml => self.not_found_html.as_deref(),
+            ServedFile::GoneHtml => self.gone_html.as_deref(),
+            ServedFile::AppleAppSiteAssociation => self.apple_app_site_association.as_deref(),
+            ServedFile::AssetlinksJson => self.assetlinks_json.as_deref(),
+        }
+    }
+
+    /// The size of its two targets and its files.
     pub fn text_bytes(&self) -> usize {
-        [&self.root_url, &self.not_found_url, &self.robots_txt].into_iter().flatten().map(String::len).sum()
+        let targets = Target::ALL.map(|target| self.target(target));
+        targets.into_iter().chain(ServedFile::ALL.map(|file| self.file(file))).flatten().map(str::len).sum()
     }
 }
 
@@ -134,6 +163,12 @@ impl From<&Domain> for DomainSettings {
             keep_path: domain.keep_path,
             ignore_case: domain.ignore_case,
             robots_txt: domain.robots_txt.clone(),
+            root_status: domain.root_status,
+            not_found_status: domain.not_found_status,
+            not_found_html: domain.not_found_html.clone(),
+            gone_html: domain.gone_html.clone(),
+            apple_app_site_association: domain.apple_app_site_association.clone(),
+            assetlinks_json: domain.assetlinks_json.clone(),
             blocked,
         }
     }
@@ -161,17 +196,64 @@ pub struct NewDomain {
     #[serde(default, deserialize_with = "present")]
     #[schema(value_type = Option<String>)]
     pub robots_txt: Option<Option<String>>,
+    /// The status of the redirect to `root_url`; 302 if it is not set.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<RedirectStatus>)]
+    pub root_status: Option<Option<RedirectStatus>>,
+    /// The status of the redirect to `not_found_url`; 302 if it is not set.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<RedirectStatus>)]
+    pub not_found_status: Option<Option<RedirectStatus>>,
+    /// The page for a 404, of up to 32 KiB. Its scripts do not run.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub not_found_html: Option<Option<String>>,
+    /// The page for a 410, of up to 32 KiB. Its scripts do not run.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub gone_html: Option<Option<String>>,
+    /// The text of `/.well-known/apple-app-site-association`, of up to 128 KB.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub apple_app_site_association: Option<Option<String>>,
+    /// The text of `/.well-known/assetlinks.json`, of up to 64 KiB.
+    #[serde(default, deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub assetlinks_json: Option<Option<String>>,
 }
 
 impl NewDomain {
     pub fn new(host: String, settings: DomainChange) -> Self {
-        let DomainChange { root_url, not_found_url, keep_path, ignore_case, robots_txt } = settings;
-        Self { host, root_url, not_found_url, keep_path, ignore_case, robots_txt }
+        Self {
+            host,
+            root_url: settings.root_url,
+            not_found_url: settings.not_found_url,
+            keep_path: settings.keep_path,
+            ignore_case: settings.ignore_case,
+            robots_txt: settings.robots_txt,
+            root_status: settings.root_status,
+            not_found_status: settings.not_found_status,
+            not_found_html: settings.not_found_html,
+            gone_html: settings.gone_html,
+            apple_app_site_association: settings.apple_app_site_association,
+            assetlinks_json: settings.assetlinks_json,
+        }
     }
 
     pub fn into_change(self) -> DomainChange {
-        let Self { host: _, root_url, not_found_url, keep_path, ignore_case, robots_txt } = self;
-        DomainChange { root_url, not_found_url, keep_path, ignore_case, robots_txt }
+        DomainChange {
+            root_url: self.root_url,
+            not_found_url: self.not_found_url,
+            keep_path: self.keep_path,
+            ignore_case: self.ignore_case,
+            robots_txt: self.robots_txt,
+            root_status: self.root_status,
+            not_found_status: self.not_found_status,
+            not_found_html: self.not_found_html,
+            gone_html: self.gone_html,
+            apple_app_site_association: self.apple_app_site_association,
+            assetlinks_json: self.assetlinks_json,
+        }
     }
 }
 
@@ -191,9 +273,44 @@ pub struct DomainChange {
     #[serde(deserialize_with = "present")]
     #[schema(value_type = Option<String>)]
     pub robots_txt: Option<Option<String>>,
+    /// The status of the redirect to `root_url`; 302 if it is not set.
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<RedirectStatus>)]
+    pub root_status: Option<Option<RedirectStatus>>,
+    /// The status of the redirect to `not_found_url`; 302 if it is not set.
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<RedirectStatus>)]
+    pub not_found_status: Option<Option<RedirectStatus>>,
+    /// The page for a 404, of up to 32 KiB. Its scripts do not run.
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub not_found_html: Option<Option<String>>,
+    /// The page for a 410, of up to 32 KiB. Its scripts do not run.
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub gone_html: Option<Option<String>>,
+    /// The text of `/.well-known/apple-app-site-association`, of up to 128 KB.
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub apple_app_site_association: Option<Option<String>>,
+    /// The text of `/.well-known/assetlinks.json`, of up to 64 KiB.
+    #[serde(deserialize_with = "present")]
+    #[schema(value_type = Option<String>)]
+    pub assetlinks_json: Option<Option<String>>,
 }
 
 impl DomainChange {
+    /// `None` clears the file.
+    pub fn set_file(&mut self, file: ServedFile, text: Option<String>) {
+        match file {
+            ServedFile::RobotsTxt => self.robots_txt = Some(text),
+            ServedFile::NotFoundHtml => self.not_found_html = Some(text),
+            ServedFile::GoneHtml => self.gone_html = Some(text),
+            ServedFile::AppleAppSiteAssociation => self.apple_app_site_association = Some(text),
+            ServedFile::AssetlinksJson => self.assetlinks_json = Some(text),
+        }
+    }
+
     /// The result's `blocked` is empty. It is worked out again when the result is stored.
     pub fn apply(self, old: DomainSettings) -> DomainSettings {
         let not_found_url = self.not_found_url.unwrap_or(old.not_found_url);
@@ -204,6 +321,12 @@ impl DomainChange {
             not_found_url,
             ignore_case: self.ignore_case.unwrap_or(old.ignore_case),
             robots_txt: self.robots_txt.unwrap_or(old.robots_txt),
+            root_status: self.root_status.unwrap_or(old.root_status),
+            not_found_status: self.not_found_status.unwrap_or(old.not_found_status),
+            not_found_html: self.not_found_html.unwrap_or(old.not_found_html),
+            gone_html: self.gone_html.unwrap_or(old.gone_html),
+            apple_app_site_association: self.apple_app_site_association.unwrap_or(old.apple_app_site_association),
+            assetlinks_json: self.assetlinks_json.unwrap_or(old.assetlinks_json),
             blocked: Vec::new(),
         }
     }

@@ -4,11 +4,13 @@ use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
 use super::certificates::{self, RENEW_FIELD};
+use super::domain_files;
 use super::fields::{Fields, url_with_query};
 use super::layout::Page;
 use super::merge::{Merge, Setting, original_values};
 use super::request::ConsoleRequest;
 use super::widgets::{Form, cell, confirm_button, copy_button, day, empty_state, nonce, number, table};
+use crate::link::RedirectStatus;
 use crate::wire::Problem;
 use crate::wire::api::{DomainChange, DomainSettings, NewBlock, NewDomain, NewKey, Role, Target};
 use crate::writer::error::{ErrorKind, ServiceError};
@@ -16,12 +18,16 @@ use crate::writer::service::auth::Access;
 use crate::writer::web::authenticate::session;
 use crate::writer::web::extract::Segment;
 
-const DOMAIN_SETTINGS: [Setting; 4] = [
+const DOMAIN_SETTINGS: [Setting; 6] = [
+    ("root_status", "the front page’s status"),
+    ("not_found_status", "the status for unknown codes"),
     ("root_url", "the front page’s target"),
     ("not_found_url", "the target of unknown codes"),
     ("keep_path", "keeping the path"),
     ("ignore_case", "ignoring case"),
 ];
+
+const STATUSES: [&str; 4] = ["302", "301", "307", "308"];
 
 async fn keys_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Markup, Problem> {
     let rows = request.services.keys.list().await?.into_iter().map(|key| {
@@ -60,7 +66,10 @@ async fn keys_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Marku
 
 fn domain_as_form(domain: &DomainSettings) -> Fields {
     let tick = |is_on: bool| is_on.then(|| "on".to_owned());
+    let number = |status: Option<RedirectStatus>| Some(status.unwrap_or_default().number().to_string());
     Fields::filled([
+        ("root_status", number(domain.root_status)),
+        ("not_found_status", number(domain.not_found_status)),
         ("root_url", domain.root_url.clone()),
         ("not_found_url", domain.not_found_url.clone()),
         ("keep_path", tick(domain.keep_path)),
@@ -90,6 +99,8 @@ async fn domains_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Ma
 
     let edited = request.query.get("edit").and_then(|host| request.services.domains.cached(host));
     let edited = edited.as_ref();
+    let files = edited.map(|domain| domain_files::section(request, domain, problem));
+    let problem = problem.filter(|_| domain_files::submitted(request).is_none());
     let is_unsaved = problem.is_some() && request.form.get("subject").is_none();
     let values =
         edited.map(|domain| if is_unsaved { merge_domain(request, domain).values } else { domain_as_form(domain) });
@@ -111,13 +122,16 @@ async fn domains_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Ma
             div.grid {
                 @if edited.is_none() { (form.field("host", "Host", "text", "go.example.com")) }
                 (form.field("root_url", "Front page goes to", "text", "this console"))
+                (form.choice("root_status", "Front page’s status", &STATUSES))
                 (form.field("not_found_url", "Unknown codes go to", "text", "a 404 page"))
+                (form.choice("not_found_status", "Unknown codes’ status", &STATUSES))
             }
             (form.checkbox("keep_path", "Append an unknown code’s path to that URL"))
             (form.checkbox("ignore_case", "Ignore upper and lower case in codes"))
             (form.other_error(&["host", "root_url", "not_found_url"]))
             button { @if edited.is_some() { "Save" } @else { "Add domain" } }
         }
+        @if let Some(files) = files { (files) }
         section.card {
             (table(["Host", "Front page", "Unknown codes", ""], rows))
             @if let Some(cursor) = &page.next_cursor {
@@ -212,21 +226,28 @@ async fn make_key(request: &ConsoleRequest) -> Result<String, Problem> {
 }
 
 /// The fields of the domain form for which `is_wanted` is true.
-fn domain_change(form: &Fields, is_wanted: impl Fn(&str) -> bool) -> DomainChange {
-    DomainChange {
+fn domain_change(form: &Fields, is_wanted: impl Fn(&str) -> bool) -> Result<DomainChange, Problem> {
+    let status = |name: &'static str| -> Result<_, Problem> {
+        let status = form.parsed::<i64>(name, "a status")?.map(RedirectStatus::try_from).transpose();
+        let status = status.map_err(|cause| Problem::field(name, cause))?;
+        Ok(status.filter(|_| is_wanted(name)).map(Some))
+    };
+    Ok(DomainChange {
         root_url: is_wanted("root_url").then(|| form.text("root_url")),
         not_found_url: is_wanted("not_found_url").then(|| form.text("not_found_url")),
         keep_path: is_wanted("keep_path").then(|| form.get("keep_path").is_some()),
         ignore_case: is_wanted("ignore_case").then(|| form.get("ignore_case").is_some()),
-        robots_txt: None,
-    }
+        root_status: status("root_status")?,
+        not_found_status: status("not_found_status")?,
+        ..DomainChange::default()
+    })
 }
 
 async fn add_domain(request: &ConsoleRequest) -> Result<(), Problem> {
     let host = request.form.text("host").unwrap_or_default();
-    // If the domain was removed before, a field that is left blank keeps its old value.
-    let is_filled = |name: &str| request.form.text(name).is_some();
-    let new = NewDomain::new(host.clone(), domain_change(&request.form, is_filled));
+    // If the domain was removed before, a field that is left blank, or at the default status, keeps its old value.
+    let is_filled = |name: &str| request.form.get(name).is_some_and(|value| value != STATUSES[0]);
+    let new = NewDomain::new(host.clone(), domain_change(&request.form, is_filled)?);
 
     match request.services.domains.add(&request.caller, new).await {
         Err(error) if error.kind == ErrorKind::Conflict => {
@@ -244,10 +265,14 @@ async fn add_domain(request: &ConsoleRequest) -> Result<(), Problem> {
 }
 
 async fn edit_domain(request: &ConsoleRequest, host: &str) -> Result<(), Problem> {
+    if let Some(file) = domain_files::submitted(request) {
+        return domain_files::save(request, host, file).await;
+    }
+
     let merge = merge_domain(request, &request.services.domains.read(host).await?);
     merge.check_conflicts()?;
     if merge.has_edits() {
-        let change = domain_change(&merge.values, |name| merge.is_edited(name));
+        let change = domain_change(&merge.values, |name| merge.is_edited(name))?;
         request.services.domains.change(&request.caller, host, change).await?;
     }
     Ok(())

@@ -3,6 +3,7 @@
 mod admin;
 mod advisory;
 mod certificates;
+mod domain_files;
 mod fields;
 mod home;
 mod layout;

@@ -8,18 +8,19 @@ use tokio::task::block_in_place;
 use super::auth::Caller;
 use super::links::LinkValidator;
 use super::settings::{BlocklistIndex, SettingsCache, SettingsSnapshot};
-use crate::link::{Domain, DomainId, Host, Schemes, quoted};
-use crate::wire::api::{DomainChange, DomainSettings, Domains, NewDomain, Target};
+use crate::link::{Domain, DomainId, Host, Schemes, ServedFile, quoted};
+use crate::wire::api::{DomainChange, DomainSettings, Domains, IMPORT_ROW_BYTES_MAX, NewDomain, Target};
 use crate::writer::error::ServiceError;
 use crate::writer::store::Store;
 
 const DOMAINS_MAX: usize = 10_000;
-const ROBOTS_BYTES_MAX: usize = 16 * 1024;
-/// The limit on the targets and robots.txt files of all domains together, which every writer and edge keeps in memory.
+/// The limit on the targets and files of all domains together, which every writer and edge keeps in memory.
 /// It is enough for the largest robots.txt on every domain.
 const TEXT_BYTES_MAX: usize = 160 << 20;
 /// The limit on the JSON of a page's domains. With the rest of the page, the response stays within 4 MiB.
 const PAGE_BYTES_MAX: usize = (4 << 20) - 1024;
+/// The limit on one domain's JSON, so that its line of an export can be imported.
+const DOMAIN_BYTES_MAX: usize = IMPORT_ROW_BYTES_MAX - 1024;
 /// How long adding a domain waits for the live edges to receive it, so that links can be created on it at once.
 const READY_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -170,6 +171,12 @@ impl DomainService {
         if removed || snapshot.find(&host).is_none() {
             transaction.purge_host(&settings.host, removed).await?;
         }
+        for (path, file) in ServedFile::APP_LINK_PATHS {
+            let was_link = snapshot.find(&host).is_some_and(|stored| stored.domain.file(file).is_none());
+            if was_link && settings.file(file).is_some() {
+                transaction.purge_path(&settings.host, path).await?;
+            }
+        }
         transaction.commit().await?;
         self.settings.refresh().await?;
         Ok(settings)
@@ -184,8 +191,10 @@ impl DomainService {
         host: &Host,
         mut given: DomainSettings,
     ) -> Result<DomainSettings, ServiceError> {
-        if given.robots_txt.as_ref().is_some_and(|text| text.len() > ROBOTS_BYTES_MAX || text.contains('\0')) {
-            return Err(ServiceError::field("robots_txt", "the file must be text of at most 16 KiB"));
+        for file in ServedFile::ALL {
+            if let Some(text) = given.file(file) {
+                file.check(text).map_err(|cause| ServiceError::field(file.field(), cause))?;
+            }
         }
 
         let stored_domain = snapshot.find(host).map(|found| DomainSettings::from(&found.domain)).unwrap_or_default();
@@ -218,6 +227,9 @@ impl DomainService {
                 "to keep the path, set not_found_url to an http or https URL with no query or fragment",
             ));
         }
+        if serde_json::to_vec(&given).expect("settings are plain data").len() > DOMAIN_BYTES_MAX {
+            return Err(ServiceError::invalid("the domain's URLs and files come to over 255 KiB as JSON; shorten one"));
+        }
         Ok(given)
     }
 }
@@ -235,8 +247,7 @@ fn check_capacity(snapshot: &SettingsSnapshot, host: &Host, settings: &DomainSet
         .saturating_sub(stored_domain.map_or(0, |stored_domain| stored_domain.domain.text_bytes()));
     let total_bytes: usize = snapshot.stored_domains().map(|stored| stored.domain.text_bytes()).sum();
     if added_bytes > 0 && total_bytes + added_bytes > TEXT_BYTES_MAX {
-        let why =
-            "the URLs and robots.txt files of all domains, removed ones included, would pass 160 MiB; shorten some";
+        let why = "the URLs and files of all domains, removed ones included, would pass 160 MiB; shorten some";
         return Err(ServiceError::invalid(why));
     }
     Ok(())

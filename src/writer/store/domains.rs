@@ -10,12 +10,12 @@ use super::postgres::{Connection, Param, StoreError};
 use super::rows::{column, optional_time};
 use super::transaction::FeedTransaction;
 use crate::link::time::Time;
-use crate::link::{Domain, DomainId};
+use crate::link::{Domain, DomainId, RedirectStatus};
 use crate::wire::api::{DomainSettings, Target};
 use crate::writer::model::StoredDomain;
 
 const PAGE_DOMAINS_MAX: i64 = 2000;
-/// A page ends with the domain that takes the total size of its URLs and robots.txt files past this.
+/// A page ends with the domain that takes the total size of its URLs and files past this.
 const PAGE_BYTES_TARGET: i64 = 2 << 20;
 
 /// Domains in the order of their revisions.
@@ -56,6 +56,10 @@ pub struct BlockedTargets {
 }
 
 pub fn domain_of(row: &Row) -> Domain {
+    let status = |column| {
+        let number: Option<i16> = row.get(column);
+        number.map(|number| i64::from(number).try_into().expect("the column has a check"))
+    };
     let mut domain = Domain {
         id: DomainId(row.get::<_, i32>("id") as u32),
         host: row.get("host"),
@@ -65,6 +69,12 @@ pub fn domain_of(row: &Row) -> Domain {
         keep_path: row.get("keep_path"),
         ignore_case: row.get("ignore_case"),
         robots_txt: row.get("robots_txt"),
+        root_status: status("root_status"),
+        not_found_status: status("not_found_status"),
+        not_found_html: row.get("not_found_html"),
+        gone_html: row.get("gone_html"),
+        apple_app_site_association: row.get("apple_app_site_association"),
+        assetlinks_json: row.get("assetlinks_json"),
         changed_at_ms: optional_time(row, "changed_at").map_or(0, Time::unix_ms),
         blocked_root_url: None,
         blocked_not_found_url: None,
@@ -85,7 +95,9 @@ pub async fn page_after(connection: &mut Connection, rev: i64) -> Result<DomainP
     let sql = "SELECT * FROM (
                    SELECT *, sum(bytes) OVER (ORDER BY rev ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
                        SELECT *, coalesce(octet_length(root_url), 0) + coalesce(octet_length(not_found_url), 0)
-                                 + coalesce(octet_length(robots_txt), 0) AS bytes
+                                 + coalesce(octet_length(robots_txt), 0) + coalesce(octet_length(not_found_html), 0)
+                                 + coalesce(octet_length(gone_html), 0) + coalesce(octet_length(assetlinks_json), 0)
+                                 + coalesce(octet_length(apple_app_site_association), 0) AS bytes
                        FROM domains WHERE rev > $1 ORDER BY rev LIMIT $2) AS next
                ) AS sized WHERE total_bytes - bytes < $3 ORDER BY rev";
     let rows = connection.query(sql, &[&rev, &PAGE_DOMAINS_MAX, &PAGE_BYTES_TARGET]).await?;
@@ -185,17 +197,25 @@ impl FeedTransaction {
         self.connection.query(sql, &[&host, &removed]).await.map(drop)
     }
 
+    /// Queues a purge of what a CDN has cached for the link at this path, which one of the domain's files now hides.
+    pub async fn purge_path(&mut self, host: &str, path: &str) -> Result<(), StoreError> {
+        let sql = "INSERT INTO purges (domain_id, code, rev) SELECT domain_id, $2, rev FROM cdn_zones, domains
+                   WHERE host = $1 AND domain_id = domains.id";
+        self.connection.query(sql, &[&host, &path]).await.map(drop)
+    }
+
     /// Adds a domain, or replaces its settings. Adding a removed domain again brings its links back.
     pub async fn put_domain(&mut self, domain: &DomainSettings, removed: bool) -> Result<(), StoreError> {
-        let sql =
-            "INSERT INTO domains (host, rev, removed, root_url, not_found_url, keep_path, ignore_case, robots_txt,
-                                        root_blocked, not_found_blocked, changed_at)
-                   VALUES ($1, nextval('revs'), $2, $3, $4, $5, $6, $7, $8, $9, clock_timestamp())
-                   ON CONFLICT (host) DO UPDATE
-                   SET (rev, removed, root_url, not_found_url, keep_path, ignore_case, robots_txt,
-                        root_blocked, not_found_blocked, changed_at)
-                       = (excluded.rev, $2, $3, $4, $5, $6, $7, $8, $9, excluded.changed_at)";
-        let params: [&dyn Param; 9] = [
+        const COLUMNS: &str = "removed, root_url, not_found_url, keep_path, ignore_case, robots_txt, root_blocked,
+            not_found_blocked, root_status, not_found_status, not_found_html, gone_html, apple_app_site_association,
+            assetlinks_json";
+        const VALUES: &str = "$2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15";
+        let sql = &format!(
+            "INSERT INTO domains (host, rev, changed_at, {COLUMNS}) VALUES ($1, nextval('revs'), clock_timestamp(), {VALUES})
+             ON CONFLICT (host) DO UPDATE SET (rev, changed_at, {COLUMNS}) = (excluded.rev, excluded.changed_at, {VALUES})"
+        );
+        let number = |status: Option<RedirectStatus>| status.map(|status| status.number() as i16);
+        let params: [&dyn Param; 15] = [
             &domain.host,
             &removed,
             &domain.root_url,
@@ -205,6 +225,12 @@ impl FeedTransaction {
             &domain.robots_txt,
             &domain.blocked.contains(&Target::RootUrl),
             &domain.blocked.contains(&Target::NotFoundUrl),
+            &number(domain.root_status),
+            &number(domain.not_found_status),
+            &domain.not_found_html,
+            &domain.gone_html,
+            &domain.apple_app_site_association,
+            &domain.assetlinks_json,
         ];
         self.connection.query(sql, &params).await.map(drop)
     }

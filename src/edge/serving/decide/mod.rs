@@ -3,7 +3,7 @@
 
 use crate::edge::shared::domains::ServedDomain;
 use crate::http::{Method, RequestHead};
-use crate::link::Code;
+use crate::link::{Code, RedirectStatus, ServedFile};
 use crate::wire::Record;
 
 const DEFAULT_ROBOTS_TXT: &str = "User-agent: *\nAllow: /\n";
@@ -14,6 +14,8 @@ pub enum Resource {
     Root,
     Robots,
     Favicon,
+    /// A file that says which apps may open the domain's links.
+    AppLinks(ServedFile),
     /// A path at which a CA checks who controls the domain.
     CaChallenge,
     /// Any path on a domain that has been removed.
@@ -46,7 +48,9 @@ pub enum ResourceDecision<'a> {
     Redirect {
         target: &'a str,
         keep_path: bool,
+        status: RedirectStatus,
     },
+    AppLinks(&'a str),
     Robots(&'a str),
     Page(Page),
 }
@@ -76,10 +80,15 @@ pub fn for_resource<'a>(resource: Resource, served: &'a ServedDomain, head: &Req
         Resource::Unknown => for_unknown_code(served, head),
         _ if head.method == Method::Other => ResourceDecision::Page(Page::MethodNotAllowed),
         Resource::Root => match &served.domain.root_url {
-            Some(target) => ResourceDecision::Redirect { target, keep_path: false },
+            Some(target) => ResourceDecision::Redirect {
+                target,
+                keep_path: false,
+                status: served.domain.root_status.unwrap_or_default(),
+            },
             None => ResourceDecision::Page(Page::Home),
         },
         Resource::Robots => ResourceDecision::Robots(served.domain.robots_txt.as_deref().unwrap_or(DEFAULT_ROBOTS_TXT)),
+        Resource::AppLinks(file) => ResourceDecision::AppLinks(served.domain.file(file).unwrap_or_default()),
         Resource::Favicon => ResourceDecision::Page(Page::Favicon),
     }
 }
@@ -91,9 +100,11 @@ fn for_unknown_code<'a>(served: &'a ServedDomain, head: &RequestHead) -> Resourc
     let is_reserved = str::from_utf8(&head.path[1..]).is_ok_and(Code::is_reserved);
 
     match &served.domain.not_found_url {
-        Some(target) if head.method != Method::Other && !is_loop && !is_reserved => {
-            ResourceDecision::Redirect { target, keep_path: served.domain.keep_path }
-        }
+        Some(target) if head.method != Method::Other && !is_loop && !is_reserved => ResourceDecision::Redirect {
+            target,
+            keep_path: served.domain.keep_path,
+            status: served.domain.not_found_status.unwrap_or_default(),
+        },
         _ => ResourceDecision::Page(Page::NotFound),
     }
 }
@@ -138,7 +149,10 @@ mod tests {
         let decide = |resource, request: &str| for_resource(resource, &served, &parse(request));
         let get = request("GET", "/sale");
 
-        assert_eq!(decide(Resource::Unknown, &get), ResourceDecision::Redirect { target, keep_path: true });
+        assert_eq!(
+            decide(Resource::Unknown, &get),
+            ResourceDecision::Redirect { target, keep_path: true, status: RedirectStatus::Found }
+        );
         for (resource, request) in [
             (Resource::Unknown, request("POST", "/sale")),
             (Resource::Unknown, request("GET", "/api/v1/urls")),

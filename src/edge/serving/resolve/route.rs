@@ -4,7 +4,7 @@ use crate::config::CommonSettings;
 use crate::edge::serving::decide::Resource;
 use crate::edge::shared::domains::ServedDomain;
 use crate::http::{Method, RequestHead};
-use crate::link::{CODE_BYTES_MAX, Code};
+use crate::link::{CODE_BYTES_MAX, Code, ServedFile};
 use crate::wire::{CHALLENGE_PATH, is_api_path, is_challenge_token};
 
 /// A longer path cannot become a code, even after Unicode composition and with its end trimmed.
@@ -58,12 +58,23 @@ pub fn route<'a>(
         b"" => Route::Resource(Resource::Root),
         b"robots.txt" => Route::Resource(Resource::Robots),
         b"favicon.ico" => Route::Resource(Resource::Favicon),
+        path if served.has_app_links
+            && let Some(file) = app_links_at(path, served) =>
+        {
+            Route::Resource(Resource::AppLinks(file))
+        }
         path => match decode(path, buffer) {
             None => Route::Resource(Resource::Unknown),
             Some(code) if Code::is_ca_challenge(code) => Route::Resource(Resource::CaChallenge),
             Some(code) => Route::Link(code),
         },
     }
+}
+
+/// The file for apps at this path, if the domain has set it. Otherwise the path is a code like any other.
+fn app_links_at(path: &[u8], served: &ServedDomain) -> Option<ServedFile> {
+    let (_, file) = ServedFile::APP_LINK_PATHS.into_iter().find(|(known, _)| known.as_bytes() == path)?;
+    served.domain.file(file).map(|_| file)
 }
 
 /// Percent-decodes `path`. Returns `None` if the result is too long to be a code.

@@ -1,9 +1,56 @@
-//! The edge's fixed responses, prepared once.
+//! The edge's fixed responses, prepared once, and the pages and files that a domain has of its own.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
 
 use crate::edge::serving::decide::Page;
-use crate::http::response::Prepared;
+use crate::edge::shared::Shared;
+use crate::edge::shared::domains::Domains;
+use crate::http::response::{DateHeader, NEVER_CACHE, Prepared, content_length, end_head, header, status_line};
+use crate::http::{Method, RequestHead};
+
+/// A domain's page may have the same origin as the console. The sandbox gives it an origin of its own and runs none of
+/// its scripts, so nothing in it or embedded by it can act as an admin who is signed in.
+const OWN_PAGE_HEADERS: &[(&str, &str)] = &[
+    ("Content-Type", "text/html; charset=utf-8"),
+    ("Cache-Control", NEVER_CACHE),
+    ("Content-Security-Policy", "sandbox allow-forms allow-popups allow-popups-to-escape-sandbox"),
+];
+
+/// How one of a domain's texts is served.
+pub struct DomainText {
+    status: u16,
+    headers: &'static [(&'static str, &'static str)],
+}
+
+impl DomainText {
+    pub const ROBOTS: Self = Self {
+        status: 200,
+        headers: &[("Content-Type", "text/plain; charset=utf-8"), ("Cache-Control", "public, max-age=3600")],
+    };
+    /// No CDN may keep it, so a change needs no purge.
+    pub const APP_LINKS: Self =
+        Self { status: 200, headers: &[("Content-Type", "application/json"), ("Cache-Control", NEVER_CACHE)] };
+    const NOT_FOUND: Self = Self { status: 404, headers: OWN_PAGE_HEADERS };
+    const GONE: Self = Self { status: 410, headers: OWN_PAGE_HEADERS };
+
+    pub fn write(&self, text: &str, head: &RequestHead, date: &DateHeader, out: &mut Vec<u8>) {
+        status_line(out, self.status);
+        for (name, value) in self.headers {
+            header(out, name, value.as_bytes());
+        }
+        content_length(out, text.len());
+        end_head(out, date, head.persistence);
+
+        if head.method != Method::Head {
+            out.extend_from_slice(text.as_bytes());
+        }
+    }
+}
 
 pub struct Pages {
+    domains: Arc<ArcSwap<Domains>>,
     home: Prepared,
     favicon: Prepared,
     not_found: Prepared,
@@ -12,10 +59,11 @@ pub struct Pages {
     unavailable: Prepared,
 }
 
-impl Default for Pages {
-    fn default() -> Self {
+impl Pages {
+    pub fn new(shared: &Shared) -> Self {
         const DAY: (&str, &str) = ("Cache-Control", "public, max-age=86400");
         Self {
+            domains: shared.domains.clone(),
             home: Prepared::page(
                 200,
                 None,
@@ -44,10 +92,19 @@ impl Default for Pages {
             ),
         }
     }
-}
 
-impl Pages {
-    pub fn get(&self, page: Page) -> &Prepared {
+    /// Writes the domain's own version of the page if it has one, and otherwise Carom's.
+    pub fn write(&self, page: Page, head: &RequestHead, date: &DateHeader, out: &mut Vec<u8>) {
+        let domains = self.domains.load();
+        let domain = &domains.find(head.host).domain;
+        match (page, &domain.not_found_html, &domain.gone_html) {
+            (Page::NotFound, Some(html), _) => DomainText::NOT_FOUND.write(html, head, date, out),
+            (Page::Gone, _, Some(html)) => DomainText::GONE.write(html, head, date, out),
+            _ => self.get(page).write(out, date, head.persistence, head.method != Method::Head),
+        }
+    }
+
+    fn get(&self, page: Page) -> &Prepared {
         match page {
             Page::Home => &self.home,
             Page::Favicon => &self.favicon,

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use crate::config::CommonSettings;
 use crate::http::RequestHead;
+use crate::http::response::status_line;
 use crate::link::{CacheTag, Cdn, LinkKey, RedirectStatus};
 use crate::wire::Record;
 
@@ -95,8 +96,9 @@ fn write_for_cdn(out: &mut Vec<u8>, cdn: Cdn, seconds: i64, key: LinkKey) -> std
 }
 
 /// Writes a redirect to a domain's root URL or "not found" URL, followed by the path and query of `keep`, if given.
-pub fn write_for_domain(out: &mut Vec<u8>, target: &str, keep: Option<&RequestHead>) {
-    out.extend_from_slice(b"HTTP/1.1 302 Found\r\nLocation: ");
+pub fn write_for_domain(out: &mut Vec<u8>, status: RedirectStatus, target: &str, keep: Option<&RequestHead>) {
+    status_line(out, status.number());
+    out.extend_from_slice(b"Location: ");
     if let Some(head) = keep {
         // The path begins with a slash, so nothing in it can change the target's host.
         out.extend_from_slice(target.trim_end_matches('/').as_bytes());

@@ -3,12 +3,12 @@
 use std::net::IpAddr;
 
 use super::counter::ClickCounter;
-use super::pages::Pages;
+use super::pages::{DomainText, Pages};
 use super::recorder::ClickRecorder;
 use super::redirect::{self, Caching};
 use crate::edge::serving::decide::{Page, ResourceDecision};
 use crate::edge::shared::Shared;
-use crate::http::response::{DateHeader, content_length, end_head, header, status_line};
+use crate::http::response::{DateHeader, end_head};
 use crate::http::{Method, RequestHead};
 use crate::link::LinkKey;
 use crate::table::KeyHash;
@@ -27,7 +27,7 @@ impl Responder {
         Self {
             counter: ClickCounter::new(shared, core),
             recorder: ClickRecorder::new(shared, core),
-            pages: Pages::default(),
+            pages: Pages::new(shared),
             date: DateHeader::new(0),
             now_ms: 0,
         }
@@ -98,29 +98,18 @@ impl Responder {
     }
 
     pub fn page(&self, page: Page, head: &RequestHead, out: &mut Vec<u8>) {
-        self.pages.get(page).write(out, &self.date, head.persistence, head.method != Method::Head);
+        self.pages.write(page, head, &self.date, out);
     }
 
     pub fn resource(&self, decision: ResourceDecision, head: &RequestHead, out: &mut Vec<u8>) {
         match decision {
             ResourceDecision::Page(page) => self.page(page, head, out),
-            ResourceDecision::Robots(text) => self.robots(text, head, out),
-            ResourceDecision::Redirect { target, keep_path } => {
-                redirect::write_for_domain(out, target, keep_path.then_some(head));
+            ResourceDecision::Robots(text) => DomainText::ROBOTS.write(text, head, &self.date, out),
+            ResourceDecision::AppLinks(text) => DomainText::APP_LINKS.write(text, head, &self.date, out),
+            ResourceDecision::Redirect { target, keep_path, status } => {
+                redirect::write_for_domain(out, status, target, keep_path.then_some(head));
                 end_head(out, &self.date, head.persistence);
             }
-        }
-    }
-
-    fn robots(&self, text: &str, head: &RequestHead, out: &mut Vec<u8>) {
-        status_line(out, 200);
-        header(out, "Content-Type", b"text/plain; charset=utf-8");
-        header(out, "Cache-Control", b"public, max-age=3600");
-        content_length(out, text.len());
-        end_head(out, &self.date, head.persistence);
-
-        if head.method != Method::Head {
-            out.extend_from_slice(text.as_bytes());
         }
     }
 }
@@ -166,7 +155,8 @@ mod tests {
 
         for (keep_path, location) in [(false, "https://old.example/"), (true, "https://old.example/sale?a=1")] {
             let mut out = Vec::new();
-            let decision = ResourceDecision::Redirect { target: "https://old.example/", keep_path };
+            let decision =
+                ResourceDecision::Redirect { target: "https://old.example/", keep_path, status: RedirectStatus::Found };
             responder.resource(decision, &parse(&request), &mut out);
             assert!(out.starts_with(format!("HTTP/1.1 302 Found\r\nLocation: {location}\r\n").as_bytes()));
         }

@@ -72,6 +72,12 @@ fn with_kept_settings(given: DomainSettings, kept: DomainSettings) -> DomainSett
         not_found_url: given.not_found_url.or(kept.not_found_url),
         ignore_case: given.ignore_case || kept.ignore_case,
         robots_txt: given.robots_txt.or(kept.robots_txt),
+        root_status: given.root_status.or(kept.root_status),
+        not_found_status: given.not_found_status.or(kept.not_found_status),
+        not_found_html: given.not_found_html.or(kept.not_found_html),
+        gone_html: given.gone_html.or(kept.gone_html),
+        apple_app_site_association: given.apple_app_site_association.or(kept.apple_app_site_association),
+        assetlinks_json: given.assetlinks_json.or(kept.assetlinks_json),
         ..given
     }
 }
