@@ -27,7 +27,7 @@ pub use domain::{Domain, DomainId, HOST_BYTES_MAX, Host, HostError, PublicUrl, b
 pub use domain_files::ServedFile;
 pub use key::LinkKey;
 pub use options::{CLICK_LIMIT_MAX, LinkOptions, OptionsChange, OptionsError};
-pub use password::PasswordHash;
+pub use password::{PASSWORD_BYTES_MAX, PasswordHash, check_password};
 pub use quote::quoted;
 pub use rules::{ROUTING_BYTES_MAX, RULES_MAX, Rule, VARIANTS_MAX, Variant, check_rules, check_split};
 pub use status::RedirectStatus;
