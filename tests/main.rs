@@ -29,6 +29,7 @@ mod copies;
 mod crashes;
 mod damage;
 mod destinations;
+mod domain_files;
 mod domains;
 mod durability;
 mod exporting;
