@@ -44,6 +44,10 @@ pub struct Serve {
     #[arg(long, value_name = "URL")]
     public_url: Option<PublicUrl>,
 
+    /// The address for the writer's /healthz, /readyz and /metrics, such as 127.0.0.1:9481, or `none`
+    #[arg(long, value_name = "ADDR", default_value = "none")]
+    writer_admin_listen: AdminListen,
+
     #[command(flatten)]
     edge: EdgeSettings,
 
@@ -255,6 +259,11 @@ impl Serve {
             (probe(&self.edge.listen, "--listen")?, probe(&self.tls.tls_listen, "--tls-listen")?);
         let admin =
             self.edge.admin_listen.0.map(|address| edge::probe_address(address, "--admin-listen")).transpose()?;
+        let writer_admin = self
+            .writer_admin_listen
+            .0
+            .map(|address| edge::probe_address(address, "--writer-admin-listen"))
+            .transpose()?;
         let public_url = self.public_url.map_or_else(|| format!("http://{}", listen[0]), |url| url.to_string());
 
         let mut edge_environment =
@@ -271,6 +280,8 @@ impl Serve {
             [environment::<WriterSettings>(matches), environment::<CommonSettings>(matches)].concat();
         writer_environment.extend(environment::<AcmeSettings>(matches));
         writer_environment.push(("CAROM_PUBLIC_URL".into(), public_url.into()));
+        let writer_admin = writer_admin.map_or("none".into(), |address| address.to_string());
+        writer_environment.push(("CAROM_ADMIN_LISTEN".into(), writer_admin.into()));
 
         let urls = listen.iter().map(|address| format!("http://{address}"));
         let urls: Vec<String> = urls.chain(tls_listen.iter().map(|address| format!("https://{address}"))).collect();

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 use ipnet::IpNet;
+use regex::regex;
 
 use super::cores::Cores;
 use super::values::{
@@ -121,6 +122,12 @@ pub struct EdgeSettings {
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Writer")]
 pub struct WriterSettings {
+    /// A streaming replica of the database, as postgres://user:password@host/database, to answer fetches, first syncs,
+    /// lists, reports and exports; repeatable. Prefer the environment variable, because other users of this machine
+    /// can see arguments
+    #[arg(long, value_name = "URL")]
+    replica_url: Vec<Secret>,
+
     /// Also allow destinations with this URL scheme, besides http, https, mailto, tel and sms; repeatable
     #[arg(long, value_name = "SCHEME", value_delimiter = ',', value_parser = Schemes::parse_one)]
     pub allow_scheme: Vec<String>,
@@ -170,4 +177,21 @@ pub struct WriterSettings {
     /// The base URL of the Safe Browsing API
     #[arg(long, value_name = "URL", default_value = "https://safebrowsing.googleapis.com")]
     pub safe_browsing_url: PublicUrl,
+}
+
+impl WriterSettings {
+    /// The variable and the TOML key give several URLs as one value, joined by commas. A URL's list of hosts or its
+    /// password may have commas too, so only a comma before a scheme separates URLs.
+    pub fn replica_urls(&self) -> Vec<Secret> {
+        let mut urls = Vec::new();
+        for value in &self.replica_url {
+            let mut rest = value.reveal();
+            while let Some(separator) = regex!(r",\s*postgres(ql)?://").find(rest) {
+                urls.push(&rest[..separator.start()]);
+                rest = &rest[separator.start() + 1..];
+            }
+            urls.push(rest);
+        }
+        urls.into_iter().filter(|url| !url.is_empty()).map(Secret::from).collect()
+    }
 }

@@ -48,6 +48,8 @@ pub fn write(path: &Path, data_dir: &DataDir, database_url: Option<&Secret>) -> 
 
     // With old ticket secrets, whoever got the backup could decrypt TLS 1.2 sessions that they had recorded.
     pg_dump.arg("--exclude-table-data=ticket_secrets");
+    // These rows are keyed hashes of visitors' addresses, and the key is in the backup.
+    pg_dump.arg("--exclude-table-data=rate_buckets");
     pg_dump.args(["--format=custom", "--no-password"]).stdin(Stdio::null()).stdout(Stdio::piped());
     let mut dumping = pg_dump.spawn().context("cannot run pg_dump")?;
     let (mut dump, mut dump_header) = (dumping.stdout.take().expect("it is piped"), header(0));

@@ -199,7 +199,6 @@ impl Supervisor {
         let mut command = self.command("writer", &self.config.writer_environment);
         command
             .env("CAROM_LISTEN", self.writer_endpoint().to_string())
-            .env("CAROM_ADMIN_LISTEN", "none")
             .env("CAROM_DATABASE_URL", self.database_url().reveal());
         self.writer.start(command, &[&self.run_dir], Signal::KILL)
     }

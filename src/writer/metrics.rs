@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
+use strum::IntoEnumIterator;
 
+use super::store::{ReadKind, Replicas};
 use crate::tls::CertificateStore;
 
 type Labels<const N: usize> = [(&'static str, String); N];
@@ -38,6 +40,59 @@ impl Collector for CertificateExpiry {
     }
 }
 
+/// Reports each replica's health, and where the reads that replicas may answer have gone.
+pub struct ReplicaMetrics(pub Arc<Replicas>);
+
+impl std::fmt::Debug for ReplicaMetrics {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        out.write_str("ReplicaMetrics")
+    }
+}
+
+impl Collector for ReplicaMetrics {
+    fn encode(&self, mut out: DescriptorEncoder) -> std::fmt::Result {
+        // The encoder does not escape a label's value, and a socket's path may hold anything.
+        let replicas = self.0.all.iter().map(|replica| (replica.name.replace(['"', '\\', '\n'], "_"), replica));
+        let replicas = Vec::from_iter(replicas);
+
+        let help = "Reads that a replica may answer, by the server that answered.";
+        let mut reads = out.encode_descriptor("reads", help, None, MetricType::Counter)?;
+        let by_replica = replicas.iter().map(|(name, replica)| (name.as_str(), &replica.reads));
+        for (server, counts) in by_replica.chain([("primary", &self.0.primary_reads)]) {
+            for kind in ReadKind::iter() {
+                let labels = [("kind", kind.into()), ("server", server)];
+                reads.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&counts.get(kind), None)?;
+            }
+        }
+
+        let unusable = replicas.iter().filter(|(_, replica)| !replica.is_usable()).count();
+        out.encode_descriptor("replicas_unusable", "Replicas that reads do not go to.", None, MetricType::Gauge)?
+            .encode_gauge(&(unusable as i64))?;
+
+        let help = "1 while reads go to the replica.";
+        let mut usable = out.encode_descriptor("replica_usable", help, None, MetricType::Gauge)?;
+        for (name, replica) in &replicas {
+            usable.encode_family(&[("replica", name.as_str())])?.encode_gauge(&i64::from(replica.is_usable()))?;
+        }
+
+        let help = "The age of the oldest write that the replica has not replayed.";
+        let mut lags = out.encode_descriptor("replica_lag_seconds", help, None, MetricType::Gauge)?;
+        for (name, replica) in &replicas {
+            if let Some(lag) = replica.lag() {
+                lags.encode_family(&[("replica", name.as_str())])?.encode_gauge(&lag.as_secs_f64())?;
+            }
+        }
+
+        let help = "Reads that failed on the replica, and went to the primary.";
+        let mut failures = out.encode_descriptor("replica_failures", help, None, MetricType::Counter)?;
+        for (name, replica) in &replicas {
+            let labels = [("replica", name.as_str())];
+            failures.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&replica.failures(), None)?;
+        }
+        Ok(())
+    }
+}
+
 pub struct Metrics {
     pub responses: Family<Labels<2>, Counter>,
     pub request_duration: Family<Labels<1>, Histogram, fn() -> Histogram>,
@@ -45,6 +100,7 @@ pub struct Metrics {
     pub clicks: Counter,
     pub creates_paused: Gauge,
     pub purges_waiting: Gauge,
+    pub limit_writers: Gauge,
     pub certificate_orders: OrderCounts,
     pub certificates_failing: Gauge,
 }
@@ -58,6 +114,7 @@ impl Metrics {
             clicks: Counter::default(),
             creates_paused: Gauge::default(),
             purges_waiting: Gauge::default(),
+            limit_writers: Gauge::default(),
             certificate_orders: OrderCounts::default(),
             certificates_failing: Gauge::default(),
         };
@@ -75,6 +132,11 @@ impl Metrics {
             metrics.creates_paused.clone(),
         );
         registry.register("purges_waiting", "CDN purges that have not been sent", metrics.purges_waiting.clone());
+        registry.register(
+            "rate_limit_writers",
+            "Writers that share the rate limits, or 0 while the database cannot say",
+            metrics.limit_writers.clone(),
+        );
 
         let OrderCounts { issued, failed } = metrics.certificate_orders.clone();
         registry.register("certificates_issued", "Certificates that this writer got from the CA", issued);

@@ -34,7 +34,7 @@ use crate::config::{
 use crate::link::PublicUrl;
 use crate::telemetry::trace::Tracer;
 use crate::tls::{CertificateFiles, CertificateStore, ManagedCertificates, ServerTls};
-use metrics::{CertificateExpiry, Metrics};
+use metrics::{CertificateExpiry, Metrics, ReplicaMetrics};
 use service::Services;
 // The CLI and the supervisor use these two on a database that has no running writer.
 pub use service::{auth::keys, recovery};
@@ -65,7 +65,8 @@ pub async fn run(config: Config) -> anyhow::Result<()> {
     let mut registry = Registry::with_prefix("carom_writer");
     let metrics = Metrics::register(&mut registry);
     registry.register_collector(Box::new(CertificateExpiry(server_tls.certificates.clone())));
-    let store = Store::open(&database_url).await?;
+    let store = Store::open(&database_url).await?.with_replicas(&settings.replica_urls())?;
+    registry.register_collector(Box::new(ReplicaMetrics(store.replicas())));
     let services = Arc::new(Services::start(store, public_url.clone(), &settings, &front, &acme, &metrics).await?);
     if !tls.tls_listen.is_empty() {
         let mut managed = ManagedCertificates::new(server_tls.clone());

@@ -123,5 +123,8 @@ fn start_maintenance_jobs(services: &Arc<Services>) {
     repeat(services, "roll hours up into days", 5 * SECOND, async |services| {
         Ok(services.maintenance.roll_up_stats().await?)
     });
+    repeat(services, "delete the rate limits' full buckets", 10 * SECOND, async |services| {
+        Ok(services.limits.delete_full_buckets().await?)
+    });
     repeat(services, "delete old rows", MINUTE, async |services| Ok(services.maintenance.delete_old_rows().await?));
 }

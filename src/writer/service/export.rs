@@ -6,7 +6,7 @@ use super::settings::{SettingsCache, SettingsSnapshot};
 use crate::wire::api::Line;
 use crate::writer::error::ServiceError;
 use crate::writer::model::StoredLink;
-use crate::writer::store::{ExportedLink, Store};
+use crate::writer::store::{ExportedLink, ReadKind, Store};
 
 const EXPORT_LINES_MAX: i64 = 4000;
 /// Small enough that a chunk of an export can be sent to the import endpoint as it is.
@@ -32,7 +32,10 @@ impl Exporter {
     /// the last link that was sent.
     pub async fn export(&self, cursor: Option<i64>) -> Result<(Vec<u8>, Option<i64>), ServiceError> {
         let mut last_seq = cursor.unwrap_or(0).max(0);
-        let page = self.store.export_page(last_seq, EXPORT_LINES_MAX, EXPORT_BYTES_TARGET as i64).await?;
+        let read = |store: Store| async move {
+            store.export_page(last_seq, EXPORT_LINES_MAX, EXPORT_BYTES_TARGET as i64).await
+        };
+        let page = self.store.read_on_replica(ReadKind::Export, read).await?;
         let (snapshot, mut out, mut lines) = (self.settings.refresh().await?, Vec::new(), 0);
 
         if cursor.is_none_or(|cursor| cursor < 0) {

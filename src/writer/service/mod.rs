@@ -91,7 +91,8 @@ impl Services {
 
         let keys = Arc::new(KeyService::new(store.clone()));
         let tokens = TokenSigner::new(&secrets.token_key);
-        let limits = Arc::new(RateLimits::new(config));
+        let limits =
+            Arc::new(RateLimits::start(store.clone(), config, &secrets.token_key, metrics.limit_writers.clone()).await);
         let screener = Arc::new(Screener::new(store.clone(), SafeBrowsing::new(config)?));
 
         let codes = CodeGenerator::new(store.clone(), &secrets.code_key);

@@ -4,10 +4,12 @@ use super::feed_records::LinkRows;
 use super::fetch::Lookups;
 use super::pools::Store;
 use super::postgres::{Connection, Param, StoreError};
+use super::replicas::set::ReadKind;
 use super::transaction::read_head;
 use super::{domains, feed_entries};
 use crate::wire::feed::{FORMAT, FeedRequest, PageHeader};
 use crate::wire::fetch::{BoundedPage, BoundedRequest};
+use crate::wire::record::Records;
 use crate::wire::{Cursor, FeedHead};
 
 const PAGE_LINKS_MAX: usize = 20_000;
@@ -44,11 +46,12 @@ impl FeedPage {
 }
 
 /// Which of the links after the cursor a page has.
-#[derive(Clone, Copy)]
 enum Scan {
     All {
         links_max: usize,
     },
+    /// What `All` finds, read already.
+    Found(LinkRows),
     /// Those that have been edited, up to this revision.
     Edited {
         until_rev: u64,
@@ -73,11 +76,65 @@ impl Store {
         }
 
         let page = match &edge.bounded {
+            None if is_downloading(edge, start) => self.download(connection, edge, start).await?,
             None => read_changes(&mut connection, edge, start, Scan::All { links_max: PAGE_LINKS_MAX }).await?,
-            Some(bounded) => read_for_bounded_edge(&mut connection, edge, bounded, lookups, start).await?,
+            Some(bounded) => {
+                let mut page = read_for_bounded_edge(&mut connection, edge, bounded, start).await?;
+                // These are read last, so any later edit of them has a revision that is beyond the page's cursor.
+                if let Some(part) = page.header.bounded.as_mut().filter(|_| !page.header.has_more_domains) {
+                    let Fetched { records, has_all_wanted } = self.fetch(connection, lookups, start).await?;
+                    (part.has_all_wanted, part.fetched_bytes) = (has_all_wanted, records.len());
+                    page.records.extend(records);
+                }
+                page
+            }
         };
         Ok(Ok(page))
     }
+
+    /// A page whose links may come from a replica. The heads, domains and entries are the primary's.
+    async fn download(&self, primary: Connection, edge: &FeedRequest, start: FeedHead) -> Result<FeedPage, StoreError> {
+        let after = edge.cursor.rev as i64;
+        let read = |mut connection| async move { links_after(&mut connection, after, PAGE_LINKS_MAX).await };
+        // Even a page that stops short of the head lacks the links that a later commit has edited.
+        let links = self.read_links_at(primary, ReadKind::Sync, start, read, |_| true).await?;
+        read_changes(&mut self.feed.get().await?, edge, start, Scan::Found(links)).await
+    }
+
+    async fn fetch(&self, primary: Connection, lookups: &Lookups, start: FeedHead) -> Result<Fetched, StoreError> {
+        if lookups.is_empty() {
+            return Ok(Fetched { records: Vec::new(), has_all_wanted: true });
+        }
+
+        let read = |mut connection| async move {
+            let mut records = Vec::new();
+            let has_all_wanted = lookups.read(&mut connection, &mut records).await?;
+            Ok(Fetched { records, has_all_wanted })
+        };
+        // Rows are never deleted, and each edit raises a row's revision. So if no row is newer than the head, the
+        // answer is exactly what the primary held at the head.
+        let has_newer_row =
+            |fetched: &Fetched| Records::new(&fetched.records).any(|(record, _)| record.rev > start.rev);
+        self.read_links_at(primary, ReadKind::Fetch, start, read, has_newer_row).await
+    }
+}
+
+struct Fetched {
+    records: Vec<u8>,
+    has_all_wanted: bool,
+}
+
+/// Whether the page is part of a download of all links, which no visitor is waiting for. Misses wait for the last page
+/// of a refill.
+fn is_downloading(edge: &FeedRequest, head: FeedHead) -> bool {
+    let revs_behind = head.rev.saturating_sub(edge.cursor.rev);
+    if edge.is_refill { revs_behind > PAGE_LINKS_MAX as u64 } else { !edge.is_synced && revs_behind > 0 }
+}
+
+/// The scan goes on past the head. A link that was edited after the head was read has a later revision, and the edge
+/// would answer 404 for it if it were left out. The cursor does stop at the head, so the next page has such links again.
+async fn links_after(connection: &mut Connection, rev: i64, links_max: usize) -> Result<LinkRows, StoreError> {
+    LinkRows::read(connection, "rev > $1", "ORDER BY rev", &[&rev], links_max).await
 }
 
 /// The newest commit that is visible, without waiting for one that is in progress. No cursor may move to it.
@@ -113,7 +170,6 @@ async fn read_for_bounded_edge(
     connection: &mut Connection,
     edge: &FeedRequest,
     bounded: &BoundedRequest,
-    lookups: &Lookups,
     start: FeedHead,
 ) -> Result<FeedPage, StoreError> {
     let cursor = edge.cursor;
@@ -137,17 +193,12 @@ async fn read_for_bounded_edge(
     }
 
     let mut part = BoundedPage { entries_after: bounded.entries_after, ..BoundedPage::default() };
-    if !page.header.has_more_domains {
-        if let Some(after) = bounded.entries_after.filter(|_| bounded.wants_changes && cursor.rev > 0) {
-            let earlier = feed_entries::page(connection, (after as i64).saturating_add(1)..=cursor.rev as i64).await?;
-            page.header.entries.extend(earlier.entries);
-            part.entries_after = earlier.cut_at;
-        }
-
-        // These are read last, so any later edit of them has a revision that is beyond the page's cursor.
-        let changes_bytes = page.records.len();
-        part.has_all_wanted = lookups.read(connection, &mut page.records).await?;
-        part.fetched_bytes = page.records.len() - changes_bytes;
+    if !page.header.has_more_domains
+        && let Some(after) = bounded.entries_after.filter(|_| bounded.wants_changes && cursor.rev > 0)
+    {
+        let earlier = feed_entries::page(connection, (after as i64).saturating_add(1)..=cursor.rev as i64).await?;
+        page.header.entries.extend(earlier.entries);
+        part.entries_after = earlier.cut_at;
     }
     page.header.bounded = Some(part);
     Ok(page)
@@ -164,14 +215,10 @@ async fn read_changes(
         return Ok(FeedPage::empty(cursor, true));
     }
 
-    let after = cursor.rev as i64;
+    let (after, has_entries) = (cursor.rev as i64, !matches!(scan, Scan::Nothing));
     let (links, end_rev) = match scan {
-        // The scan goes on past the head. A link that was edited after the head was read has a later revision, and the
-        // edge would answer 404 for it if it were left out. The cursor does stop at the head, so the next page has such
-        // links again.
-        Scan::All { links_max } => {
-            (LinkRows::read(connection, "rev > $1", "ORDER BY rev", &[&after], links_max).await?, start.rev)
-        }
+        Scan::All { links_max } => (links_after(connection, after, links_max).await?, start.rev),
+        Scan::Found(links) => (links, start.rev),
         Scan::Edited { until_rev } => {
             let condition = "rev > $1 AND rev <= $2 AND rev <> seq";
             let params: [&dyn Param; _] = [&after, &(until_rev as i64)];
@@ -193,7 +240,7 @@ async fn read_changes(
 
     let mut reached = if links.is_cut_short { links.last_rev().min(end_rev) } else { end_rev };
     header.complete = !links.is_cut_short && end_rev == start.rev;
-    if !matches!(scan, Scan::Nothing) {
+    if has_entries {
         let entries = feed_entries::page(connection, after + 1..=reached as i64).await?;
         header.entries = entries.entries;
         header.complete &= entries.cut_at.is_none();

@@ -50,6 +50,10 @@ impl Lookups {
         Some(lookups)
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.codes.is_empty()
+    }
+
     /// Appends the records of the links that exist. Returns false if those were too many or too large, and some are
     /// left out.
     pub(super) async fn read(&self, connection: &mut Connection, out: &mut Vec<u8>) -> Result<bool, StoreError> {

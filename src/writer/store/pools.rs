@@ -1,8 +1,11 @@
 //! [`Store`], the handle through which the writer reaches Postgres. The other files of the store add its methods.
 
+use std::sync::Arc;
+
 use anyhow::Context;
 
 use super::postgres::{Connector, Pool};
+use super::replicas::set::Replicas;
 use crate::config::Secret;
 
 /// Each kind of work has its own share of the connections, so that a flood of one kind cannot starve the others.
@@ -20,12 +23,23 @@ pub struct Store {
     pub(super) click_details: Pool,
     /// Background jobs.
     pub(super) jobs: Pool,
+    /// Exchanges of token buckets with other writers.
+    pub(super) rate_limits: Pool,
+    pub(super) replicas: Arc<Replicas>,
 }
 
 impl Store {
     /// Opens no connection yet. [`Store::open`] is the public way to get a store.
     pub(super) fn new(connector: &Connector) -> Self {
-        let pool = |size| Pool::new(connector.clone(), size);
+        Self::with_pools(|size| Pool::new(connector.clone(), size))
+    }
+
+    /// A store whose work all goes through `pool`.
+    pub(super) fn on_one_pool(pool: Pool) -> Self {
+        Self::with_pools(|_| pool.clone())
+    }
+
+    fn with_pools(pool: impl Fn(usize) -> Pool) -> Self {
         Self {
             requests: pool(8),
             changes: pool(4),
@@ -33,6 +47,8 @@ impl Store {
             click_totals: pool(2),
             click_details: pool(2),
             jobs: pool(2),
+            rate_limits: pool(1),
+            replicas: Arc::default(),
         }
     }
 

@@ -115,7 +115,7 @@ async fn run(app: &App, caller: CallerId, request: Request, next: Next) -> Resul
     if let CallerId::Anonymous(network) = caller
         && request.uri().path() != "/-/sign-in"
     {
-        app.services.limits.charge_anonymous_request(network)?;
+        app.services.limits.charge_anonymous_request(network).await?;
     }
 
     let work = Work::of(request.method(), request.uri().path(), body_bytes(request.body()));

@@ -74,7 +74,7 @@ impl Authenticator {
             None => self.look_up(key, origin.address).await?.map(Identity::Key),
         };
         let Some(identity) = identity else {
-            self.services.limits.charge_failure(origin.address)?;
+            self.services.limits.charge_failure(origin.address).await?;
             return Err(Problem::new(401, "the key is unknown or has been revoked"));
         };
         Ok(Caller { identity, origin })

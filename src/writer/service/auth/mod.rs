@@ -1,10 +1,12 @@
 //! Who the caller is, what they may do, and how often.
 
 mod access;
+mod buckets;
 mod caller;
 pub mod keys;
 mod rate_limits;
 mod sessions;
+mod shared_buckets;
 mod tokens;
 
 pub use access::{Access, AccessPolicy, missing_key};

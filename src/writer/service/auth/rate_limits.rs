@@ -1,54 +1,31 @@
-//! Token buckets for keys and for client addresses. Each writer keeps its own.
+//! The rate limits on keys and on client addresses. Each holds for all of the installation's writers together.
 
+use std::hash::Hasher;
 use std::net::IpAddr;
-use std::num::{NonZeroU32, NonZeroUsize};
-use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::num::NonZeroU32;
+use std::sync::Arc;
 
-use governor::clock::Clock;
-use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
-use lru::LruCache;
+use prometheus_client::metrics::gauge::Gauge;
+use sha2::{Digest, Sha256};
+use siphasher::sip::SipHasher13;
 
+use super::buckets::{BucketKey, Charge, Limit, Verdict};
 use super::caller::Caller;
+use super::shared_buckets::SharedBuckets;
 use crate::admission::network;
 use crate::config::WriterSettings;
 use crate::writer::error::{ErrorKind, ServiceError};
-use crate::writer::model::KeyId;
+use crate::writer::store::{Store, StoreError};
 
-/// The limit for each kind of bucket, so that a flood of addresses cannot evict a key's bucket. The least recently used
-/// bucket is evicted.
-const BUCKETS_MAX: NonZeroUsize = NonZeroUsize::new(100_000).unwrap();
 /// The limit for an address without a key, on top of the links that `--anonymous-rate` lets it create or edit. A link's
 /// page in the console takes two requests.
 const ANONYMOUS_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(600).unwrap();
 
-struct Bucket {
-    tokens: DefaultDirectRateLimiter,
-    empty_until: Instant,
-}
-
-struct Buckets<K>(Mutex<LruCache<K, Bucket>>);
-
-impl<K: std::hash::Hash + Eq> Buckets<K> {
-    fn new() -> Self {
-        Self(Mutex::new(LruCache::sparse(BUCKETS_MAX)))
-    }
-
-    /// A bucket holds a minute's tokens.
-    fn take(&self, key: K, per_minute: NonZeroU32, count: NonZeroU32, what: &str) -> Result<(), ServiceError> {
-        let mut buckets = self.0.lock().expect("no thread panics");
-        let bucket = buckets.get_or_insert_mut(key, || Bucket {
-            tokens: RateLimiter::direct(Quota::per_minute(per_minute)),
-            empty_until: Instant::now(),
-        });
-        let (wait, advice) = match bucket.tokens.check_n(count) {
-            Ok(Ok(())) => return Ok(()),
-            Ok(Err(until)) => (until.wait_time_from(bucket.tokens.clock().now()), "wait as long as Retry-After says"),
-            Err(_) => (Duration::from_secs(60), "send no more than that in one request"),
-        };
-        bucket.empty_until = Instant::now() + wait;
-        let kind = ErrorKind::RateLimited { retry_after_seconds: wait.as_secs() + 1 };
-        Err(ServiceError::new(kind, format!("the limit is {per_minute} {what} a minute; {advice}")))
+/// An IPv6 /64 counts as one address.
+fn address_bytes(address: IpAddr) -> [u8; 16] {
+    match network(address) {
+        IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+        IpAddr::V6(address) => address.octets(),
     }
 }
 
@@ -56,68 +33,93 @@ pub struct RateLimits {
     user_rate: NonZeroU32,
     anonymous_rate: NonZeroU32,
     failure_rate: NonZeroU32,
-    keys: Buckets<KeyId>,
-    addresses: Buckets<IpAddr>,
-    anonymous_requests: Buckets<IpAddr>,
-    failures: Buckets<IpAddr>,
+    store: Store,
+    /// Makes the ids of buckets, so that the database holds no address and no caller can choose a bucket.
+    hasher: SipHasher13,
+    buckets: Arc<SharedBuckets>,
 }
 
 impl RateLimits {
-    pub fn new(settings: &WriterSettings) -> Self {
-        let WriterSettings { user_rate, anonymous_rate, failed_sign_in_rate: failure_rate, .. } = *settings;
+    /// `secret` must be the same on every writer.
+    pub async fn start(store: Store, settings: &WriterSettings, secret: &[u8], writers_metric: Gauge) -> Self {
+        let key = Sha256::new_with_prefix("rate limits").chain_update(secret).finalize();
         Self {
-            user_rate,
-            anonymous_rate,
-            failure_rate,
-            keys: Buckets::new(),
-            addresses: Buckets::new(),
-            anonymous_requests: Buckets::new(),
-            failures: Buckets::new(),
+            user_rate: settings.user_rate,
+            anonymous_rate: settings.anonymous_rate,
+            failure_rate: settings.failed_sign_in_rate,
+            hasher: SipHasher13::new_with_key(key[..16].try_into().expect("a digest has 32 bytes")),
+            buckets: SharedBuckets::start(store.clone(), writers_metric).await,
+            store,
         }
     }
 
     /// Charges for links that are created or edited.
-    pub fn charge_links(&self, caller: &Caller, links: usize) -> Result<(), ServiceError> {
+    pub async fn charge_links(&self, caller: &Caller, links: usize) -> Result<(), ServiceError> {
         let Some(links) = NonZeroU32::new(links as u32).filter(|_| !caller.is_admin()) else { return Ok(()) };
         match caller.key() {
-            Some(key) => self.keys.take(
-                key.id,
-                key.grant.rate.and_then(NonZeroU32::new).unwrap_or(self.user_rate),
-                links,
-                "links",
-            ),
-            None => self.addresses.take(network(caller.origin.address), self.anonymous_rate, links, "links"),
+            Some(key) => {
+                let rate = key.grant.rate.and_then(NonZeroU32::new).unwrap_or(self.user_rate);
+                self.charge(Limit::KeyLinks, &key.id.0.to_be_bytes(), rate, links, "links").await
+            }
+            None => {
+                let address = address_bytes(caller.origin.address);
+                self.charge(Limit::AnonymousLinks, &address, self.anonymous_rate, links, "links").await
+            }
         }
     }
 
     /// Charges for any request without a key, whether or not it has a manage token.
-    pub fn charge_anonymous_request(&self, address: IpAddr) -> Result<(), ServiceError> {
+    pub async fn charge_anonymous_request(&self, address: IpAddr) -> Result<(), ServiceError> {
         let rate = ANONYMOUS_REQUESTS_PER_MINUTE.saturating_add(self.anonymous_rate.get());
-        self.anonymous_requests.take(network(address), rate, NonZeroU32::MIN, "calls without a key")
+        let address = address_bytes(address);
+        self.charge(Limit::AnonymousRequests, &address, rate, NonZeroU32::MIN, "calls without a key").await
     }
 
-    pub fn charge_failure(&self, address: IpAddr) -> Result<(), ServiceError> {
-        self.failures.take(network(address), self.failure_rate, NonZeroU32::MIN, "failed sign-ins")
+    pub async fn charge_failure(&self, address: IpAddr) -> Result<(), ServiceError> {
+        let address = address_bytes(address);
+        self.charge(Limit::FailedSignIns, &address, self.failure_rate, NonZeroU32::MIN, "failed sign-ins").await
     }
 
     pub fn has_failed_too_often(&self, address: IpAddr) -> bool {
-        self.failures
-            .0
-            .lock()
-            .expect("no thread panics")
-            .peek(&network(address))
-            .is_some_and(|bucket| bucket.empty_until > Instant::now())
+        self.buckets.is_refusing(self.bucket(Limit::FailedSignIns, &address_bytes(address)))
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+    /// Returns whether more may be waiting.
+    pub async fn delete_full_buckets(&self) -> Result<bool, StoreError> {
+        self.store.delete_full_buckets().await
+    }
 
-    #[test]
-    fn a_flood_of_addresses_does_not_grow_memory() {
-        let buckets = Buckets::new();
-        (0..BUCKETS_MAX.get() + 1000).for_each(|key| buckets.take(key, NonZeroU32::MIN, NonZeroU32::MIN, "").unwrap());
-        assert_eq!(buckets.0.lock().unwrap().len(), BUCKETS_MAX.get());
+    /// Takes `count` tokens from the bucket of `subject`, which holds a minute's tokens. `what` names them in the error.
+    async fn charge(
+        &self,
+        limit: Limit,
+        subject: &[u8],
+        per_minute: NonZeroU32,
+        count: NonZeroU32,
+        what: &str,
+    ) -> Result<(), ServiceError> {
+        let charge = Charge::new(self.bucket(limit, subject), per_minute, count);
+        let Verdict::Refused { wait } = self.buckets.take(charge).await else { return Ok(()) };
+
+        let (seconds, advice) = if count > per_minute {
+            (60, "send no more than that in one request")
+        } else {
+            (wait.as_secs(), "wait as long as Retry-After says")
+        };
+        let kind = ErrorKind::RateLimited { retry_after_seconds: seconds + 1 };
+        Err(ServiceError::new(kind, format!("the limit is {per_minute} {what} a minute; {advice}")))
+    }
+
+    /// Gives back one token that `charge` took with the same arguments.
+    #[allow(dead_code)]
+    fn refund(&self, limit: Limit, subject: &[u8], per_minute: NonZeroU32) {
+        self.buckets.refund(Charge::new(self.bucket(limit, subject), per_minute, NonZeroU32::MIN));
+    }
+
+    fn bucket(&self, limit: Limit, subject: &[u8]) -> BucketKey {
+        let mut hasher = self.hasher;
+        hasher.write(&[limit as u8]);
+        hasher.write(subject);
+        BucketKey { limit, id: hasher.finish() as i64 }
     }
 }

@@ -68,7 +68,7 @@ impl LinkCreator {
             .get_with_domains(links.iter().flatten().map(|new| new.domain.as_deref()).collect::<Vec<_>>())
             .await?;
         snapshot.check_not_paused()?;
-        self.limits.charge_links(caller, links.len())?;
+        self.limits.charge_links(caller, links.len()).await?;
 
         // Validating many links takes milliseconds, so other requests are moved off this thread meanwhile.
         let is_large = links.len() > INLINE_LINKS_MAX;

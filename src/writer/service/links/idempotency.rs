@@ -76,7 +76,7 @@ impl ResponseReplayer {
     ) -> Result<Option<Vec<BulkResult>>, ServiceError> {
         let Some(summary) = self.store.idempotency_summary(&key.id).await? else { return Ok(None) };
         if summary.request_sha256 != key.request_sha256 {
-            self.limits.charge_links(caller, destinations.len().max(1))?;
+            self.limits.charge_links(caller, destinations.len().max(1)).await?;
             return Err(ServiceError::new(
                 ErrorKind::IdempotencyKeyReused,
                 "Idempotency-Key: this key was used in the last 24 hours for a different request; use a new key for each request",

@@ -114,7 +114,7 @@ impl LinkService {
             long_url: change.long_url.filter(|new| Some(new) != link.content.long_url.as_ref()),
             ..change
         })?;
-        self.limits.charge_links(caller, 1)?;
+        self.limits.charge_links(caller, 1).await?;
         for verdict in self.screener.screen(caller, change.long_url().as_slice()).await? {
             verdict?;
         }

@@ -13,7 +13,7 @@ use crate::wire::feed::FeedRequest;
 use crate::wire::fetch::{ClickedPage, ClickedRequest, LOOKUPS_MAX, WantedCode};
 use crate::writer::error::{ErrorKind, ServiceError};
 use crate::writer::service::settings::SettingsCache;
-use crate::writer::store::{CursorMismatch, FeedPage, Lookups, Store};
+use crate::writer::store::{CursorMismatch, FeedPage, Lookups, ReadKind, Store};
 
 /// How often an edge's position is stored while it advances. The next constant applies while it does not.
 const REPORT_INTERVAL_ACTIVE: Duration = Duration::from_millis(150);
@@ -57,7 +57,8 @@ impl ReplicationService {
         if request.after.as_ref().is_some_and(|WantedCode(_, code)| code.contains('\0')) {
             return Err(ServiceError::field("after", "a code cannot contain a NUL"));
         }
-        Ok(self.store.clicked_page(request).await?)
+        let read = |store: Store| async move { store.clicked_page(request).await };
+        Ok(self.store.read_on_replica(ReadKind::Sync, read).await?)
     }
 
     /// Whether the edge's position is due to be stored. If so, the caller must store it.

@@ -15,7 +15,7 @@ use crate::writer::error::ServiceError;
 use crate::writer::model::LinkId;
 use crate::writer::service::auth::Caller;
 use crate::writer::service::settings::{SettingsCache, SettingsSnapshot};
-use crate::writer::store::{BLOCK_SEQS, LinkFilter, Ranking, ReadLimit, SearchCandidate, Store, StoreError};
+use crate::writer::store::{BLOCK_SEQS, LinkFilter, Ranking, ReadKind, ReadLimit, SearchCandidate, Store, StoreError};
 
 /// The most that one query reads, and so the most that a search holds in memory.
 const READ_LINKS_MAX: i64 = 4096;
@@ -127,6 +127,10 @@ impl LinkSearch {
     }
 
     pub async fn list(&self, caller: &Caller, query: LinkQuery) -> Result<LinkPage, ServiceError> {
+        self.store.read_on_replica(ReadKind::List, |store| self.list_in(store, caller, query.clone())).await
+    }
+
+    async fn list_in(&self, store: Store, caller: &Caller, query: LinkQuery) -> Result<LinkPage, ServiceError> {
         let limit = Some(query.limit.unwrap_or(50)).filter(|limit| (1..=PAGE_LINKS_MAX).contains(limit));
         let limit =
             usize::from(limit.ok_or_else(|| ServiceError::field("limit", "the page size must be from 1 to 1000"))?);
@@ -145,7 +149,7 @@ impl LinkSearch {
             }
             Some("*") => None,
             Some(name) => Some(
-                self.store
+                store
                     .owner(name)
                     .await?
                     .ok_or_else(|| ServiceError::field("owner", format!("nobody is named {}", quoted(name))))?,
@@ -162,7 +166,7 @@ impl LinkSearch {
         if let Some((index, id)) =
             terms.iter().enumerate().find_map(|(index, term)| Some((index, short_url_target(&snapshot, term)?)))
         {
-            if let Some(seq) = self.store.seq_of(&id, owner).await? {
+            if let Some(seq) = store.seq_of(&id, owner).await? {
                 terms.remove(index);
                 seqs = seq..start.min(seq + 1);
             } else {
@@ -173,7 +177,7 @@ impl LinkSearch {
         }
 
         let mut search = Search {
-            store: &self.store,
+            store: &store,
             filter,
             terms: SearchTerms::new(&terms.join(" ")),
             wanted: limit + 1,
@@ -189,7 +193,7 @@ impl LinkSearch {
         };
         search.found.truncate(limit);
 
-        let stored = self.store.links_at(search.found, PAGE_BYTES_MAX).await?;
+        let stored = store.links_at(search.found, PAGE_BYTES_MAX).await?;
         if !stored.iter().all(|(_, link)| snapshot.knows(link.domain)) {
             snapshot = self.settings.refresh().await?;
         }
@@ -215,8 +219,11 @@ impl LinkSearch {
         offset: i64,
         limit: i64,
     ) -> Result<Vec<Link>, ServiceError> {
-        let seqs = self.store.ranked(caller.owner(), ranking, offset, limit).await?;
-        let stored = self.store.links_at(seqs, PAGE_BYTES_MAX).await?;
+        let read = |store: Store| async move {
+            let seqs = store.ranked(caller.owner(), ranking, offset, limit).await?;
+            store.links_at(seqs, PAGE_BYTES_MAX).await
+        };
+        let stored = self.store.read_on_replica(ReadKind::List, read).await?;
 
         let mut snapshot = self.settings.get();
         if !stored.iter().all(|(_, link)| snapshot.knows(link.domain)) {

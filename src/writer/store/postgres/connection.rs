@@ -1,7 +1,7 @@
 //! Connection pools. Every wait has a timeout, and a connection is reused only if it is known to be idle.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::future::join3;
@@ -33,12 +33,24 @@ const COMMIT: &str = "SET LOCAL client_min_messages = warning; COMMIT";
 pub struct Pool {
     connector: Connector,
     permits: Arc<Semaphore>,
+    /// The only connection that the pool lends, if it was made by [`Connection::into_pool`].
+    pinned: Option<Arc<Mutex<Connection>>>,
 }
 
 impl Pool {
     /// A pool that uses at most `size` of the connector's connections at a time.
     pub fn new(connector: Connector, size: usize) -> Self {
-        Self { connector, permits: Arc::new(Semaphore::new(size)) }
+        Self { connector, permits: Arc::new(Semaphore::new(size)), pinned: None }
+    }
+
+    /// Whether the pool is using fewer connections than it may.
+    pub fn has_room(&self) -> bool {
+        self.permits.available_permits() > 0
+    }
+
+    /// Whether the pool has only one connection, and that is in use or has been closed after a failure.
+    pub fn has_lost_connection(&self) -> bool {
+        self.pinned.as_ref().is_some_and(|lender| lender.lock().expect("no thread panics").session.is_none())
     }
 
     pub async fn get(&self) -> Result<Connection, StoreError> {
@@ -47,8 +59,13 @@ impl Pool {
             .await
             .map_err(|_| StoreError::TimedOut)?
             .expect("the semaphore is never closed");
+        let session = match &self.pinned {
+            Some(lender) => lender.lock().expect("no thread panics").session.take().ok_or(StoreError::Closed)?,
+            None => self.connector.take(deadline).await?,
+        };
         Ok(Connection {
-            session: Some(self.connector.take(deadline).await?),
+            session: Some(session),
+            lender: self.pinned.clone(),
             connector: self.connector.clone(),
             _permit: permit,
             is_busy: false,
@@ -73,7 +90,10 @@ impl Pool {
 
 /// A connection on loan from a [`Pool`]. Dropping it returns it if it is idle, and otherwise closes it.
 pub struct Connection {
+    /// `None` while it is lent on, and once it has been closed.
     session: Option<Session>,
+    /// The connection whose session this one has borrowed.
+    lender: Option<Arc<Mutex<Connection>>>,
     connector: Connector,
     _permit: OwnedSemaphorePermit,
     /// A statement is in progress, or the last one failed.
@@ -84,7 +104,13 @@ pub struct Connection {
 
 impl Connection {
     fn session(&self) -> &Session {
-        self.session.as_ref().expect("only `drop` takes the session")
+        self.session.as_ref().expect("a connection that is in use has a session")
+    }
+
+    /// A pool that lends only this connection, so that all of its statements reach the same server.
+    pub fn into_pool(self) -> Pool {
+        let pool = Pool::new(self.connector.clone(), 1);
+        Pool { pinned: Some(Arc::new(Mutex::new(self))), ..pool }
     }
 
     /// Lets statements take any length of time, as a migration may. Dropping the connection then closes it.
@@ -183,9 +209,11 @@ fn typed<'a>(params: &[&'a dyn Param]) -> Vec<(&'a (dyn ToSql + Sync), Type)> {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let session = self.session.take().expect("only `drop` takes the session");
+        let Some(session) = self.session.take() else { return };
         if self.is_busy || self.in_transaction || !self.has_timeout {
             self.connector.discard(session);
+        } else if let Some(lender) = &self.lender {
+            lender.lock().expect("no thread panics").session = Some(session);
         } else {
             self.connector.release(session);
         }

@@ -11,6 +11,7 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use super::database_url::ServerRole;
 use super::dial::{Dialer, Session};
 use super::error::{DialError, StoreError};
 use crate::config::Secret;
@@ -43,7 +44,12 @@ struct State {
 }
 
 impl Connector {
+    /// A connector to the primary.
     pub fn new(url: &Secret) -> anyhow::Result<Self> {
+        Self::to(url, ServerRole::Primary)
+    }
+
+    pub fn to(url: &Secret, role: ServerRole) -> anyhow::Result<Self> {
         let state = State {
             idle: Vec::new(),
             waiters: VecDeque::new(),
@@ -51,8 +57,11 @@ impl Connector {
             connections_max: CONNECTIONS_MIN,
             server_full: None,
         };
-        let shared =
-            Arc::new(Shared { dialer: Dialer::new(url.reveal())?, runtime: Handle::current(), state: state.into() });
+        let shared = Arc::new(Shared {
+            dialer: Dialer::new(url.reveal(), role)?,
+            runtime: Handle::current(),
+            state: state.into(),
+        });
         tokio::spawn(maintain(Arc::downgrade(&shared)));
         Ok(Self(shared))
     }

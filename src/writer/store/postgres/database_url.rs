@@ -13,6 +13,13 @@ use super::tls::TlsOptions;
 
 const DEFAULT_PORT: u16 = 5432;
 
+/// Which of a URL's servers to connect to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ServerRole {
+    Primary,
+    Standby,
+}
+
 pub struct DatabaseUrl {
     /// The settings that all servers share. It has no host.
     pub config: Config,
@@ -75,7 +82,7 @@ pub fn without_password(url: &str) -> anyhow::Result<(String, Option<String>)> {
 }
 
 impl DatabaseUrl {
-    pub fn parse(url: &str) -> anyhow::Result<Self> {
+    pub fn parse(url: &str, role: ServerRole) -> anyhow::Result<Self> {
         let (credentials, rest) = split_credentials(url)?;
         let credentials = credentials.map(|credentials| format!("{credentials}@")).unwrap_or_default();
         let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
@@ -121,7 +128,10 @@ impl DatabaseUrl {
                 ) => driver_pairs.push(format!("{name}={encoded}")),
 
                 // These ask for what Carom does anyway, or for nothing that Postgres still supports.
-                ("target_session_attrs", "any" | "read-write" | "primary")
+                ("target_session_attrs", "read-write" | "primary") if role == ServerRole::Primary => {}
+                ("target_session_attrs", "read-only" | "standby" | "prefer-standby") if role == ServerRole::Standby => {
+                }
+                ("target_session_attrs", "any")
                 | ("gssencmode", "disable" | "prefer")
                 | ("sslcertmode", "allow")
                 | ("sslcompression", _) => {}
@@ -173,6 +183,10 @@ fn servers(before_path: &Config, parameters: &Config) -> anyhow::Result<Vec<Serv
 mod tests {
     use super::*;
 
+    fn parse(url: &str) -> anyhow::Result<DatabaseUrl> {
+        DatabaseUrl::parse(url, ServerRole::Primary)
+    }
+
     #[test]
     fn hosts_and_ports_are_read_as_libpq_reads_them() {
         for (url, expected) in [
@@ -185,7 +199,7 @@ mod tests {
             ("postgres:///d?hostaddr=192.0.2.1", "192.0.2.1:5432"),
             ("postgres://a/d?user=me@example", "a:5432"),
         ] {
-            let servers: Vec<String> = DatabaseUrl::parse(url).unwrap().servers.iter().map(Server::to_string).collect();
+            let servers: Vec<String> = parse(url).unwrap().servers.iter().map(Server::to_string).collect();
             assert_eq!(servers.join(" "), expected, "{url}");
         }
     }
@@ -193,8 +207,7 @@ mod tests {
     #[test]
     fn a_password_may_hold_punctuation_and_the_last_sslmode_counts() {
         for password in ["a/b", "a?b=c", "a:b"] {
-            let url =
-                DatabaseUrl::parse(&format!("postgres://u:{password}@h/d?sslmode=disable&sslmode=require")).unwrap();
+            let url = parse(&format!("postgres://u:{password}@h/d?sslmode=disable&sslmode=require")).unwrap();
             assert_eq!(url.config.get_password(), Some(password.as_bytes()));
             assert_eq!((url.config.get_dbname(), url.tls.mode.as_deref()), (Some("d"), Some("require")));
         }
@@ -210,7 +223,7 @@ mod tests {
             ("target_session_attrs=standby", "target_session_attrs=standby"),
             ("connect_timeout=soon", "connect_timeout"),
         ] {
-            let error = DatabaseUrl::parse(&format!("postgres://u:hunter2@h/d?{pair}")).err().unwrap();
+            let error = parse(&format!("postgres://u:hunter2@h/d?{pair}")).err().unwrap();
             let message = format!("{error:#}");
             assert!(message.contains(named) && !message.contains("hunter2"), "{message}");
         }
@@ -233,7 +246,7 @@ mod tests {
 
     #[test]
     fn asking_for_tls_does_not_turn_verification_off() {
-        let url = DatabaseUrl::parse("postgres://db/carom?sslmode=verify-full&ssl=true").unwrap();
+        let url = parse("postgres://db/carom?sslmode=verify-full&ssl=true").unwrap();
         assert_eq!(url.tls.mode.unwrap(), "verify-full");
     }
 }

@@ -1,4 +1,4 @@
-//! Opens one connection, to whichever of the URL's servers accepts writes.
+//! Opens one connection, to whichever of the URL's servers has the wanted role.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use tokio_postgres::config::{Host, LoadBalanceHosts, SslMode, SslNegotiation};
 use tokio_postgres::error::{Severity, SqlState};
 use tokio_postgres::{AsyncMessage, Client, Config};
 
-use super::database_url::{DatabaseUrl, Server};
+use super::database_url::{DatabaseUrl, Server, ServerRole};
 use super::error::DialError;
 use super::tls::Tls;
 
@@ -73,6 +73,7 @@ struct Endpoint {
 pub struct Dialer {
     config: Config,
     servers: Vec<Server>,
+    role: ServerRole,
     tls: Tls,
     timeout: Duration,
     /// The endpoint of the last successful connection. It is tried first, so a dead host delays only one connection.
@@ -82,14 +83,15 @@ pub struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(url: &str) -> anyhow::Result<Self> {
-        let DatabaseUrl { config, mut servers, tls, connect_timeout } = DatabaseUrl::parse(url)?;
+    pub fn new(url: &str, role: ServerRole) -> anyhow::Result<Self> {
+        let DatabaseUrl { config, mut servers, tls, connect_timeout } = DatabaseUrl::parse(url, role)?;
         if config.get_load_balance_hosts() == LoadBalanceHosts::Random {
             servers.shuffle(&mut rand::rng());
         }
         Ok(Self {
             config,
             servers,
+            role,
             tls: Tls::new(&tls)?,
             timeout: connect_timeout.unwrap_or(DEFAULT_TIMEOUT),
             last_good: ArcSwapOption::empty(),
@@ -216,11 +218,13 @@ impl Dialer {
         let (is_read_only, allowed): (bool, i32) = (limits.get(0), limits.get(1));
         let connections_allowed = allowed.max(0) as usize;
         let session = Session { client, warnings, connections_allowed, task, _session_count: self.sessions.clone() };
-        if is_read_only {
-            session.close();
-            return Err(DialError::new("the server is read-only"));
-        }
-        Ok(session)
+        let problem = match self.role {
+            ServerRole::Primary if is_read_only => "the server is read-only",
+            ServerRole::Standby if !is_read_only => "the server is not a standby",
+            _ => return Ok(session),
+        };
+        session.close();
+        Err(DialError::new(problem))
     }
 }
 

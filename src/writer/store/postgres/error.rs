@@ -10,6 +10,8 @@ pub enum StoreError {
     Connect(#[from] DialError),
     #[error("Postgres did not answer in time")]
     TimedOut,
+    #[error("the connection to Postgres was closed after a failure")]
+    Closed,
     #[error("Postgres did not confirm that the commit is durable")]
     NotDurable,
 }

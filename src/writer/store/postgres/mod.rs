@@ -10,5 +10,5 @@ mod tls;
 
 pub use connection::{Connection, Param, Pool};
 pub use connector::Connector;
-pub use database_url::without_password;
+pub use database_url::{ServerRole, without_password};
 pub use error::StoreError;
