@@ -36,11 +36,12 @@ pub struct RequestHead<'a> {
     pub(super) framing: Framing,
 }
 
-/// The headers that analytics reads. An absent header is empty. If a header is repeated, the last value is kept.
+/// The headers that analytics and rules read. An absent header is empty. If a header is repeated, the last value is kept.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct VisitorHeaders<'a> {
     pub agent: &'a [u8],
     pub referrer: &'a [u8],
+    pub accept_language: &'a [u8],
     pub forwarded_for: &'a [u8],
     pub cloudflare_country: &'a [u8],
     pub cloudfront_country: &'a [u8],
@@ -215,6 +216,7 @@ impl<'a> KnownHeaders<'a> {
                 10 if is("user-agent") => headers.visitor.agent = value,
                 7 if is("referer") => headers.visitor.referrer = value,
                 15 if is("x-forwarded-for") => headers.visitor.forwarded_for = value,
+                15 if is("accept-language") => headers.visitor.accept_language = value,
                 12 if is("cf-ipcountry") => headers.visitor.cloudflare_country = value,
                 25 if is("cloudfront-viewer-country") => headers.visitor.cloudfront_country = value,
                 14 if is("x-country-code") => headers.visitor.country = value,

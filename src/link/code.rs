@@ -88,9 +88,14 @@ impl Code {
 
     /// Whether a path, without its first slash, belongs to Carom itself.
     pub fn is_reserved(path: &str) -> bool {
-        matches!(path, "" | "-" | "api/v1" | "yourls-api.php" | "robots.txt" | "favicon.ico")
-            || path.starts_with("api/v1/")
-            || path.starts_with("-/")
+        matches!(path, "" | "yourls-api.php" | "robots.txt" | "favicon.ico")
+            || Self::is_reserved_folder(path.as_bytes())
+    }
+
+    /// Whether a path, without its first slash, is the API's or the console's.
+    #[inline]
+    pub(super) fn is_reserved_folder(path: &[u8]) -> bool {
+        matches!(path, b"-" | b"api/v1") || path.starts_with(b"api/v1/") || path.starts_with(b"-/")
     }
 
     /// Whether a certificate authority may ask for this path, given without its first slash, to check who controls

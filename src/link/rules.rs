@@ -12,6 +12,9 @@ pub const WEIGHT_MAX: u32 = 1_000_000;
 /// the 64 KiB of a record's optional fields.
 pub const ROUTING_BYTES_MAX: usize = 30 * 1024;
 
+/// In place of a rule's URL, or of the `long_url` of a link with rules: such visits are answered as an unknown code is.
+pub const NO_DESTINATION: &str = "about:invalid";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with `if` and `url`")]
 pub struct Rule {

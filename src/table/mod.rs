@@ -17,6 +17,7 @@ mod maintenance;
 mod manifest;
 mod mapping;
 mod popularity;
+pub mod prefixes;
 mod quota;
 mod reader;
 mod shard;

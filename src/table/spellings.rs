@@ -27,6 +27,30 @@ pub fn find_near_spelling<L: CaseSearch>(
     domain: DomainId,
     ignore_case: bool,
     code: &[u8],
+    buffers: &mut [SpellingBuffer; 2],
+    try_key: impl FnMut(&mut L, LinkKey) -> bool,
+) -> Search {
+    find_spelling(links, LinkKey { domain, code }, ignore_case, usize::MAX, buffers, try_key)
+}
+
+/// Like `find_near_spelling`, with nothing trimmed.
+#[cold]
+pub fn find_other_form<L: CaseSearch>(
+    links: &mut L,
+    domain: DomainId,
+    ignore_case: bool,
+    code: &[u8],
+    buffers: &mut [SpellingBuffer; 2],
+    try_key: impl FnMut(&mut L, LinkKey) -> bool,
+) -> Search {
+    find_spelling(links, LinkKey { domain, code }, ignore_case, 1, buffers, try_key)
+}
+
+fn find_spelling<L: CaseSearch>(
+    links: &mut L,
+    LinkKey { domain, code }: LinkKey,
+    ignore_case: bool,
+    trimmed_forms_max: usize,
     [composed, cased]: &mut [SpellingBuffer; 2],
     mut try_key: impl FnMut(&mut L, LinkKey) -> bool,
 ) -> Search {
@@ -36,7 +60,7 @@ pub fn find_near_spelling<L: CaseSearch>(
         near != code && !Code::is_ca_challenge(near) && try_key(links, LinkKey { domain, code: near })
     };
 
-    for near in trimmed_forms(composed) {
+    for near in trimmed_forms(composed).take(trimmed_forms_max) {
         if try_code(links, near.as_bytes()) {
             return Search::Found;
         }

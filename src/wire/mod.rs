@@ -9,6 +9,7 @@ mod problem;
 mod provenance;
 pub mod record;
 mod role;
+pub mod routing;
 pub mod tls;
 
 pub use cursor::{Cursor, FeedHead};

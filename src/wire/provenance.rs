@@ -41,11 +41,11 @@ struct StoredProvenance {
     changed_at_ms: Option<u64>,
 }
 
-fn write_field(tag: u8, value: &[u8], out: &mut Vec<u8>) {
+pub(super) fn write_field(tag: u8, value: &[u8], out: &mut Vec<u8>) {
     *out = postcard::to_extend(&(tag, value), std::mem::take(out)).expect("a Vec takes any write");
 }
 
-fn find_field(mut fields: &[u8], wanted: u8) -> Option<&[u8]> {
+pub(super) fn find_field(mut fields: &[u8], wanted: u8) -> Option<&[u8]> {
     loop {
         let ((tag, value), rest): ((u8, &[u8]), _) = postcard::take_from_bytes(fields).ok()?;
         if tag == wanted {

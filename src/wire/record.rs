@@ -24,7 +24,7 @@ pub struct Record<'a> {
     pub key: LinkKey<'a>,
     /// Of two records with one key, the one with the higher revision wins.
     pub rev: u64,
-    /// `None` is a tombstone: the link is disabled, deleted or blocked.
+    /// `None` if the link is disabled, deleted or blocked, or if it has `must_understand`.
     pub destination: Option<&'a [u8]>,
     pub status: RedirectStatus,
     pub forward_query: bool,
@@ -32,8 +32,7 @@ pub struct Record<'a> {
     pub expires_at_ms: Option<i64>,
     /// Tagged fields, of which a reader skips those that it does not know.
     pub optional: &'a [u8],
-    /// The optional fields restrict the link in a way that only a later Carom understands, so this one treats it as
-    /// gone.
+    /// Only the optional fields say how the link is served, so a reader that does not know them treats it as gone.
     pub must_understand: bool,
 }
 

@@ -47,7 +47,7 @@ impl Collector {
         clock: Arc<WriterClock>,
         quota: Option<Arc<Quota>>,
     ) -> anyhow::Result<Self> {
-        let (stopping, enricher) = (Arc::new(AtomicBool::new(false)), ClickEnricher::new(&shared.settings)?);
+        let (stopping, enricher) = (Arc::new(AtomicBool::new(false)), ClickEnricher::new(shared.countries.clone()));
         let (ours, stop) = (shared.clone(), stopping.clone());
         let for_totals = spawn("clicks".into(), move || collect_totals(&ours, totals, quota.as_deref(), &stop))?;
         let (ours, stop) = (shared.clone(), stopping.clone());

@@ -1,21 +1,19 @@
 //! Classifying the cores' click events into batches of details. IP addresses and user agents go no further than this.
 
 use std::hash::BuildHasher;
+use std::sync::Arc;
 
 use hashbrown::DefaultHashBuilder;
-use ipnet::IpNet;
 
-use crate::clicks::{Classifier, ClickEvent, Countries, DetailWriter, decode_events, is_country};
-use crate::config::CommonSettings;
-use crate::http::{client_address, is_trusted};
+use crate::clicks::{Classifier, ClickEvent, DetailWriter, decode_events};
+use crate::edge::shared::country::CountryFinder;
 use crate::wire::clicks::hour_of;
 
 /// Batches are spooled when there are this many bytes of them, if not before.
 const BATCHES_BYTES_TARGET: usize = 1 << 20;
 
 pub struct ClickEnricher {
-    trusted: Vec<IpNet>,
-    countries: Option<Countries>,
+    countries: Arc<CountryFinder>,
     classifier: Classifier,
     identities: DefaultHashBuilder,
     writer: DetailWriter<Vec<u8>>,
@@ -24,15 +22,14 @@ pub struct ClickEnricher {
 }
 
 impl ClickEnricher {
-    pub fn new(settings: &CommonSettings) -> anyhow::Result<Self> {
-        Ok(Self {
-            trusted: settings.trusted_proxy.clone(),
-            countries: settings.geoip.as_deref().map(Countries::open).transpose()?,
+    pub fn new(countries: Arc<CountryFinder>) -> Self {
+        Self {
+            countries,
             classifier: Classifier::default(),
             identities: DefaultHashBuilder::default(),
             writer: DetailWriter::new(Vec::new()),
             clicks: 0,
-        })
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -54,17 +51,11 @@ impl ClickEnricher {
     pub fn enrich(&mut self, events: &[u8], behind_ms: i64) {
         for (event, agent_and_referrer) in decode_events(events) {
             let ClickEvent { link, at_ms, agent, referrer, country, forwarded_for, peer } = event;
-            let country = peer.and_then(|peer| {
-                if is_country(country) && is_trusted(peer, &self.trusted) {
-                    return Some(country);
-                }
-                let countries = self.countries.as_ref()?;
-                countries.of(client_address(peer, [forwarded_for].into_iter(), &self.trusted)).map(str::as_bytes)
-            });
+            let country = peer.and_then(|peer| self.countries.find(country, forwarded_for, peer));
             let hour = hour_of(at_ms + behind_ms);
             let identity = self.identities.hash_one((hour, agent_and_referrer, country));
             let write_traits = |traits: &mut String| {
-                self.classifier.write_traits(agent, referrer, country.unwrap_or_default(), traits);
+                self.classifier.write_traits(agent, referrer, &country.unwrap_or_default(), traits);
                 hour
             };
             self.writer.push(link, 1, identity, write_traits).expect("a Vec takes any write");

@@ -10,9 +10,11 @@ use crate::config::{Cores, pin_this_thread};
 use crate::edge::shared::Shared;
 use crate::edge::shared::fetch::{Answer, Fetch, Source};
 use crate::edge::threads::spawn;
-use crate::link::LinkKey;
+use crate::link::{LinkKey, prefixes_of};
+use crate::table::prefixes::{Kind, PrefixMatch, find_exact_prefix, find_prefix};
 use crate::table::spellings::{Search, SpellingBuffer, find_near_spelling};
-use crate::table::{DiskLookup, Lookup, Reader};
+use crate::table::{DiskLookup, DiskReader, Lookup, Reader};
+use crate::wire::Record;
 
 /// The most reads that one core has the disk work on at once.
 const BATCH_REQUESTS_MAX: usize = 128;
@@ -52,16 +54,51 @@ fn start(
     Ok(())
 }
 
-fn read_exact(shared: &Shared, _: usize, fetches: Vec<Fetch>) {
-    let mut reader = shared.table.disk_reader();
+fn read_exact(shared: &Shared, number: usize, fetches: Vec<Fetch>) {
+    let (mut reader, mut deeper) = (shared.table.disk_reader(), Vec::new());
     reader.start_reads(fetches.iter().map(Fetch::key));
     for fetch in fetches {
-        let answer = match reader.lookup(fetch.key()) {
-            DiskLookup::Found(record) => Answer::Exact(record),
+        match reader.lookup(fetch.key()) {
+            DiskLookup::Found(record) => fetch.answer(Answer::Exact(record)),
+            DiskLookup::Missing if fetch.key().code.contains(&b'/') && shared.is_synced() => deeper.push(fetch),
+            DiskLookup::Missing => fetch.answer(Answer::Absent),
+            DiskLookup::Damaged => fetch.answer(Answer::Unavailable),
+        }
+    }
+    if deeper.is_empty() {
+        return;
+    }
+
+    // The links that were found do not wait for the prefixes.
+    shared.cores[number].wake();
+    let paths = deeper.iter().map(Fetch::key);
+    reader.start_reads(paths.flat_map(|path| prefixes_of(path.code).map(move |code| LinkKey { code, ..path })));
+    for fetch in deeper {
+        let answer = read_prefix(shared, &mut reader, &fetch);
+        fetch.answer(answer);
+    }
+}
+
+/// Other cases take many lookups, so they are tried only below a prefix that the path spells exactly.
+fn read_prefix<'a>(shared: &Shared, reader: &'a mut DiskReader, fetch: &Fetch) -> Answer<'a> {
+    let mut found = find_exact_prefix(fetch.key(), |key| match reader.lookup(key) {
+        DiskLookup::Found(record) => Record::decode(record).map_or(Kind::Damaged, |(record, _)| Kind::of(&record)),
+        DiskLookup::Missing => Kind::Missing,
+        DiskLookup::Damaged => Kind::Damaged,
+    });
+    let (buffers, code) = (&mut [[0; size_of::<SpellingBuffer>()]; 2], &mut [0; _]);
+    if fetch.ignore_case() && matches!(found, PrefixMatch::Found { .. }) {
+        found = find_prefix(&mut shared.table.reader(), fetch.key(), true, buffers, code);
+    }
+
+    match found {
+        PrefixMatch::Found { key, .. } => match reader.lookup(key) {
+            DiskLookup::Found(record) => Answer::Near(record),
             DiskLookup::Missing => Answer::Absent,
             DiskLookup::Damaged => Answer::Unavailable,
-        };
-        fetch.answer(answer);
+        },
+        PrefixMatch::Missing => Answer::Absent,
+        PrefixMatch::Damaged => Answer::Unavailable,
     }
 }
 
@@ -93,11 +130,20 @@ fn search_spellings(shared: &Shared, number: usize, mut arrived: Vec<Fetch>) {
 
 fn search(reader: &mut Reader, fetch: Fetch) {
     let (key, buffers) = (fetch.key(), &mut [[0; size_of::<SpellingBuffer>()]; 2]);
-    let (mut found, mut record) = (Search::Missing, Vec::new());
-    let search = find_near_spelling(reader, key.domain, fetch.ignore_case(), key.code, buffers, |reader, near| {
-        found = copy_record(reader, near, &mut record);
-        found != Search::Missing
-    });
+    let mut record = Vec::new();
+    let mut found = match find_prefix(reader, key, fetch.ignore_case(), buffers, &mut [0; _]) {
+        PrefixMatch::Found { key, .. } => copy_record(reader, key, &mut record),
+        PrefixMatch::Missing => Search::Missing,
+        PrefixMatch::Damaged => Search::Damaged,
+    };
+
+    let mut search = Search::Missing;
+    if found == Search::Missing {
+        search = find_near_spelling(reader, key.domain, fetch.ignore_case(), key.code, buffers, |reader, near| {
+            found = copy_record(reader, near, &mut record);
+            found != Search::Missing
+        });
+    }
 
     fetch.answer(match (search, found) {
         (Search::Damaged, _) | (_, Search::Damaged) => Answer::Unavailable,

@@ -14,10 +14,12 @@ use crate::edge::shared::fetch::{Answer, FetchRequest, Source};
 use crate::edge::shared::stats::CoreStats;
 use crate::http::response::DateHeader;
 use crate::http::{Method, RequestHead};
-use crate::link::LinkKey;
+use crate::link::{CODE_BYTES_MAX, LinkKey, prefixes_of};
+use crate::table::prefixes::{Kind, PrefixMatch, PrefixSearch, find_exact_prefix, find_prefix};
 use crate::table::spellings::{Search, find_near_spelling};
 use crate::table::{Lookup, Reader};
 use crate::wire::Record;
+use crate::wire::routing::Prefix;
 
 /// Whether the table is known to be up to date, as of the time when a request arrived.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -57,6 +59,16 @@ enum Found {
     NotInTable,
     NotInMemory,
     Damaged,
+    /// No writer has answered a bounded edge.
+    NotFetched,
+}
+
+/// Which of the prefixes in memory may answer a path that no link in the table has as its code.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Prefixes {
+    All,
+    /// A bounded table may lack a link that should win over its prefix.
+    WithoutLinksBelow,
 }
 
 pub struct Handler {
@@ -159,13 +171,30 @@ impl Handler {
         let is_bounded = shared.fetches.is_bounded();
         let found = match fetched {
             None => links.respond_exact(key, head, out),
-            Some(fetched) => links.respond_fetched(fetched, served, key, head, out),
+            Some(fetched) => links.respond_fetched(fetched, served, key, is_bounded, head, out),
         };
         if found == Found::Responded {
             return Outcome::Responded;
         }
 
+        // A path below a known prefix is not a miss, so it does not wait for the feed. Until the first sync has ended,
+        // though, the table may lack any link that should win over the prefix.
+        if code.contains(&b'/') && shared.is_synced() {
+            let usable = match found {
+                Found::NotFetched => Some(Prefixes::All),
+                _ if fetched.is_some() => None,
+                Found::NotInTable | Found::NotInMemory if is_bounded => Some(Prefixes::WithoutLinksBelow),
+                Found::NotInTable if shared.table.is_in_memory() => Some(Prefixes::All),
+                _ => None,
+            };
+            let cases = (served.domain.ignore_case && shared.table.is_in_memory()).then_some(&mut *spelling_buffers);
+            if usable.is_some_and(|usable| links.respond_below_prefix(key, usable, cases, head, out)) {
+                return Outcome::Responded;
+            }
+        }
+
         match (found, freshness) {
+            (Found::NotFetched, _) => links.responder.page(Page::Unavailable, head, out),
             (Found::NotInMemory, Freshness::Confirmed) if !is_bounded => return Outcome::NeedsFetch(Source::Spelling),
             (Found::NotInMemory, _) => return Outcome::NeedsFetch(Source::Disk),
             _ if is_bounded => return Outcome::NeedsFetch(Source::Writer),
@@ -227,6 +256,7 @@ impl LinkHandler {
         fetched: Fetched,
         served: &ServedDomain,
         key: LinkKey,
+        is_bounded: bool,
         head: &RequestHead,
         out: &mut Vec<u8>,
     ) -> Found {
@@ -241,6 +271,10 @@ impl LinkHandler {
 
         let Self { resolver, responder, caching, stats } = self;
         let (record, caching) = match answer {
+            // The disk has a prefix, but a bounded table may lack a link that should win over it.
+            Answer::Near(record) if is_bounded && source == Some(Source::Disk) && has_links_below(record) => {
+                return Found::NotInTable;
+            }
             Answer::Exact(record) if head.method != Method::Other => (Record::decode(record), *caching),
             Answer::Exact(record) | Answer::Near(record) => (Record::decode(record), Caching::Nobody),
             Answer::Missing => {
@@ -251,6 +285,7 @@ impl LinkHandler {
             Answer::Absent if source == Some(Source::Writer) => return self.respond_exact(key, head, out),
             Answer::Absent => return Found::NotInTable,
             Answer::Unavailable if source == Some(Source::Disk) => return Found::Damaged,
+            Answer::Unavailable if is_bounded => return Found::NotFetched,
             Answer::Unavailable => (None, Caching::Nobody),
         };
 
@@ -264,8 +299,55 @@ impl LinkHandler {
         Found::Responded
     }
 
-    /// Responds for a code that is confirmed not to exist: with the link that has the nearest spelling, or else as the
-    /// domain says. Nothing is cached, because a new link could make the response wrong.
+    /// Responds with the longest prefix in memory that `path` spells exactly, and returns whether there was one. `cases`
+    /// is room to search for a better match in another case.
+    #[inline(never)]
+    fn respond_below_prefix(
+        &mut self,
+        path: LinkKey,
+        usable: Prefixes,
+        cases: Option<&mut [PathBuffer; 2]>,
+        head: &RequestHead,
+        out: &mut Vec<u8>,
+    ) -> bool {
+        let reader = &mut self.resolver.reader;
+        for code in prefixes_of(path.code) {
+            reader.prefetch_slot(reader.hash(LinkKey { code, ..path }));
+        }
+        let mut found = find_exact_prefix(path, |key| match reader.hash(key) {
+            hash if reader.is_in_memory(hash) => reader.kind_of(key),
+            hash => reader.cached(hash, key).map_or(Kind::Missing, |record| Kind::of(&record)),
+        });
+
+        let mut code;
+        if let (PrefixMatch::Found { .. }, Some(buffers)) = (found, cases) {
+            code = [0; CODE_BYTES_MAX];
+            found = find_prefix(reader, path, true, buffers, &mut code);
+        }
+        match found {
+            PrefixMatch::Found { key, has_links_below } if usable == Prefixes::All || !has_links_below => {
+                self.respond_uncached(key, head, out) == Found::Responded
+            }
+            _ => false,
+        }
+    }
+
+    /// Responds with the link `key`, which is not the code that was requested. No cache may keep that response.
+    fn respond_uncached(&mut self, key: LinkKey, head: &RequestHead, out: &mut Vec<u8>) -> Found {
+        let Self { resolver: Resolver { reader, .. }, responder, stats, .. } = self;
+        let query = CacheQuery::new(reader, key, head, responder.now_ms());
+        if reader.is_in_memory(query.hash) {
+            return respond_from_table(reader, &query, Keep::NOWHERE, responder, stats, head, out);
+        }
+
+        let Some(record) = reader.cached(query.hash, key) else { return Found::NotInMemory };
+        stats.record_cache_hits.add(1);
+        respond_with(&record, &query, Keep::NOWHERE, responder, stats, head, out);
+        Found::Responded
+    }
+
+    /// Responds for a code that is confirmed not to exist: with a prefix, with the link that has the nearest spelling,
+    /// or else as the domain says. Nothing is cached, because a new link could make the response wrong.
     #[cold]
     fn respond_to_miss(
         &mut self,
@@ -275,8 +357,19 @@ impl LinkHandler {
         head: &RequestHead,
         out: &mut Vec<u8>,
     ) {
+        let (path, ignore_case) = (LinkKey { domain: served.id, code }, served.domain.ignore_case);
+        let mut found = match find_prefix(&mut self.resolver.reader, path, ignore_case, buffers, &mut [0; _]) {
+            PrefixMatch::Found { key, .. } => self.respond_uncached(key, head, out),
+            PrefixMatch::Missing => Found::NotInTable,
+            PrefixMatch::Damaged => Found::Damaged,
+        };
+        match found {
+            Found::Responded => return,
+            Found::NotInTable => {}
+            _ => return self.responder.page(Page::Unavailable, head, out),
+        }
+
         let Self { resolver, responder, stats, .. } = self;
-        let (ignore_case, mut found) = (served.domain.ignore_case, Found::NotInTable);
         let search = find_near_spelling(&mut resolver.reader, served.id, ignore_case, code, buffers, |reader, key| {
             let query = CacheQuery::new(reader, key, head, responder.now_ms());
             found = respond_from_table(reader, &query, Keep::NOWHERE, responder, stats, head, out);
@@ -289,6 +382,10 @@ impl LinkHandler {
             responder.resource(decide::for_resource(Resource::Unknown, served, head), head, out);
         }
     }
+}
+
+fn has_links_below(record: &[u8]) -> bool {
+    Record::decode(record).and_then(|(record, _)| Prefix::of(&record)).is_none_or(|prefix| prefix.has_links_below)
 }
 
 /// Which caches may keep a response.
@@ -334,6 +431,11 @@ fn respond_with(
 ) {
     let destination = match decide::for_link(record, head, query.now_ms) {
         LinkDecision::Redirect { destination } => destination,
+        LinkDecision::Routed(routed) => {
+            stats.hot_misses.add(1);
+            return responder.routed_redirect(record, routed, query.hash, head, out);
+        }
+        LinkDecision::Expired { expired_url } => return responder.expired_redirect(expired_url, head, out),
         LinkDecision::Page(page) => return responder.page(page, head, out),
     };
 

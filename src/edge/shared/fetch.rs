@@ -23,7 +23,7 @@ const RECORD_BYTES: usize = 512;
 /// Where a fetch goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
-    /// The table's files, for exactly the requested code.
+    /// The table's files, for exactly the requested code, or else a prefix that it spells exactly.
     Disk,
     /// The table's files, for the code or its nearest spelling, once the feed has confirmed that the table is current.
     Spelling,
@@ -40,9 +40,9 @@ impl Source {
 pub enum Answer<'a> {
     /// The record of the requested code.
     Exact(&'a [u8]),
-    /// No link has the requested code, and this is the record of its nearest spelling.
+    /// No link has the requested code, and this is the record of its prefix or its nearest spelling.
     Near(&'a [u8]),
-    /// No link has the code or a near spelling of it.
+    /// No link has the code, a prefix of it or a near spelling of it.
     Missing,
     /// The table lacks the code, which does not prove that no link has it.
     Absent,

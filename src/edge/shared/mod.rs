@@ -2,6 +2,7 @@
 
 pub mod buffer_channel;
 pub mod callers;
+pub mod country;
 pub mod domains;
 pub mod fetch;
 pub mod inbox;
@@ -30,6 +31,7 @@ use crate::tls::ServerTls;
 use crate::uring::SocketId;
 use buffer_channel::BufferChannel;
 use callers::{Caller, KnownCallers};
+use country::CountryFinder;
 use domains::Domains;
 use fetch::FetchQueues;
 use inbox::Inbox;
@@ -100,6 +102,7 @@ impl RunState {
 pub struct Shared {
     pub table: Table,
     pub settings: CommonSettings,
+    pub countries: Arc<CountryFinder>,
     pub tls: ServerTls,
     pub domains: Arc<ArcSwap<Domains>>,
     pub read_barrier: CachePadded<ReadBarrier>,
@@ -180,12 +183,13 @@ impl Shared {
         settings: CommonSettings,
         cores: usize,
         parked_max: usize,
-    ) -> std::io::Result<(Self, mpsc::Receiver<ProxyRequest>)> {
+    ) -> anyhow::Result<(Self, mpsc::Receiver<ProxyRequest>)> {
         // A core can park `parked_max` requests, and as many again from its reserve.
         let proxied_max = 2 * parked_max;
         let (proxy_queue, receiver) = mpsc::channel(cores * proxied_max);
         let shared = Self {
             table,
+            countries: Arc::new(CountryFinder::new(&settings)?),
             settings,
             tls: ServerTls::default(),
             domains: Arc::new(ArcSwap::from_pointee(Domains::new(domains.all()))),

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use anyhow::ensure;
 
 use crate::link::time::Time;
-use crate::link::{Domain, DomainId};
+use crate::link::{Domain, DomainId, LinkOptions};
 use crate::table::entries::Entries;
 use crate::table::{SHARDS, TableInspector};
 use crate::wire::api::{TableDomain, TableEdge, TableLine, TableLink};
 use crate::wire::feed::{Entry, EntryValue};
+use crate::wire::routing::{Prefix, Routing};
 use crate::wire::{Provenance, Record};
 
 /// Passes each line to `take`, in the order in which recovery needs them. If some shards are damaged it passes on
@@ -89,14 +90,24 @@ impl Names {
         let known = Provenance::of(record);
         let owner = known.and_then(|known| self.owners.get(&known.owner_id)).cloned();
 
+        let routing = Routing::of(record);
+        let options = record.options();
+        let routed = routing.and_then(|routing| routing.options());
+
         // A link that is closed for an unknown reason, or has a restriction that would be lost, needs an admin.
-        let needs_admin = record.must_understand || known.is_none() && record.destination.is_none();
+        let is_understood = routed.is_some() || !record.must_understand || known.is_some_and(|known| known.deleted);
+        let needs_admin = !is_understood || known.is_none() && record.destination.is_none();
         let state = known.unwrap_or(Provenance { is_alias: true, ..Provenance::default() });
+        let LinkOptions { rules, split, expired_url, .. } = routed.unwrap_or_default();
         TableLink {
             short_code: text(record.key.code),
             domain: self.hosts.get(&record.key.domain).cloned(),
-            long_url: record.destination.or(state.closed_destination).map(text),
-            options: record.options(),
+            long_url: record
+                .destination
+                .or(routing.and_then(|routing| routing.long_url))
+                .or(state.closed_destination)
+                .map(text),
+            options: LinkOptions { rules, split, expired_url, forward_path: Prefix::of(record).is_some(), ..options },
             disabled: state.disabled || needs_admin,
             locked: state.locked || needs_admin,
             blocked: state.blocked,

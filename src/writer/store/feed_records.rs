@@ -7,6 +7,7 @@ use super::links::options;
 use super::links::options::COLUMNS;
 use super::postgres::{Connection, Param, StoreError};
 use crate::link::{Code, DomainId, LinkKey};
+use crate::wire::routing::{Prefix, Routing};
 use crate::wire::{Provenance, Record};
 
 /// A read ends with the link that takes the total size of its destinations past this.
@@ -32,7 +33,7 @@ impl LinkRows {
         let sql = &format!("SELECT * FROM (
                        SELECT *, sum(bytes) OVER ({order} ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
                            SELECT rev, domain_id, code, long_url, owner_id, created_at, is_alias, disabled, locked, blocked, deleted,
-                                  CASE WHEN rev <> seq OR state_changed_at IS NOT NULL THEN changed_at END, {COLUMNS},
+                                  CASE WHEN rev <> seq OR state_changed_at IS NOT NULL THEN changed_at END, {COLUMNS}, has_links_below,
                                   coalesce(octet_length(long_url), 0) + coalesce(octet_length(routing), 0) AS bytes
                            FROM links WHERE {condition} {order} LIMIT {links_max}) AS next
                    ) AS sized WHERE total_bytes - bytes < {BYTES_TARGET} {order}");
@@ -83,9 +84,15 @@ fn record_of<'a>(row: &'a Row, optional: &'a mut Vec<u8>) -> Record<'a> {
         closed_destination: long_url.filter(|_| !is_open && !deleted),
     };
     optional.clear();
+    if options.forward_path {
+        Prefix { has_links_below: row.get::<_, Option<bool>>("has_links_below").unwrap_or(false) }.encode(optional);
+    }
+    if !options.is_plain() && !options.is_guarded() && !deleted {
+        Routing::encode(long_url.filter(|_| is_open), &options, optional);
+    }
     provenance.encode(optional);
 
     let (rev, domain) = (row.get::<_, i64>(0) as u64, DomainId(row.get::<_, i32>(1) as u32));
-    let destination = long_url.filter(|_| is_open);
+    let destination = long_url.filter(|_| is_open && options.is_plain());
     Record { optional, ..Record::new(LinkKey { domain, code }, rev, destination, &options) }
 }

@@ -1,4 +1,4 @@
-//! Near spellings on a bounded edge. The search of a full edge runs twice: first to list every link that it could
+//! Prefixes and near spellings on a bounded edge. The search of a full edge runs twice: first to list every link that it could
 //! read, and then over those of them that the writer has found.
 
 use std::collections::HashMap;
@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use crate::link::spelling::{fold_case, for_each_case};
 use crate::link::{CODE_BYTES_MAX, DomainId, LinkKey};
 use crate::table::cases::{CaseMatch, CaseSearch, choose_among_cases};
+use crate::table::prefixes::{Kind, PrefixMatch, PrefixSearch, find_prefix};
 use crate::table::spellings::{SpellingBuffer, find_near_spelling};
 use crate::wire::Record;
 use crate::wire::fetch::WantedCode;
@@ -32,10 +33,11 @@ fn wanted_code(key: LinkKey) -> Option<WantedCode> {
 }
 
 impl Candidates {
-    /// The requested code and its near spellings.
+    /// The requested code, its prefixes and its near spellings.
     pub fn of(key: LinkKey, ignore_case: bool) -> Self {
         let mut candidates = Self { exact: Vec::from_iter(wanted_code(key)), any_case: Vec::new() };
         let buffers = &mut [[0; size_of::<SpellingBuffer>()]; 2];
+        find_prefix(&mut candidates, key, ignore_case, buffers, &mut [0; _]);
         find_near_spelling(&mut candidates, key.domain, ignore_case, key.code, buffers, |candidates, near| {
             candidates.exact.extend(wanted_code(near));
             false
@@ -50,6 +52,13 @@ impl Candidates {
             for_each_case(&mut folded.clone().into_bytes(), |_| cases += 1);
         }
         (self.exact.len() + self.any_case.len() + cases / CASES_PER_LOOKUP).max(1)
+    }
+}
+
+impl PrefixSearch for Candidates {
+    fn kind_of(&mut self, key: LinkKey) -> Kind {
+        self.exact.extend(wanted_code(key));
+        Kind::Missing
     }
 }
 
@@ -89,6 +98,14 @@ impl<'a> FetchedLinks<'a> {
         links.get(&(key.domain, key.code)).copied()
     }
 
+    /// The link that answers `key` if that is below a prefix. The fetch must have asked for all the candidates of `key`.
+    pub fn prefix(&mut self, key: LinkKey, ignore_case: bool) -> Option<FetchedLink<'a>> {
+        match find_prefix(self, key, ignore_case, &mut [[0; size_of::<SpellingBuffer>()]; 2], &mut [0; _]) {
+            PrefixMatch::Found { key, .. } => self.get(key),
+            PrefixMatch::Missing | PrefixMatch::Damaged => None,
+        }
+    }
+
     /// The link with the nearest spelling. The fetch must have asked for all the candidates of `key`.
     pub fn nearest(&mut self, key: LinkKey, ignore_case: bool) -> Option<FetchedLink<'a>> {
         let (mut nearest, buffers) = (None, &mut [[0; size_of::<SpellingBuffer>()]; 2]);
@@ -97,6 +114,12 @@ impl<'a> FetchedLinks<'a> {
             nearest.is_some()
         });
         nearest
+    }
+}
+
+impl PrefixSearch for FetchedLinks<'_> {
+    fn kind_of(&mut self, key: LinkKey) -> Kind {
+        self.get(key).map_or(Kind::Missing, |link| Kind::of(&link.record))
     }
 }
 

@@ -31,6 +31,7 @@ use crate::wire::Cursor;
 use crate::wire::feed::{DIVERGED_STATUS, FeedRequest, PageHeader, START_OVER_STATUS};
 use crate::wire::fetch::{BoundedRequest, Wanted, WantedCode};
 use crate::wire::record::Records;
+use crate::wire::routing::Routing;
 
 /// A page with more links than this is a bulk of changes.
 const FEW_CHANGES_MAX: usize = 256;
@@ -404,7 +405,11 @@ impl<'a> Follower<'a> {
                 continue;
             }
 
-            self.queue.charge_miss(&queued, now);
+            // A path below a prefix is not a miss.
+            let prefix = links.prefix(fetch.key(), fetch.ignore_case());
+            if prefix.is_none() {
+                self.queue.charge_miss(&queued, now);
+            }
             if *has_untried_cases {
                 let candidates = Candidates::of(fetch.key(), true);
                 let cost = candidates.cost();
@@ -413,7 +418,11 @@ impl<'a> Follower<'a> {
                 continue;
             }
             let fetch = queued.item.fetch;
-            match links.nearest(fetch.key(), fetch.ignore_case()) {
+            if let Some(link) = prefix {
+                self.count_unless_clicked(link);
+                self.offer(link, header);
+            }
+            match prefix.or_else(|| links.nearest(fetch.key(), fetch.ignore_case())) {
                 Some(link) => fetch.answer(Answer::Near(link.encoded)),
                 None if is_applied => fetch.answer(Answer::Missing),
                 None => self.misses.push(fetch),
@@ -439,8 +448,9 @@ impl<'a> Follower<'a> {
     /// Popularity is counted from clicks, and a link that is closed or has expired gets none.
     fn count_unless_clicked(&self, FetchedLink { record, .. }: FetchedLink) {
         let has_expired = |expiry: i64| expiry <= Time::now().unix_ms();
+        let destination = record.destination.or_else(|| Routing::of(&record)?.long_url);
         if let Some(quota) = &self.replica.quota
-            && (record.destination.is_none() || record.expires_at_ms.is_some_and(has_expired))
+            && (destination.is_none() || record.expires_at_ms.is_some_and(has_expired))
         {
             quota.popularity.add(self.replica.table().hash(record.key), 1);
         }

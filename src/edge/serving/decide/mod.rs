@@ -1,10 +1,14 @@
 //! The decide stage: choosing the response to a request, once what it names is known. These are pure functions of a
 //! link or a domain, the request and the time.
 
+use rand::Rng;
+
 use crate::edge::shared::domains::ServedDomain;
 use crate::http::{Method, RequestHead};
 use crate::link::{Code, RedirectStatus, ServedFile};
+use crate::routing::{Platform, Visitor, added_path, draw_variant, is_safe_to_add, matching_rule};
 use crate::wire::Record;
+use crate::wire::routing::{Prefix, Routing};
 
 const DEFAULT_ROBOTS_TXT: &str = "User-agent: *\nAllow: /\n";
 
@@ -38,8 +42,23 @@ pub enum Page {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum LinkDecision<'a> {
-    Redirect { destination: &'a [u8] },
+    /// The same for every visitor.
+    Redirect {
+        destination: &'a [u8],
+    },
+    Routed(Routed<'a>),
+    Expired {
+        expired_url: &'a [u8],
+    },
     Page(Page),
+}
+
+/// A redirect that depends on the visitor, on chance, or on the path below a prefix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Routed<'a> {
+    long_url: &'a [u8],
+    pub routing: Routing<'a>,
+    pub added: Option<&'a [u8]>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -58,17 +77,56 @@ pub enum ResourceDecision<'a> {
 /// A hit in the hot cache skips this function. So a redirect that depends on more than the record and the time must
 /// not be offered to the hot cache.
 #[inline]
-pub fn for_link<'a>(record: &Record<'a>, head: &RequestHead, now_ms: i64) -> LinkDecision<'a> {
-    let Some(destination) = record.destination else { return LinkDecision::Page(Page::Gone) };
+pub fn for_link<'a>(record: &Record<'a>, head: &RequestHead<'a>, now_ms: i64) -> LinkDecision<'a> {
+    let Some(destination) = record.destination else { return for_record_without_destination(record, head, now_ms) };
+    refusal(record, head, now_ms).map_or(LinkDecision::Redirect { destination }, LinkDecision::Page)
+}
 
+/// The page for a link that is open, if it does not redirect this request.
+#[inline]
+fn refusal(record: &Record, head: &RequestHead, now_ms: i64) -> Option<Page> {
     if record.expires_at_ms.is_some_and(|expiry| expiry <= now_ms) {
-        LinkDecision::Page(Page::Gone)
+        Some(Page::Gone)
     } else if record.starts_at_ms.is_some_and(|start| now_ms < start) {
-        LinkDecision::Page(Page::NotFound)
+        Some(Page::NotFound)
     } else if head.method == Method::Other && !record.status.keeps_method() {
-        LinkDecision::Page(Page::MethodNotAllowed)
+        Some(Page::MethodNotAllowed)
     } else {
-        LinkDecision::Redirect { destination }
+        None
+    }
+}
+
+/// The link is closed, or its optional fields say how it is served.
+#[inline(never)]
+fn for_record_without_destination<'a>(record: &Record<'a>, head: &RequestHead<'a>, now_ms: i64) -> LinkDecision<'a> {
+    let added = Prefix::of(record).and_then(|_| added_path(head.path, record.key.code));
+    if added.is_some_and(|added| !is_safe_to_add(added)) {
+        return LinkDecision::Page(Page::NotFound);
+    }
+    let Some(routing @ Routing { long_url: Some(long_url), .. }) = Routing::of(record) else {
+        return LinkDecision::Page(Page::Gone);
+    };
+
+    match (refusal(record, head, now_ms), routing.expired_url) {
+        (Some(Page::Gone), Some(expired_url)) if head.method != Method::Other => LinkDecision::Expired { expired_url },
+        (Some(page), _) => LinkDecision::Page(page),
+        _ if routing.varies() || added.is_some() => LinkDecision::Routed(Routed { long_url, routing, added }),
+        _ => LinkDecision::Redirect { destination: long_url },
+    }
+}
+
+/// The URL of the first rule that matches, or else one of the split's, or else the link's own.
+pub fn destination<'a>(
+    Routed { long_url, routing, .. }: &Routed<'a>,
+    head: &RequestHead,
+    country: &dyn Fn() -> Option<[u8; 2]>,
+    random: &mut impl Rng,
+) -> &'a [u8] {
+    let platform = &|| Platform::of(head.visitor.agent);
+    let visitor = Visitor { platform, country, accept_language: head.visitor.accept_language, query: head.query };
+    match matching_rule(routing, &visitor) {
+        Some((_, url)) => url,
+        None => draw_variant(routing, random).unwrap_or(long_url),
     }
 }
 

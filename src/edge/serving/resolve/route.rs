@@ -4,7 +4,7 @@ use crate::config::CommonSettings;
 use crate::edge::serving::decide::Resource;
 use crate::edge::shared::domains::ServedDomain;
 use crate::http::{Method, RequestHead};
-use crate::link::{CODE_BYTES_MAX, Code, ServedFile};
+use crate::link::{CODE_BYTES_MAX, Code, ServedFile, prefixes_of};
 use crate::wire::{CHALLENGE_PATH, is_api_path, is_challenge_token};
 
 /// A longer path cannot become a code, even after Unicode composition and with its end trimmed.
@@ -77,16 +77,20 @@ fn app_links_at(path: &[u8], served: &ServedDomain) -> Option<ServedFile> {
     served.domain.file(file).map(|_| file)
 }
 
-/// Percent-decodes `path`. Returns `None` if the result is too long to be a code.
+/// Percent-decodes `path`. If the result is too long to be a code, returns its start if that could have a prefix.
 #[inline]
 fn decode<'a>(path: &'a [u8], buffer: &'a mut PathBuffer) -> Option<&'a [u8]> {
+    let start_of_long = |start: &'a [u8]| prefixes_of(start).next().map(|_| start);
     if !path.contains(&b'%') {
-        return (path.len() <= PATH_BYTES_MAX).then_some(path);
+        return if path.len() <= PATH_BYTES_MAX { Some(path) } else { start_of_long(&path[..PATH_BYTES_MAX]) };
     }
 
     let mut len = 0;
     for byte in percent_encoding::percent_decode(path) {
-        *buffer.get_mut(len)? = byte;
+        if len == PATH_BYTES_MAX {
+            return start_of_long(buffer);
+        }
+        buffer[len] = byte;
         len += 1;
     }
     Some(&buffer[..len])

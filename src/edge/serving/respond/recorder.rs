@@ -5,6 +5,7 @@ use std::net::IpAddr;
 use crate::clicks::{ClickEvent, EventEncoder};
 use crate::edge::shared::Shared;
 use crate::edge::shared::buffer_channel::Producer;
+use crate::edge::shared::country::CountryFinder;
 use crate::http::VisitorHeaders;
 use crate::link::{Cdn, LinkKey};
 
@@ -37,13 +38,7 @@ impl ClickRecorder {
             self.producer.dropped += 1;
             return;
         }
-        // Believe only the configured CDN's header. A CDN passes on whatever a visitor has put in other CDNs' headers.
-        let country = match self.cdn {
-            None => &[],
-            Some(Cdn::Cloudflare) => visitor.cloudflare_country,
-            Some(Cdn::Cloudfront) => visitor.cloudfront_country,
-            Some(Cdn::Fastly | Cdn::Generic) => visitor.country,
-        };
+        let country = CountryFinder::claimed(self.cdn, visitor);
         let VisitorHeaders { referrer, forwarded_for, .. } = *visitor;
         // Record a prefetch without its user agent, so that it is counted as a bot.
         let agent = if visitor.is_prefetch { &[] } else { visitor.agent };

@@ -7,6 +7,7 @@ use crate::config::CommonSettings;
 use crate::http::RequestHead;
 use crate::http::response::status_line;
 use crate::link::{CacheTag, Cdn, LinkKey, RedirectStatus};
+use crate::routing::write_location;
 use crate::wire::Record;
 
 /// How long a browser may remember a 301 or 308, and so how long an edit can take to reach someone who has
@@ -17,7 +18,8 @@ const NEVER_CACHED: &[u8] = b"\r\nCache-Control: private, no-store\r\nContent-Le
 /// Who may keep a redirect, and for how long.
 #[derive(Clone, Copy, Debug)]
 pub enum Caching {
-    /// For a fallback, which a new link could make wrong at any moment.
+    /// For a fallback or a path below a prefix, which a new link could make wrong at any moment, and for rules and
+    /// splits.
     Nobody,
     /// Browsers, if the redirect is permanent.
     Browsers,
@@ -50,20 +52,24 @@ impl Caching {
     }
 }
 
+/// Where a redirect leads, apart from a forwarded query.
+#[derive(Clone, Copy, Debug)]
+pub struct Target<'a> {
+    pub destination: &'a [u8],
+    /// The path below a prefix.
+    pub added: Option<&'a [u8]>,
+}
+
 /// Writes the redirect for `record`, which is valid at `now_ms`.
 #[inline]
-pub fn write(out: &mut Vec<u8>, record: &Record, destination: &[u8], query: &[u8], now_ms: i64, caching: Caching) {
+pub fn write(out: &mut Vec<u8>, record: &Record, target: Target, query: &[u8], now_ms: i64, caching: Caching) {
     out.extend_from_slice(match record.status {
         RedirectStatus::Moved => b"HTTP/1.1 301 Moved Permanently\r\nLocation: ".as_slice(),
         RedirectStatus::Found => b"HTTP/1.1 302 Found\r\nLocation: ",
         RedirectStatus::Temporary => b"HTTP/1.1 307 Temporary Redirect\r\nLocation: ",
         RedirectStatus::Permanent => b"HTTP/1.1 308 Permanent Redirect\r\nLocation: ",
     });
-    if record.forward_query && !query.is_empty() {
-        write_with_query(out, destination, query);
-    } else {
-        out.extend_from_slice(destination);
-    }
+    write_location(out, target.destination, target.added, if record.forward_query { query } else { b"" });
     let seconds = record.expires_at_ms.map_or(i64::MAX, |expiry| (expiry - now_ms) / 1000).min(caching.seconds(record));
     match caching {
         _ if seconds == 0 => return out.extend_from_slice(NEVER_CACHED),
@@ -113,14 +119,9 @@ pub fn write_for_domain(out: &mut Vec<u8>, status: RedirectStatus, target: &str,
     out.extend_from_slice(NEVER_CACHED);
 }
 
-fn write_with_query(out: &mut Vec<u8>, destination: &[u8], query: &[u8]) {
-    let (before, fragment) = destination.split_at(memchr::memchr(b'#', destination).unwrap_or(destination.len()));
-    let separator: &[u8] = match memchr::memchr(b'?', before).map(|start| &before[start + 1..]) {
-        None => b"?",
-        Some([] | [.., b'&']) => b"",
-        Some(_) => b"&",
-    };
-    for part in [before, separator, query, fragment] {
-        out.extend_from_slice(part);
-    }
+/// Writes the redirect of a link that has expired. It is temporary, because an edit can give the link more time.
+pub fn write_for_expired(out: &mut Vec<u8>, expired_url: &[u8]) {
+    out.extend_from_slice(b"HTTP/1.1 302 Found\r\nLocation: ");
+    out.extend_from_slice(expired_url);
+    out.extend_from_slice(NEVER_CACHED);
 }

@@ -1,22 +1,33 @@
 //! One core's writer of responses.
 
 use std::net::IpAddr;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
 
 use super::counter::ClickCounter;
 use super::pages::{DomainText, Pages};
 use super::recorder::ClickRecorder;
-use super::redirect::{self, Caching};
-use crate::edge::serving::decide::{Page, ResourceDecision};
+use super::redirect::{self, Caching, Target};
+use crate::edge::serving::decide::{self, Page, Resource, ResourceDecision, Routed};
 use crate::edge::shared::Shared;
+use crate::edge::shared::country::CountryFinder;
+use crate::edge::shared::domains::Domains;
 use crate::http::response::{DateHeader, end_head};
 use crate::http::{Method, RequestHead};
-use crate::link::LinkKey;
+use crate::link::{LinkKey, NO_DESTINATION};
 use crate::table::KeyHash;
 use crate::wire::Record;
 
 pub struct Responder {
     pub counter: ClickCounter,
     recorder: ClickRecorder,
+    countries: Arc<CountryFinder>,
+    domains: Arc<ArcSwap<Domains>>,
+    /// For splits.
+    random: SmallRng,
     pages: Pages,
     date: DateHeader,
     now_ms: i64,
@@ -27,6 +38,9 @@ impl Responder {
         Self {
             counter: ClickCounter::new(shared, core),
             recorder: ClickRecorder::new(shared, core),
+            countries: shared.countries.clone(),
+            domains: shared.domains.clone(),
+            random: SmallRng::seed_from_u64(rand::random()),
             pages: Pages::new(shared),
             date: DateHeader::new(0),
             now_ms: 0,
@@ -83,7 +97,7 @@ impl Responder {
         out: &'a mut Vec<u8>,
     ) -> &'a [u8] {
         let start = out.len();
-        redirect::write(out, record, destination, head.query, self.now_ms, caching);
+        redirect::write(out, record, Target { destination, added: None }, head.query, self.now_ms, caching);
         &out[start..]
     }
 
@@ -94,6 +108,34 @@ impl Responder {
             self.counter.add_one(hash, key);
             self.recorder.record(key, &head.visitor, self.now_ms);
         }
+        end_head(out, &self.date, head.persistence);
+    }
+
+    /// Writes a whole redirect that depends on the visitor or on the path, and counts the click. No cache may keep it.
+    #[inline(never)]
+    pub fn routed_redirect(
+        &mut self,
+        record: &Record,
+        routed: Routed,
+        hash: KeyHash,
+        head: &RequestHead,
+        out: &mut Vec<u8>,
+    ) {
+        let country = || self.countries.of_request(&head.visitor, self.recorder.peer);
+        let destination = decide::destination(&routed, head, &country, &mut self.random);
+        if destination == NO_DESTINATION.as_bytes() {
+            let domains = self.domains.load();
+            return self.resource(decide::for_resource(Resource::Unknown, domains.find(head.host), head), head, out);
+        }
+
+        let target = Target { destination, added: routed.added };
+        redirect::write(out, record, target, head.query, self.now_ms, Caching::Nobody);
+        self.finish_redirect(hash, record.key, head, out);
+    }
+
+    /// A visit to a link that has expired is not a click.
+    pub fn expired_redirect(&self, expired_url: &[u8], head: &RequestHead, out: &mut Vec<u8>) {
+        redirect::write_for_expired(out, expired_url);
         end_head(out, &self.date, head.persistence);
     }
 

@@ -4,6 +4,8 @@ ALTER TABLE links
     ADD COLUMN routing text,
     -- True or NULL. A tombstone keeps it, so that the paths below a deleted prefix are never given to another owner.
     ADD COLUMN forward_path boolean,
+    -- True or NULL. It is set on a prefix once any link's code is below the prefix's.
+    ADD COLUMN has_links_below boolean,
     -- Argon2id, or bcrypt if the link was imported.
     ADD COLUMN password_hash text,
     ADD COLUMN max_clicks bigint;
