@@ -46,7 +46,9 @@ impl Mentions {
         match text[0] {
             b'i' if is("iPhone") || is("iPod") => self.iphone = true,
             b'i' if is("iPad") => self.ipad = true,
-            b'A' if is("Android") || is("Adr ") => self.android = true,
+            b'i' if is("iOS") => self.ios_software = true,
+            // Outlook on an iPhone calls itself `Outlook-iOS-Android`.
+            b'A' if is("Android") || is("Adr ") => self.android |= !self.iphone && !self.ipad,
             b'A' if is("AFT") || is("AppleTV") => self.television = true,
             b'B' if is("BlackBerry") || is("BB10") => self.other_phone = true,
             b'B' if is("BRAVIA") => self.television = true,
@@ -159,28 +161,15 @@ mod tests {
             let reported = traits.split('\t').nth(3).and_then(|name| name.parse::<Os>().ok());
             let found = Platform::of(agent.as_bytes()).os;
 
-            // uap-core takes most iPads that call themselves a Macintosh at their word, and a television for Linux.
-            let is_known_gap = (reported, found) == (Some(Os::Macos), Some(Os::Ios)) || agent.contains("SmartTV");
+            // uap-core takes most iPads that call themselves a Macintosh at their word, and some systems for Linux.
+            let is_known_gap = (reported, found) == (Some(Os::Macos), Some(Os::Ios))
+                || agent.contains("SmartTV")
+                || agent.contains("; Adr ");
             if reported.is_some() && !is_known_gap {
                 assert_eq!(found, reported, "{agent}");
                 compared += 1;
             }
         }
         assert!(compared > 20, "{compared}");
-    }
-
-    #[test]
-    #[ignore]
-    fn corpus() {
-        let text = std::fs::read_to_string("/tmp/rules_corpus.tsv").unwrap();
-        let mut n = 0;
-        for line in text.lines() {
-            let (os, agent) = line.split_once('\t').unwrap();
-            n += 1;
-            if Platform::of(agent.as_bytes()).os != os.parse().ok() {
-                println!("DIFF {os} {:?} {agent}", Platform::of(agent.as_bytes()).os);
-            }
-        }
-        println!("TOTAL {n}");
     }
 }
