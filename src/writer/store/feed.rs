@@ -4,7 +4,7 @@ use super::feed_records::LinkRows;
 use super::fetch::Lookups;
 use super::pools::Store;
 use super::postgres::{Connection, Param, StoreError};
-use super::replicas::set::ReadKind;
+use super::replica_set::ReadKind;
 use super::transaction::read_head;
 use super::{domains, feed_entries};
 use crate::wire::feed::{FORMAT, FeedRequest, PageHeader};

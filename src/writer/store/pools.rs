@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anyhow::Context;
 
 use super::postgres::{Connector, Pool};
-use super::replicas::set::Replicas;
+use super::replica_set::Replicas;
 use crate::config::Secret;
 
 /// Each kind of work has its own share of the connections, so that a flood of one kind cannot starve the others.

@@ -9,10 +9,10 @@ use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use super::position::{self, Position};
-use super::set::{Condition, Replica, Replicas};
 use crate::config::Secret;
 use crate::telemetry::ErrorThrottle;
 use crate::writer::store::pools::Store;
+use crate::writer::store::replica_set::{Condition, Replica, Replicas};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
@@ -69,29 +69,28 @@ impl Store {
         let status = timeout(CHECK_TIMEOUT, ask).await.unwrap_or_else(|_| Err(anyhow!("it did not answer in time")));
         let replayed = status.inspect_err(|_| replica.set_condition(Condition::Unreachable, None))?.position;
 
-        let primary = self.primary_ahead_of(replayed).await;
-        let primary = primary.inspect_err(|_| replica.set_condition(Condition::Unfit, None))?;
-
-        let lag = meter.measure(replayed.lsn, primary.lsn, Instant::now());
+        let lag = self.lag_of(replayed, meter).await.inspect_err(|_| replica.set_condition(Condition::Unfit, None))?;
         replica.set_condition(if lag <= LAG_MAX { Condition::Healthy } else { Condition::Unfit }, Some(lag));
         ensure!(lag <= LAG_MAX, "it is more than {} s behind the primary", LAG_MAX.as_secs());
         Ok(())
     }
 
-    /// The primary's position. Fails unless the primary has been through `replayed`.
-    async fn primary_ahead_of(&self, replayed: Position) -> anyhow::Result<Position> {
+    /// Fails unless the primary has been through `replayed`.
+    async fn lag_of(&self, replayed: Position, meter: &mut LagMeter) -> anyhow::Result<Duration> {
         let ask = async { position::of_primary(&mut self.feed.get().await?, Some(replayed.head)).await };
         let status = ask.await.context("the primary cannot say where it is")?;
         let primary = status.position;
 
         ensure!(replayed.head.installation == primary.head.installation, "it belongs to another installation");
-        // A standby can show a commit a moment before the primary does, so a later head proves nothing.
-        let lacks_commit = !status.has_commit && replayed.head.rev <= primary.head.rev;
+
+        let lag = meter.measure(replayed.lsn, primary.lsn, Instant::now());
+        // A standby that keeps up can show a commit a moment before the primary does.
+        let may_be_early = replayed.head.rev > primary.head.rev && lag <= LAG_MAX;
         ensure!(
-            !lacks_commit && replayed.lsn <= primary.lsn,
+            (status.has_commit || may_be_early) && replayed.lsn <= primary.lsn,
             "it has changes that the primary lacks, so it follows another server"
         );
-        Ok(primary)
+        Ok(lag)
     }
 }
 

@@ -10,10 +10,10 @@ use anyhow::{Context, anyhow};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::position::{self, Position};
-use super::set::{ReadKind, Replica};
 use crate::wire::FeedHead;
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, Pool, StoreError};
+use crate::writer::store::replica_set::{ReadKind, Replica};
 
 /// How long a read waits for a replica to replay what it needs.
 const CATCH_UP_TIME: Duration = Duration::from_millis(50);

@@ -9,8 +9,8 @@ use anyhow::anyhow;
 use strum::{EnumCount, EnumIter, IntoStaticStr};
 use tokio::sync::watch;
 
+use super::postgres::{Connector, Pool, ServerRole};
 use crate::config::Secret;
-use crate::writer::store::postgres::{Connector, Pool, ServerRole};
 
 /// For each of a replica's two pools for reads.
 const CONNECTIONS_MAX: usize = 8;
