@@ -5,7 +5,7 @@ ROOT_TESTS := $(if $(filter 0,$(shell id -u)),--include-ignored)
 # The tests spend much of their time waiting for other processes.
 TEST_THREADS ?= 4
 
-.PHONY: run test bench bench-store bench-isolation sizing soak fuzz
+.PHONY: run test bench bench-store bench-isolation bench-replicas sizing soak fuzz
 
 run:
 	@tools/need build-essential postgresql
@@ -42,6 +42,10 @@ bench-store:
 bench-isolation:
 	@tools/need build-essential postgresql
 	cargo bench --locked --bench isolation -- $(ARGS)
+
+bench-replicas:
+	@tools/need build-essential postgresql
+	cargo bench --locked --bench replicas -- $(ARGS)
 
 # The projections in the sizing section of docs/deployment.md.
 sizing:

@@ -58,3 +58,12 @@ tests:
       - expr: count(ALERTS{alertstate="firing", alertname="CaromCertificateOrdersFailing"})
         eval_time: 24h5m
         exp_samples: [{labels: '{}', value: 1}]
+  - name: a replica alerts when it is unusable for most of the time, and not for a moment
+    interval: 1m
+    input_series:
+      - {series: 'carom_writer_replicas_unusable{instance="down"}', values: 1+0x20}
+      - {series: 'carom_writer_replicas_unusable{instance="restarted"}', values: 0+0x15 1 1 0 0 0}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS)
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="CaromReplicaUnusable", instance="down"}', value: 1}]

@@ -49,6 +49,11 @@ groups:
         expr: min_over_time(carom_writer_purges_waiting[10m]) > 0
         labels: {severity: ticket}
         annotations: {summary: The CDN is not taking purges. Run `carom domains cdn HOST`.}
+      - alert: CaromReplicaUnusable
+        expr: avg_over_time(carom_writer_replicas_unusable[10m]) > 0.5
+        for: 10m
+        labels: {severity: ticket}
+        annotations: {summary: "A replica is down, lags or follows another server, so the primary does its reads. The writer's log says which."}
 
   - name: carom-certificates
     rules:
