@@ -135,7 +135,9 @@ fn a_flood_of_referrers_and_agents_folds_into_other_and_the_totals_stay_exact() 
         "{referrers}"
     );
     assert_eq!(sum(&referrers), 3000);
-    assert_eq!(stack.postgres.sql("SELECT count(*) <= 4 AND max(length(counts)) < 2000 FROM click_periods"), "t");
+    stack.wait_for_folds();
+    let largest = "SELECT max(length(counts)) FROM (SELECT counts FROM click_hours UNION ALL SELECT counts FROM click_days) AS rows";
+    assert!(stack.postgres.sql(largest).parse::<u64>().unwrap() < 2000);
 }
 
 #[test]
@@ -158,7 +160,7 @@ fn logs_feed_the_same_breakdowns_at_their_own_times_and_old_hours_become_days() 
     ];
     std::fs::write(stack.edge.dir.path().join("log"), log.join("\n")).unwrap();
     stack.carom(&["import-logs", "log", "--geoip", &write_mmdb(&stack.edge.dir)]).success();
-    wait_for("the roll-up", || stack.postgres.sql("SELECT count(*), min(hours) FROM click_periods") == "6|24");
+    stack.wait_for_folds();
 
     let between =
         |from: &str, to: &str| stack.api.get(&format!("urls/a/stats?from={from}T00:00:00Z&to={to}T00:00:00Z"));
@@ -178,46 +180,5 @@ fn totals_only_keeps_nothing_else() {
     let stack = Stack::with(&[], &["--totals-only"]);
     visit(&mut stack.edge.connect(), &stack.api.shorten(PAGE), FIREFOX, "");
     stack.expect_clicks(1);
-    assert_eq!(stack.postgres.sql("SELECT count(*) FROM click_periods"), "0");
-}
-
-#[test]
-fn details_that_are_stuck_delay_no_total_and_arrive_once() {
-    let stack = Stack::start();
-    let (path, mut client) = (stack.api.shorten(PAGE), stack.edge.connect());
-    stack.postgres.sql("ALTER TABLE click_periods RENAME TO away");
-    for clicks in 1..=3 {
-        visit(&mut client, &path, FIREFOX, "");
-        wait_for("the total", || stack.clicks_stored() == clicks);
-    }
-    stack.postgres.sql("ALTER TABLE away RENAME TO click_periods");
-    stack.expect_clicks(3);
-    assert_eq!(shares(&stats(&stack.api, &path, 3)["browsers"]), "Firefox 3");
-}
-
-#[test]
-fn adding_details_reads_only_their_own_rows() {
-    const LINKS: u64 = 2000;
-    let mut stack = Stack::start();
-    stack.postgres.sql("ALTER TABLE click_periods SET (autovacuum_enabled = false); ANALYZE click_periods");
-    let links = Links::seed(stack.edge.address, &stack.admin_key, LINKS as usize);
-    for round in 1..=2 {
-        links.check(stack.edge.catch_up().address);
-        // By the key, or these reads would count too.
-        let described = "SET enable_seqscan = off; SELECT sum(clicks) FROM click_periods WHERE code = ''";
-        wait_for("the details", || stack.postgres.sql(described) == (round * LINKS).to_string());
-    }
-    // A backend reports its counters as it ends.
-    stack.writer.process.kill();
-    stack.postgres.sql(
-        "SELECT pg_terminate_backend(pid, 9000) FROM pg_stat_activity
-         WHERE datname = current_database() AND application_name = 'carom'",
-    );
-    let counter = |sum: &str| {
-        let sql = format!("SELECT {sum} FROM pg_stat_user_tables WHERE relname = 'click_periods'");
-        stack.postgres.sql(&sql).parse::<u64>().unwrap()
-    };
-    wait_for("the counters", || counter("n_tup_ins + n_tup_upd") >= 2 * LINKS);
-    let read = counter("seq_tup_read + idx_tup_fetch");
-    assert!(read < 20 * LINKS, "{read}");
+    assert_eq!(stack.details_stored(), 0);
 }

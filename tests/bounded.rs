@@ -139,8 +139,8 @@ fn a_new_edge_is_ready_at_once_has_the_domains_and_warms_itself_with_the_most_cl
     stack.edge.process.kill();
     stack.postgres.add_numbered(0..25_000, LONG_URL_SQL);
     stack.postgres.sql(
-        "INSERT INTO click_totals SELECT CASE WHEN n % 50 = 0 THEN 100 + n ELSE 1 + n % 3 END, 0, 0, 'n' || n
-         FROM generate_series(0, 24999) AS n",
+        "INSERT INTO click_totals (clicks, domain_id, partition, code)
+         SELECT CASE WHEN n % 50 = 0 THEN 100 + n ELSE 1 + n % 3 END, 0, n % 256, 'n' || n FROM generate_series(0, 24999) AS n",
     );
 
     // With no writer it knows no domain, and so answers for no link.

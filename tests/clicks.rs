@@ -9,13 +9,11 @@ use crate::harness::*;
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
 
-/// The clicks that have been described for a link, in the periods that overlap these Unix seconds.
+/// The clicks that have been described for a link, in the hours that overlap these Unix seconds.
 fn clicks_dated(stack: &Stack, path: &str, from: i64, to: i64) -> u64 {
-    let (code, from, to) = (&path[1..], from / HOUR, to / HOUR);
-    let sql = format!(
-        "SELECT coalesce(sum(clicks), 0) FROM click_periods WHERE code = '{code}' AND hour + hours > {from} AND hour <= {to}"
-    );
-    stack.postgres.sql(&sql).parse().unwrap()
+    let stats =
+        stack.api.get(&format!("urls{path}/stats?interval=hour&from={}&to={}", from.max(0), to + 1)).is(200).json();
+    stats["series"].as_array().unwrap().iter().map(|point| point["clicks"].as_u64().unwrap()).sum()
 }
 
 #[test]
@@ -49,7 +47,7 @@ fn totals_stay_exact_over_more_links_than_the_hot_cache_holds() {
     assert!(stack.edge.process.stop(Signal::TERM).success());
     stack.edge.restart();
     wait_for("the spool to empty", || std::fs::read_dir(stack.edge.data("spool/totals")).unwrap().count() == 0);
-    assert_eq!(stack.clicks_stored(), report["redirects"]);
+    stack.expect_clicks(report["redirects"].as_u64().unwrap());
 }
 
 #[test]

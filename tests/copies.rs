@@ -51,8 +51,8 @@ fn expect_after(stack: &Stack, edge: &Edge, clicks: u64) {
     wait_for("the spool to empty", || {
         ["spool/totals", "spool/details"].iter().all(|name| last_append(&edge.data(name)).is_none())
     });
-    let described = stack.postgres.sql("SELECT sum(clicks) FROM click_periods WHERE code <> ''");
-    assert_eq!((stack.clicks_stored(), described), (clicks, clicks.to_string()));
+    stack.wait_for_folds();
+    assert_eq!((stack.clicks_stored(), stack.details_stored()), (clicks, clicks));
 }
 
 fn exported_id(edge: &Edge) -> String {

@@ -72,6 +72,7 @@ fn killing_parts_at_random_loses_no_link_and_doubles_no_click() {
     stack.edge.restart();
     wait_for("the spool to empty", || stack.edge.metric("spool_bytes") == 0.0);
 
+    stack.wait_for_folds();
     let mut stored = clicks_by_code(&stack);
     for probe in &probes {
         let (clicks, redirects) = (stored.remove(&probe.code).unwrap_or(0), u64::from(probe.was_redirected));

@@ -67,16 +67,23 @@ fn a_link_that_is_extended_while_it_is_being_reclaimed_loses_nothing() {
     let [extended, deleted] = [PAGE; 2].map(|page| stack.api.shorten(page));
     stack.edge.get(&extended).is(302);
     stack.expect_clicks(1);
-    // The edit lands after the job has chosen the link, and before it has changed anything.
-    stack.postgres.sql(
-        "CREATE FUNCTION extend() RETURNS trigger LANGUAGE plpgsql AS
-             'BEGIN UPDATE links SET expires_at = NULL, rev = nextval(''revs'') WHERE expires_at IS NOT NULL; RETURN NULL; END';
-         CREATE TRIGGER extend BEFORE DELETE ON click_totals EXECUTE FUNCTION extend();
-         UPDATE links SET expires_at = now() - interval '2 hours', changed_at = now() - interval '2 hours'",
-    );
-    wait_for("the edit", || stack.postgres.sql("SELECT count(expires_at) FROM links") == "0");
+    // The edit lands after the job has chosen the link, while the job waits for the feed's lock.
+    let lock = i64::from_be_bytes(*b"caromrev");
+    stack.postgres.sql(&format!(
+        "SELECT pg_advisory_lock({lock});
+         BEGIN; UPDATE links SET expires_at = now() - interval '2 hours', changed_at = now() - interval '2 hours'
+             WHERE code = '{}'; COMMIT;
+         DO $$ BEGIN
+             WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND mode = 'ExclusiveLock'
+                 AND pg_backend_pid() = ANY (pg_blocking_pids(pid))) LOOP PERFORM pg_sleep(0.01); END LOOP;
+         END $$;
+         UPDATE links SET expires_at = NULL, rev = nextval('revs') WHERE expires_at IS NOT NULL;
+         INSERT INTO feed_heads VALUES (nextval('revs'), 1)",
+        &extended[1..]
+    ));
     stack.api.delete(&format!("urls{deleted}")).is(204);
     wait_for("a later round", || stack.postgres.sql("SELECT count(long_url) FROM links") == "1");
+    stack.wait_for_folds();
     assert_eq!(stack.api.clicks(&extended), 1);
     stack.edge.catch_up().get(&extended).leads_to(PAGE);
 }
@@ -97,6 +104,7 @@ fn deleted_and_long_expired_links_become_tombstones_that_keep_their_codes() {
         stack.postgres.sql("SELECT string_agg(code, ' ') FROM links WHERE long_url IS NOT NULL OR title IS NOT NULL")
             == "just-expired"
     });
+    stack.wait_for_folds();
     assert_eq!(stack.clicks_stored(), 1);
     let fresh = stack.another_edge();
     for alias in ["deleted", "long-expired", "just-expired"] {

@@ -33,6 +33,7 @@ fn by_default_only_anonymous_links_are_erased_after_they_expire() {
     stack.writer.process.kill();
     let _with_defaults = Writer::start(&stack.database_url, &[]);
     wait_for("the anonymous link to go", || codes(&stack, "links WHERE long_url IS NOT NULL") == "owned recent");
+    stack.wait_for_folds();
     assert_eq!(codes(&stack, "click_totals WHERE true"), "owned recent");
     assert_eq!(codes(&stack, "links WHERE changed_at < now() - interval '30 days'"), "anonymous owned recent");
 }
@@ -51,29 +52,29 @@ fn clicks_that_arrive_during_or_after_a_delete_leave_no_rows() {
     cut_off.get("/late").is(302);
     cut_off.get("/kept").is(302);
     stack.api.delete("urls/late").is(204);
-    // Otherwise reclaiming this link could release one of the transactions below too early.
     wait_for("its tombstone", || codes(&stack, "links WHERE long_url IS NULL") == "late");
 
-    // These transactions have seen the link alive, and commit only once reclaiming waits for them or has passed them.
+    // This fold has seen the link alive, and commits only once the link has been erased and that edit has been logged.
     stack.postgres.sql(
         "CREATE FUNCTION hold() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
-             WHILE EXISTS (SELECT FROM links WHERE code = 'racing' AND long_url IS NOT NULL) AND NOT EXISTS (
-                 SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid)))
+             WHILE EXISTS (SELECT FROM links, installation WHERE code = 'racing' AND (long_url IS NOT NULL OR rev > edits_logged_rev))
              LOOP PERFORM pg_sleep(0.01); END LOOP;
              RETURN NEW;
          END $$;
-         CREATE TRIGGER hold AFTER INSERT ON click_totals FOR EACH ROW WHEN (NEW.code = 'racing') EXECUTE FUNCTION hold();
-         CREATE TRIGGER hold AFTER INSERT ON click_periods FOR EACH ROW WHEN (NEW.code = 'racing') EXECUTE FUNCTION hold()",
+         CREATE TRIGGER hold AFTER INSERT ON click_totals FOR EACH ROW WHEN (NEW.code = 'racing') EXECUTE FUNCTION hold()",
     );
-    let person = "User-Agent: Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0\r\n";
-    stack.edge.connect().request("GET", "/racing", person, "").is(302);
-    wait_for("the total and the details to be held", || stack.postgres.sleeping_sessions() == 2);
-    stack.api.delete("urls/racing").is(204);
-    wait_for("the tombstones", || codes(&stack, "links WHERE long_url IS NOT NULL") == "kept");
+    stack.edge.get("/racing").is(302);
+    wait_for("the fold to be held", || stack.postgres.sleeping_sessions() == 1);
+    stack
+        .postgres
+        .change("UPDATE links SET deleted = true, long_url = NULL, rev = nextval('revs') WHERE code = 'racing'");
 
     other_writer.restart();
-    wait_for("the late details", || codes(&stack, "click_periods WHERE true").contains("kept"));
-    wait_for("the late totals", || cut_off.metric("spool_bytes") + stack.edge.metric("spool_bytes") == 0.0);
+    wait_for("the late clicks", || stack.api.get("stats").json()["clicks"] == 3);
+    wait_for("the spools", || cut_off.metric("spool_bytes") + stack.edge.metric("spool_bytes") == 0.0);
+    stack.wait_for_folds();
     assert_eq!(codes(&stack, "click_totals WHERE true"), "kept");
-    assert_eq!(codes(&stack, "click_periods WHERE true"), "kept");
+    let links = "SELECT string_agg(DISTINCT encode(substr(subject, 7), 'escape'), ' ') FROM (
+                     SELECT subject FROM click_hours UNION SELECT subject FROM click_days) AS rows WHERE get_byte(subject, 0) = 2";
+    assert_eq!(stack.postgres.sql(links), "kept");
 }

@@ -194,5 +194,6 @@ fn sigterm_fails_readiness_first_then_finishes_requests_and_flushes_clicks() {
     wait_for("the listener to close", || std::net::TcpStream::connect(stack.edge.address).is_err());
     assert_eq!(slow.send(body).read().is(201).header("connection"), Some("close"));
     assert!(stack.edge.process.wait().success());
+    stack.wait_for_folds();
     assert_eq!(stack.clicks_stored(), clicks);
 }

@@ -96,8 +96,11 @@ pub fn fill_click_totals(postgres: &Postgres, count: usize, clicks: usize) -> Ve
         }
     }
 
-    let rows = clicked.into_iter().map(|(link, clicks)| format!("{clicks}\t0\t0\t{}", link.code()));
-    replace_rows(postgres, "click_totals", "clicks, bot_clicks, domain_id, code", rows);
+    let row = |(link, clicks): (Link, u64)| {
+        let code = link.code();
+        format!("{clicks}\t0\t{}\t{code}", carom::wire::clicks::partition_of(code.as_bytes()))
+    };
+    replace_rows(postgres, "click_totals", "clicks, domain_id, partition, code", clicked.into_iter().map(row));
     unclicked
 }
 

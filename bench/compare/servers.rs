@@ -233,7 +233,7 @@ impl Carom {
     }
 
     pub fn details_stored(&self) -> u64 {
-        self.stack.postgres.sql("SELECT coalesce(sum(clicks), 0) FROM click_periods WHERE code = ''").parse().unwrap()
+        self.stack.details_stored()
     }
 
     /// Lets the writer run again, and checks that Postgres ends up with exactly one click for each redirect.

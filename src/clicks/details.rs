@@ -7,7 +7,7 @@ use hashbrown::HashMap;
 
 use super::merge::prefix;
 use crate::link::{DomainId, LinkKey};
-use crate::wire::clicks::{Batch, BatchKind, BatchReader, BatchWriter, DetailEntry, DetailRow};
+use crate::wire::clicks::{Batch, BatchKind, BatchReader, BatchWriter, DetailEntry, DetailRow, partition_of};
 
 pub struct DetailWriter<W> {
     batches: BatchWriter<W>,
@@ -56,8 +56,8 @@ impl<W: Write> DetailWriter<W> {
     }
 }
 
-/// Adds up clicks that have the same link and detail, and groups them by link, so that Postgres writes each link's row
-/// once. Holds all of `inputs` in memory.
+/// Adds up clicks that have the same link and detail, and groups them by partition and by link, so that a batch adds few
+/// rows to Postgres. Holds all of `inputs` in memory.
 pub(super) fn merge_details(inputs: &mut [BatchReader<impl Read>], out: impl Write) -> io::Result<()> {
     let mut batches = Vec::new();
     for input in inputs {
@@ -72,7 +72,8 @@ pub(super) fn merge_details(inputs: &mut [BatchReader<impl Read>], out: impl Wri
             details.push(detail);
             details.len() as u32 - 1
         });
-        all.push(SortRow { code_prefix: u64::from_be_bytes(prefix(code)), code, domain, detail, clicks });
+        let code_prefix = u64::from(partition_of(code)) << 56 | u64::from_be_bytes(prefix(code)) >> 8;
+        all.push(SortRow { code_prefix, code, domain, detail, clicks });
     }
     all.sort_unstable_by(SortRow::order);
 
@@ -90,7 +91,7 @@ pub(super) fn merge_details(inputs: &mut [BatchReader<impl Read>], out: impl Wri
 }
 
 struct SortRow<'a> {
-    /// The code's first eight bytes, which decide nearly every comparison without reading `code`.
+    /// The partition and the code's first seven bytes, which decide nearly every comparison without reading `code`.
     code_prefix: u64,
     code: &'a [u8],
     domain: DomainId,
@@ -101,7 +102,7 @@ struct SortRow<'a> {
 impl SortRow<'_> {
     #[inline]
     fn order(&self, other: &Self) -> Ordering {
-        let rest = |one: &Self| (one.code.len(), one.code.get(8..), one.domain.0, one.detail);
+        let rest = |one: &Self| (one.code.len(), one.code.get(7..), one.domain.0, one.detail);
         self.code_prefix.cmp(&other.code_prefix).then_with(|| rest(self).cmp(&rest(other)))
     }
 }

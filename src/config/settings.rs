@@ -156,7 +156,7 @@ pub struct WriterSettings {
     #[arg(long, value_name = "TIME")]
     pub expired_grace: Option<ExpiredGrace>,
 
-    /// How long to keep hourly click counts before merging them into daily counts
+    /// How long to keep breakdowns (countries, referrers and so on) by the hour. After that they are kept by the day
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_duration)]
     pub hourly_stats_age: Duration,
 

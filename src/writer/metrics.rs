@@ -1,6 +1,7 @@
 //! The writer's metrics.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
@@ -98,6 +99,7 @@ pub struct Metrics {
     pub request_duration: Family<Labels<1>, Histogram, fn() -> Histogram>,
     pub commit_duration: Histogram,
     pub clicks: Counter,
+    pub click_log_age: Gauge<u64, AtomicU64>,
     pub creates_paused: Gauge,
     pub purges_waiting: Gauge,
     pub limit_writers: Gauge,
@@ -112,6 +114,7 @@ impl Metrics {
             request_duration: Family::new_with_constructor(latency),
             commit_duration: latency(),
             clicks: Counter::default(),
+            click_log_age: Gauge::default(),
             creates_paused: Gauge::default(),
             purges_waiting: Gauge::default(),
             limit_writers: Gauge::default(),
@@ -126,6 +129,11 @@ impl Metrics {
             metrics.commit_duration.clone(),
         );
         registry.register("clicks", "Clicks received from edges, repeats included", metrics.clicks.clone());
+        registry.register(
+            "click_log_age_seconds",
+            "The age of the oldest clicks that have not been folded into their links' rows",
+            metrics.click_log_age.clone(),
+        );
         registry.register(
             "creates_paused",
             "1 while an edge holds links that the database lacks",

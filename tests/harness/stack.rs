@@ -256,11 +256,27 @@ impl Stack {
     pub fn expect_clicks(&self, expected: u64) {
         wait_for("clicks to arrive", || self.clicks_stored() >= expected);
         wait_for("the spool to empty", || self.edge.metric("spool_bytes") == 0.0);
+        self.wait_for_folds();
         assert_eq!(self.clicks_stored(), expected);
     }
 
+    /// The sum of the totals that have been folded.
     pub fn clicks_stored(&self) -> u64 {
         self.postgres.sql("SELECT coalesce(sum(clicks), 0) FROM click_totals").parse().unwrap()
+    }
+
+    /// How many clicks' details have been folded.
+    pub fn details_stored(&self) -> u64 {
+        self.postgres.sql("SELECT coalesce(sum(dated_clicks), 0) FROM click_totals").parse().unwrap()
+    }
+
+    /// Waits until all the clicks and edits that the database has are folded.
+    #[track_caller]
+    pub fn wait_for_folds(&self) {
+        let head = self.postgres.sql("SELECT max(rev) FROM feed_heads");
+        let sql = format!("SELECT edits_logged_rev >= {head} FROM installation");
+        wait_for("the edits to be logged", || self.postgres.sql(&sql) == "t");
+        wait_for("the log to be folded", || self.postgres.sql("SELECT count(*) FROM click_log") == "0");
     }
 }
 

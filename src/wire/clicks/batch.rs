@@ -31,11 +31,12 @@ impl BatchKind {
         [Self::Totals, Self::Details].into_iter().find(|kind| batch.starts_with(kind.magic()))
     }
 
-    /// A batch is ended once it reaches this size, so that storing it is one short transaction.
+    /// A batch is ended once it reaches this size, which leaves room for one more entry. A writer adds a row for each
+    /// partition that a batch touches, and totals are not sorted by partition, so they get the largest batches.
     fn bytes_target(self) -> usize {
         match self {
-            Self::Totals => 128 * 1024,
-            Self::Details => 32 * 1024,
+            Self::Totals => 250 * 1024,
+            Self::Details => 128 * 1024,
         }
     }
 }

@@ -20,7 +20,7 @@ pub enum DetailEntry<'a> {
 }
 
 /// Writes the same as the default, which takes one byte at a time.
-fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+pub fn as_bytes<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.serialize_bytes(bytes)
 }
 

@@ -4,10 +4,12 @@ mod batch;
 mod delivery;
 mod detail;
 mod detail_rows;
+mod partition;
 mod rows;
 
 pub use batch::{Batch, BatchKind, BatchReader, BatchWriter};
 pub use delivery::{COUNTED_BEFORE, Clock, Delivery, Stream};
 pub use detail::{Detail, hour_of, start_of};
-pub use detail_rows::{DetailEntry, DetailRow};
+pub use detail_rows::{DetailEntry, DetailRow, as_bytes};
+pub use partition::{PARTITIONS, partition_of};
 pub use rows::{Row, Rows};

@@ -13,7 +13,7 @@ use crate::tls::ManagedCertificates;
 use crate::writer::metrics::Metrics;
 use crate::writer::service::Services;
 use crate::writer::store::Sweep;
-use schedule::repeat;
+use schedule::{repeat, repeat_with_pauses};
 
 const SECOND: Duration = Duration::from_secs(1);
 const MINUTE: Duration = Duration::from_secs(60);
@@ -33,6 +33,7 @@ pub fn start(services: &Arc<Services>, config: &WriterSettings, metrics: &Metric
     start_blocklist_jobs(services, config);
     start_safe_browsing_jobs(services);
     start_certificate_jobs(services);
+    start_click_jobs(services);
     start_maintenance_jobs(services);
 }
 
@@ -114,14 +115,19 @@ fn start_safe_browsing_jobs(services: &Arc<Services>) {
     });
 }
 
+fn start_click_jobs(services: &Arc<Services>) {
+    repeat_with_pauses(services, "fold clicks", SECOND, async |services| Ok(services.folder.fold().await?));
+    repeat(services, "note edits for the statistics", SECOND, async |services| {
+        Ok(services.folder.follow_edits().await?)
+    });
+    repeat(services, "roll hours up into days", 5 * SECOND, async |services| Ok(services.folder.roll_up().await?));
+}
+
 fn start_maintenance_jobs(services: &Arc<Services>) {
     repeat(services, "reclaim links", 2 * SECOND, async |services| Ok(services.maintenance.reclaim_links().await?));
     repeat(services, "look for a hung writer", 2 * SECOND, async |services| {
         services.maintenance.free_stuck_lock().await?;
         Ok(false)
-    });
-    repeat(services, "roll hours up into days", 5 * SECOND, async |services| {
-        Ok(services.maintenance.roll_up_stats().await?)
     });
     repeat(services, "delete the rate limits' full buckets", 10 * SECOND, async |services| {
         Ok(services.limits.delete_full_buckets().await?)

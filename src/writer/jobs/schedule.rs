@@ -22,16 +22,26 @@ pub fn repeat<Step>(
 ) where
     Step: Future<Output = anyhow::Result<bool>> + Send,
 {
+    repeat_with_pauses(services, action, interval.min(RETRY_PAUSE_MAX), move |services| {
+        let (started, step) = (Instant::now(), step(services));
+        async move { Ok(if step.await? { started.elapsed() } else { interval }) }
+    });
+}
+
+/// Like `repeat`, for a step that returns how long to pause after it.
+pub fn repeat_with_pauses<Step>(
+    services: &Arc<Services>,
+    action: &'static str,
+    retry_pause: Duration,
+    step: impl Fn(Arc<Services>) -> Step + Send + 'static,
+) where
+    Step: Future<Output = anyhow::Result<Duration>> + Send,
+{
     let services = services.clone();
     tokio::spawn(async move {
         let mut errors = ErrorThrottle::new(action);
         loop {
-            let started = Instant::now();
-            let pause = match errors.report(step(services.clone()).await) {
-                Some(true) => started.elapsed(),
-                Some(false) => interval,
-                None => interval.min(RETRY_PAUSE_MAX),
-            };
+            let pause = errors.report(step(services.clone()).await).unwrap_or(retry_pause);
             sleep(pause).await;
         }
     });

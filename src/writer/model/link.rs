@@ -30,7 +30,8 @@ pub struct StoredLink {
     pub domain: DomainId,
     pub code: Code,
     pub content: LinkContent,
-    /// The clicks that Carom has counted itself, which excludes imported ones.
+    /// The clicks that Carom has counted itself, which excludes imported ones. Counting them takes another read, so
+    /// this is 0 unless the link comes from a list, an export, `reuse` or `Store::with_clicks`.
     pub clicks: u64,
 }
 

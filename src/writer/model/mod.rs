@@ -1,6 +1,7 @@
 //! The writer's domain types, which the store and the services share. No I/O.
 
 mod certificate;
+mod clicks;
 mod domain;
 mod draft;
 mod key;
@@ -8,6 +9,7 @@ mod link;
 mod threat;
 
 pub use certificate::{AcmeAccount, IssuedCertificate, NextOrder, OrderHistory, OrderLease};
+pub use clicks::{ClickFilter, ClickReport, ClickTotal, Clicks, LinkClicksPage};
 pub use domain::StoredDomain;
 pub use draft::{CodeSpec, LinkDraft, ReuseKey};
 pub use key::{ActiveKey, Grant, KeyId, OwnerId};

@@ -37,7 +37,7 @@ use recovery::RecoveryService;
 use replication::{EntrySigner, ReplicationService};
 use search::LinkSearch;
 use settings::SettingsCache;
-use stats::{ClickIngest, StatsService};
+use stats::{ClickFolder, ClickIngest, StatsService};
 
 pub struct Services {
     pub settings: Arc<SettingsCache>,
@@ -56,6 +56,7 @@ pub struct Services {
     pub exporter: Exporter,
     pub stats: StatsService,
     pub clicks: ClickIngest,
+    pub folder: Arc<ClickFolder>,
 
     pub blocklist: BlocklistService,
     pub screener: Arc<Screener>,
@@ -118,6 +119,7 @@ impl Services {
         let domains = Arc::new(DomainService::new(store.clone(), settings.clone(), schemes.clone()));
         let importer =
             Importer::new(store.clone(), settings.clone(), schemes, domains.clone(), committer, origin.clone());
+        let folder = Arc::new(ClickFolder::new(store.clone(), config.hourly_stats_age, metrics.click_log_age.clone()));
         let issuer = acme.acme.then(|| CertificateIssuer::new(store.clone(), acme, metrics.certificate_orders.clone()));
 
         Ok(Self {
@@ -131,6 +133,7 @@ impl Services {
                 store.clone(),
                 settings.clone(),
                 screener.clone(),
+                folder.clone(),
                 metrics.clicks.clone(),
                 common.totals_only,
             ),
@@ -143,7 +146,8 @@ impl Services {
             cdn: CdnService::new(store.clone(), settings.clone(), common.cdn, metrics.purges_waiting.clone()),
             replication: ReplicationService::new(store.clone(), settings.clone(), EntrySigner::new(&secrets.token_key)),
             recovery: RecoveryService::new(store.clone(), settings.clone(), keys.clone()),
-            maintenance: Maintenance::new(store, config.expired_grace, config.hourly_stats_age),
+            maintenance: Maintenance::new(store, config.expired_grace),
+            folder,
             settings,
             keys,
             tokens,

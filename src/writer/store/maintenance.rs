@@ -47,13 +47,8 @@ impl Store {
             return Ok(false);
         }
 
-        // Click counts are erased first, outside the feed's lock, which must never wait for a batch of clicks. After a
-        // crash between the two steps, the next round finds the same links. An expired link can still be extended until
-        // it is marked as deleted, so this round only marks it, and the next erases its counts and destination.
-        self.erase_clicks(&revs).await?;
-
         // Matching by revision skips a link whose expiry has just been extended.
-        let sql = "UPDATE links SET rev = nextval('revs'), deleted = true, long_url = CASE WHEN NOT deleted THEN long_url END,
+        let sql = "UPDATE links SET rev = nextval('revs'), deleted = true, long_url = NULL,
                        title = NULL, tags = NULL, starts_at = NULL, expires_at = NULL, imported_clicks = 0 WHERE rev = ANY ($1)";
         let mut transaction = self.begin_change().await?;
         transaction.connection.query(sql, &[&revs]).await?;

@@ -6,9 +6,10 @@ use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use siphasher::sip::SipHasher13;
 
+use super::clicks::move_old_clicks;
 use super::links::spellings;
 use super::pools::Store;
-use super::postgres::{Connection, Connector, Pool, StoreError};
+use super::postgres::{Connection, Connector, StoreError};
 use crate::config::Secret;
 
 const MIGRATIONS: &[Migration] = &[
@@ -56,16 +57,14 @@ impl Store {
     pub async fn open(url: &Secret) -> anyhow::Result<Self> {
         let connector = Connector::new(url)?;
         let store = Self::new(&connector);
-        migrate(&store.requests)
-            .await
-            .with_context(|| format!("cannot use the database at {}", connector.location()))?;
+        migrate(&store).await.with_context(|| format!("cannot use the database at {}", connector.location()))?;
         Ok(store)
     }
 }
 
 /// Applies all pending migrations in one transaction, so a failure leaves the schema as it was.
-async fn migrate(pool: &Pool) -> anyhow::Result<()> {
-    let mut connection = pool.get().await?;
+async fn migrate(store: &Store) -> anyhow::Result<()> {
+    let mut connection = store.requests.get().await?;
     check_server(&mut connection).await?;
     connection.disable_timeout();
 
@@ -80,7 +79,8 @@ async fn migrate(pool: &Pool) -> anyhow::Result<()> {
     }
     connection.script("COMMIT").await.context("cannot migrate the schema")?;
 
-    backfill_spellings(&mut connection).await.context("cannot index the spellings of existing codes")
+    backfill_spellings(&mut connection).await.context("cannot index the spellings of existing codes")?;
+    upgrade_clicks(store, &mut connection).await.context("cannot upgrade the click statistics")
 }
 
 async fn check_server(connection: &mut Connection) -> anyhow::Result<()> {
@@ -138,6 +138,17 @@ async fn backfill_spellings(connection: &mut Connection) -> Result<(), StoreErro
         connection.script("COMMIT").await?;
     }
     connection.script("UPDATE installation SET has_spellings = true").await.map(drop)
+}
+
+/// This takes many transactions, on another connection. `connection` holds the lock meanwhile, so no other writer can
+/// start and store clicks.
+async fn upgrade_clicks(store: &Store, connection: &mut Connection) -> Result<(), StoreError> {
+    begin_under_lock(connection).await?;
+    connection.script("SET LOCAL idle_in_transaction_session_timeout = 0").await?;
+    if connection.query("SELECT to_regclass('old_click_periods') IS NOT NULL", &[]).await?[0].get(0) {
+        move_old_clicks(store).await?;
+    }
+    connection.script("COMMIT").await.map(drop)
 }
 
 #[cfg(test)]

@@ -21,6 +21,8 @@ pub struct Store {
     pub(super) click_totals: Pool,
     /// Batches of click details, and CDN logs.
     pub(super) click_details: Pool,
+    /// Folding the log of clicks.
+    pub(super) click_folds: Pool,
     /// Background jobs.
     pub(super) jobs: Pool,
     /// Exchanges of token buckets with other writers.
@@ -46,6 +48,7 @@ impl Store {
             feed: pool(4),
             click_totals: pool(2),
             click_details: pool(2),
+            click_folds: pool(1),
             jobs: pool(2),
             rate_limits: pool(1),
             replicas: Arc::default(),

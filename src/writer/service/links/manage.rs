@@ -78,7 +78,7 @@ impl LinkService {
         condition.check(&link.content)?;
 
         let tag = ETag::of(&link.content);
-        Ok((snapshot.to_api_link(link), tag))
+        Ok((snapshot.to_api_link(self.store.with_clicks(link).await?), tag))
     }
 
     /// The link's short URL as a QR code.
@@ -119,6 +119,8 @@ impl LinkService {
             verdict?;
         }
 
+        // The clicks are counted first, so that nothing can fail once the edit has been made.
+        let link = self.store.with_clicks(link).await?;
         let link = self.rewrite(caller, link, condition, |content| validator.apply(change, content)).await?;
         let tag = ETag::of(&link.content);
         Ok((snapshot.to_api_link(link), tag))
@@ -170,6 +172,6 @@ impl LinkService {
             .await?;
         transaction.update_links(&[&link]).await?;
         transaction.commit().await?;
-        Ok(link)
+        Ok(StoredLink { clicks: seen.clicks, ..link })
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use prometheus_client::metrics::counter::Counter;
 
+use super::folder::ClickFolder;
 use crate::link::time::Time;
 use crate::link::{Code, DomainId};
 use crate::wire::api::{CDN_HITS_MAX, CdnHits, CountedHits};
@@ -18,6 +19,7 @@ pub struct ClickIngest {
     store: Store,
     settings: Arc<SettingsCache>,
     screener: Arc<Screener>,
+    folder: Arc<ClickFolder>,
     clicks_received: Counter,
     totals_only: bool,
 }
@@ -27,14 +29,16 @@ impl ClickIngest {
         store: Store,
         settings: Arc<SettingsCache>,
         screener: Arc<Screener>,
+        folder: Arc<ClickFolder>,
         clicks_received: Counter,
         totals_only: bool,
     ) -> Self {
-        Self { store, settings, screener, clicks_received, totals_only }
+        Self { store, settings, screener, folder, clicks_received, totals_only }
     }
 
     /// Stores an edge's batch. Returns false if the batch was counted before, as happens when an edge retries.
     pub async fn add_batch(&self, bytes: Vec<u8>, delivery: &Delivery) -> Result<bool, ServiceError> {
+        self.folder.check_room()?;
         let batch =
             Batch::parse(bytes).ok_or_else(|| ServiceError::invalid("the batch is damaged, or from a newer Carom"))?;
         let Some(added) = self.store.add_clicks(&batch, delivery).await? else { return Ok(false) };
@@ -52,6 +56,7 @@ impl ClickIngest {
             return Err(ServiceError::field("hits", format!("a request takes at most {CDN_HITS_MAX} hits")));
         }
 
+        self.folder.check_room()?;
         let snapshot = self.settings.refresh().await?;
         let domain_of = |host: &str| {
             host.parse().ok().and_then(|host| snapshot.find(&host)).map_or(DomainId::DEFAULT, |found| found.domain.id)

@@ -4,16 +4,15 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::link::time::{DAY_MS, Time};
-use crate::link::{Code, DomainId};
 use crate::wire::api::{Interval, Link, Overview, Point, Report, Share, Stats, StatsQuery, TopLink};
 use crate::wire::clicks::{hour_of, start_of};
 use crate::writer::error::ServiceError;
+use crate::writer::model::{ClickFilter, ClickReport};
 use crate::writer::service::auth::Caller;
 use crate::writer::service::links::LinkService;
 use crate::writer::service::settings::SettingsCache;
-use crate::writer::store::{Breakdown, ClickCounts, StatsScope, Store};
+use crate::writer::store::Store;
 
-const SHARES_MAX: usize = 50;
 const TOP_LINKS_MAX: usize = 10;
 
 fn range(query: &StatsQuery) -> Result<(Range<i32>, Interval), ServiceError> {
@@ -29,13 +28,33 @@ fn range(query: &StatsQuery) -> Result<(Range<i32>, Interval), ServiceError> {
     Ok((floor(from_ms)..floor(to_ms - 1) + interval.hours(), interval))
 }
 
-fn shares(breakdown: Breakdown, people: u64) -> Vec<Share> {
-    let mut top = breakdown.leaders(SHARES_MAX);
+fn shares(mut top: Vec<(String, u64)>, people: u64) -> Vec<Share> {
     let rest = people.saturating_sub(top.iter().map(|(_, clicks)| clicks).sum());
     if rest > 0 {
         top.push(("other".into(), rest));
     }
     top.into_iter().map(|(name, clicks)| Share { name, clicks }).collect()
+}
+
+fn too_large() -> ServiceError {
+    ServiceError::field("from", "this report has too many rows to read; ask for a shorter range")
+}
+
+fn report(stored: ClickReport, hours: Range<i32>, interval: Interval) -> Report {
+    let (total, mut series) = (stored.total(), Vec::<Point>::new());
+    for (hour, clicks) in stored.hours {
+        let at = start_of(hour - hour % interval.hours());
+        if series.last().is_none_or(|last| last.at != at) {
+            series.push(Point { at, clicks: 0, bot_clicks: 0 });
+        }
+        let point = series.last_mut().expect("there is one");
+        point.clicks += clicks.all;
+        point.bot_clicks += clicks.bots;
+    }
+    let [countries, devices, browsers, systems, referrers] =
+        stored.breakdowns.map(|names| shares(names, total.all - total.bots));
+    let (from, to) = (start_of(hours.start), start_of(hours.end));
+    Report { from, to, interval, series, countries, devices, browsers, systems, referrers }
 }
 
 /// Builds reports from the stored clicks.
@@ -50,35 +69,15 @@ impl StatsService {
         Self { store, settings, links }
     }
 
-    /// Returns the report, and for an owner also the clicks by link.
-    async fn report(
-        &self,
-        scope: StatsScope<'_>,
-        (hours, interval): (Range<i32>, Interval),
-    ) -> Result<(Report, Breakdown), ServiceError> {
-        let (mut sum, mut series) = (ClickCounts::default(), Vec::<Point>::new());
-        for (hour, counts) in self.store.periods(scope, hours.clone()).await? {
-            let at = start_of(hour - hour % interval.hours());
-            if series.last().is_none_or(|last| last.at != at) {
-                series.push(Point { at, clicks: 0, bot_clicks: 0 });
-            }
-            let point = series.last_mut().expect("there is one");
-            point.clicks += counts.clicks;
-            point.bot_clicks += counts.bot_clicks;
-            sum.add(&counts);
-        }
-        let [countries, devices, browsers, systems, referrers] =
-            sum.traits.map(|names| shares(names, sum.clicks - sum.bot_clicks));
-        let (from, to) = (start_of(hours.start), start_of(hours.end));
-        Ok((Report { from, to, interval, series, countries, devices, browsers, systems, referrers }, sum.links))
-    }
-
     pub async fn for_link(&self, caller: &Caller, code: &str, query: &StatsQuery) -> Result<Stats, ServiceError> {
-        let (snapshot, link) = self.links.find(caller, query.domain.as_deref(), code).await?;
-        let (report, _) = self.report(StatsScope::Link(link.domain, link.code.as_str()), range(query)?).await?;
-        let bot_clicks = self.store.bot_clicks(&link.id()).await?;
+        let (snapshot, mut link) = self.links.find(caller, query.domain.as_deref(), code).await?;
+        let (hours, interval) = range(query)?;
+        let stored = self.store.link_report(&link.id(), hours.clone()).await?.ok_or_else(too_large)?;
+        let total = self.store.click_total(&link.id()).await?;
+        link.clicks = total.clicks;
         let Link { short_code, short_url, long_url, created_at, click_count: clicks, .. } = snapshot.to_api_link(link);
-        Ok(Stats { short_code, short_url, long_url, created_at, clicks, bot_clicks: bot_clicks.min(clicks), report })
+        let (bot_clicks, report) = (total.bot_clicks.min(clicks), report(stored, hours, interval));
+        Ok(Stats { short_code, short_url, long_url, created_at, clicks, bot_clicks, report })
     }
 
     pub async fn overview(&self, caller: &Caller, query: &StatsQuery) -> Result<Overview, ServiceError> {
@@ -86,22 +85,19 @@ impl StatsService {
             return Err(ServiceError::field("domain", "these stats are for all of your links, on every domain"));
         }
         let (hours, interval) = range(query)?;
-        let (report, links) = self.report(StatsScope::Owner(caller.owner()), (hours.clone(), interval)).await?;
-        let id = |name: &str| {
-            let (domain, code) = name.split_once('/')?;
-            Some((DomainId(domain.parse().ok()?), Code::parse(code).ok()?))
-        };
-        // The owner's top-K list only picks candidates. Their counts come from each link's own rows.
-        let candidates: Vec<_> = links.leaders(2 * TOP_LINKS_MAX).iter().filter_map(|(name, _)| id(name)).collect();
-        let mut candidates = self.store.links(&candidates).await?;
-        candidates.retain(|link| caller.may_manage(link));
+        let filter = ClickFilter { owner: Some(caller.owner()), ..ClickFilter::default() };
+        let stored = self.store.click_report(&filter, hours.clone()).await?.ok_or_else(too_large)?;
+
         let (snapshot, mut top_links) = (self.settings.get(), Vec::new());
-        for (clicks, link) in self.store.clicks_in(&candidates, hours).await?.into_iter().zip(candidates) {
-            let Link { short_code, short_url, domain, .. } = snapshot.to_api_link(link);
-            top_links.push(TopLink { short_code, short_url, domain, clicks });
+        for ((domain, code), clicks) in stored.top_links.iter().take(TOP_LINKS_MAX) {
+            top_links.push(TopLink {
+                short_code: code.to_string(),
+                short_url: snapshot.short_url(*domain, code),
+                domain: snapshot.host(*domain).map(Into::into),
+                clicks: clicks.all,
+            });
         }
-        top_links.sort_by_key(|link| std::cmp::Reverse(link.clicks));
-        top_links.truncate(TOP_LINKS_MAX);
+        let report = report(stored, hours, interval);
         let (clicks, bot_clicks) = report.totals();
         Ok(Overview { clicks, bot_clicks, top_links, report })
     }

@@ -1,20 +1,19 @@
-//! Stores the clicks that edges and CDN logs report.
+//! Appends the clicks that edges and CDN logs report to the log. It changes no row that another batch changes, so any
+//! number of writers can do so at once.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
+use super::dedup;
 use super::dedup::LinkClicks;
-use super::periods::Periods;
-use super::{dedup, periods};
-use crate::link::DomainId;
+use super::format::{ClickCounts, Entry, LogKind, Subject};
+use super::log::LogWriter;
+use crate::link::CODE_BYTES_MAX;
 use crate::link::time::Time;
 use crate::wire::api::CountedHits;
-use crate::wire::clicks::{Batch, BatchKind, Delivery, Detail, hour_of};
+use crate::wire::clicks::{Batch, BatchKind, Delivery, Detail, hour_of, partition_of};
 use crate::writer::model::{LinkId, StoredLink};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, StoreError};
-
-/// Transactions that add to totals hold this lock in shared mode, so that `erase_clicks` can wait for them.
-const TOTALS_LOCK: i64 = i64::from_be_bytes(*b"caromtot");
 
 /// A cache hit from a CDN's log.
 pub struct CacheHit<'a> {
@@ -24,90 +23,41 @@ pub struct CacheHit<'a> {
     pub detail: Option<Detail<'a>>,
 }
 
-#[derive(Default)]
-struct Total {
-    /// Includes `bots`.
-    all: u64,
-    bots: u64,
+/// Clicks on one link: a total, or those that have one detail.
+struct NewClicks<'a> {
+    domain: i32,
+    code: &'a str,
+    detail: Option<Detail<'a>>,
+    clicks: i64,
 }
 
-/// The clicks that one transaction will store.
-#[derive(Default)]
-struct PendingClicks<'a> {
-    /// Totals by code and domain. Every transaction locks these rows last and in this order, so transactions cannot
-    /// deadlock, and totals never wait long for details.
-    totals: BTreeMap<(&'a str, i32), Total>,
-    periods: Periods<'a>,
-}
+/// Adds up neighbours that have the same link and hour, and appends the sums to the log. Edges sort what they send.
+async fn append(connection: &mut Connection, all: &[NewClicks<'_>]) -> Result<(), StoreError> {
+    let (mut totals, mut details) = (LogWriter::new(LogKind::Totals), LogWriter::new(LogKind::Details));
+    let mut sum = ClickCounts::default();
 
-impl<'a> PendingClicks<'a> {
-    fn add_total(&mut self, code: &'a str, domain: DomainId, clicks: u64) {
-        let total = self.totals.entry((code, domain.0 as i32)).or_default();
-        total.all = total.all.saturating_add(clicks);
-    }
-
-    fn add_detail(&mut self, code: &'a str, domain: DomainId, detail: Detail, clicks: u64) {
-        self.periods.entry((code, domain.0.into(), detail.hour)).or_default().add_detail(detail, clicks);
-        if detail.traits.is_empty() {
-            let total = self.totals.entry((code, domain.0 as i32)).or_default();
-            total.bots = total.bots.saturating_add(clicks);
+    let hour = |new: &NewClicks| new.detail.map(|detail| detail.hour);
+    for same in all.chunk_by(|a, b| (a.code, a.domain, hour(a)) == (b.code, b.domain, hour(b))) {
+        let NewClicks { domain, code, .. } = same[0];
+        let (subject, partition) = (&Subject::Link { domain, code }.key(), partition_of(code.as_bytes()));
+        match hour(&same[0]) {
+            None => {
+                let clicks = same.iter().fold(0, |sum: i64, new| sum.saturating_add(new.clicks));
+                totals.push(partition, Entry::Total { subject, clicks });
+            }
+            Some(hour) => {
+                for new in same {
+                    sum.add_detail(new.detail.expect("it has an hour"), new.clicks);
+                }
+                details.push(partition, Entry::Counts { subject, day: hour / 24, counts: &sum.take_encoded() });
+            }
         }
     }
-
-    async fn store(self, connection: &mut Connection) -> Result<(), StoreError> {
-        periods::add(connection, self.periods).await?;
-        if self.totals.is_empty() {
-            return Ok(());
-        }
-
-        let signed = |clicks: u64| clicks.try_into().unwrap_or(i64::MAX);
-        let (codes, domains): (Vec<&str>, Vec<i32>) = self.totals.keys().copied().unzip();
-        let (clicks, bots): (Vec<i64>, Vec<i64>) =
-            self.totals.values().map(|total| (signed(total.all), signed(total.bots))).unzip();
-
-        connection
-            .script(&format!("SET LOCAL enable_seqscan = off; SELECT pg_advisory_xact_lock_shared({TOTALS_LOCK})"))
-            .await?;
-        // A scalar subquery is one probe of an index for each row. An anti-join could read every tombstone.
-        let sql = "INSERT INTO click_totals AS stored (code, domain_id, clicks, bot_clicks)
-                   SELECT * FROM unnest($1, $2, $3, $4) AS given (code, domain_id, clicks, bot_clicks)
-                   WHERE (SELECT true FROM links WHERE (code, domain_id) = (given.code, given.domain_id) AND deleted) IS NULL
-                   ON CONFLICT (code, domain_id) DO UPDATE
-                   SET clicks = stored.clicks + excluded.clicks, bot_clicks = stored.bot_clicks + excluded.bot_clicks";
-        connection.query(sql, &[&codes, &domains, &clicks, &bots]).await.map(drop)
-    }
+    totals.append(connection).await?;
+    details.append(connection).await
 }
 
 impl Store {
-    pub async fn bot_clicks(&self, (domain, code): &LinkId) -> Result<u64, StoreError> {
-        let sql = "SELECT bot_clicks FROM click_totals WHERE code = $1 AND domain_id = $2";
-        Ok(self
-            .requests
-            .query(sql, &[&code.as_str(), &(domain.0 as i32)])
-            .await?
-            .first()
-            .map_or(0, |row| row.get::<_, i64>(0) as u64))
-    }
-
-    /// Deletes the click counts of the deleted links among those with these revisions.
-    ///
-    /// Clicks on a deleted link are not stored, but a transaction may have checked the link just before it was deleted.
-    /// Each lock here waits for such transactions to commit, so that their rows are deleted too.
-    pub(in crate::writer::store) async fn erase_clicks(&self, revs: &Vec<i64>) -> Result<(), StoreError> {
-        const DELETED: &str = "(SELECT code, domain_id FROM links WHERE rev = ANY ($1) AND deleted)";
-        let mut connection = self.jobs.get().await?;
-
-        connection.begin("").await?;
-        periods::lock(&mut connection).await?;
-        connection.query(&format!("DELETE FROM click_periods WHERE (code, scope) IN {DELETED}"), &[revs]).await?;
-        connection.commit("").await?;
-
-        // Outside a transaction, the lock is released as soon as it is granted.
-        connection.script(&format!("SELECT pg_advisory_xact_lock({TOTALS_LOCK})")).await?;
-        connection.query(&format!("DELETE FROM click_totals WHERE (code, domain_id) IN {DELETED}"), &[revs]).await?;
-        Ok(())
-    }
-
     /// Counts a run of hits from a CDN's log. If an earlier run with this id began with the same hits, those are
     /// skipped, so a log that has grown can be sent again.
     pub async fn add_cdn_hits(&self, id: &[u8], hits: &[CacheHit<'_>]) -> Result<CountedHits, StoreError> {
@@ -125,19 +75,19 @@ impl Store {
             |run: Vec<i32>| run.iter().zip(&marks).take_while(|(theirs, ours)| theirs == ours).count();
         let already_counted = earlier.iter().map(|row| common_prefix_len(row.get(0))).max().unwrap_or(0);
 
-        let (mut clicks, mut counted) = (PendingClicks::default(), 0);
+        let (mut clicks, mut counted) = (Vec::new(), 0);
         for hit in &hits[already_counted..] {
-            let Some((domain, code)) = hit.link.as_ref().filter(|link| known.contains(link)) else { continue };
-            clicks.add_total(code.as_str(), *domain, 1);
-            if let Some(detail) = hit.detail {
-                clicks.add_detail(code.as_str(), *domain, detail, 1);
-            }
+            let Some(link) = hit.link.as_ref().filter(|link| known.contains(link)) else { continue };
+            let (domain, code) = (link.0.0 as i32, link.1.as_str());
+            clicks.push(NewClicks { domain, code, detail: None, clicks: 1 });
+            clicks.extend(hit.detail.map(|detail| NewClicks { domain, code, detail: Some(detail), clicks: 1 }));
             counted += 1;
         }
+        clicks.sort_by_key(|new| (new.code, new.domain, new.detail.map(|detail| detail.hour)));
 
         if already_counted < hits.len() {
             connection.query("INSERT INTO cdn_log_runs (id, marks) VALUES ($1, $2)", &[&id, &marks]).await?;
-            clicks.store(&mut connection).await?;
+            append(&mut connection, &clicks).await?;
         }
         connection.commit("").await?;
         Ok(CountedHits {
@@ -159,20 +109,26 @@ impl Store {
 
         let now = Time::now();
         let (hours_behind, this_hour) = (delivery.hours_behind(batch, now), hour_of(now.unix_ms()));
-        let (mut clicks, mut added) = (PendingClicks::default(), 0_u64);
+        let (mut clicks, mut added) = (Vec::with_capacity(entries.len()), 0_u64);
         for LinkClicks { link, detail, clicks: count } in entries {
+            // A code that Postgres refused would stop every later fold of its partition.
             let Ok(code) = str::from_utf8(link.code) else { continue };
-            match detail {
-                None => clicks.add_total(code, link.domain, count),
-                Some(detail) => {
-                    // An edge's clock may be wrong, so never store a click in a future hour.
-                    let hour = (i64::from(detail.hour) + hours_behind).clamp(0, this_hour.into()) as i32;
-                    clicks.add_detail(code, link.domain, Detail { hour, ..detail }, count);
-                }
+            if code.len() > CODE_BYTES_MAX || code.contains('\0') {
+                continue;
             }
+
+            // An edge's clock may be wrong, so never store a click in a future hour.
+            let corrected = |hour: i32| (i64::from(hour) + hours_behind).clamp(0, this_hour.into()) as i32;
+            let detail = detail.map(|detail| Detail { hour: corrected(detail.hour), ..detail });
+            clicks.push(NewClicks {
+                domain: link.domain.0 as i32,
+                code,
+                detail,
+                clicks: count.try_into().unwrap_or(i64::MAX),
+            });
             added = added.saturating_add(count);
         }
-        clicks.store(&mut connection).await?;
+        append(&mut connection, &clicks).await?;
         connection.commit("").await.map(|()| Some(added))
     }
 }

@@ -1,135 +1,178 @@
-//! Clicks by period: an hour, or a day once the hours have been rolled up. A link has one row for each period, so
-//! storing its breakdowns takes one write however many names they have.
+//! Adding to and taking from `click_hours` and `click_days`. The caller must hold the partition's lock.
+//!
+//! The current day has a row for each hour, so that a fold rewrites little. Earlier days have one row each, so that a
+//! report reads few.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
+use hashbrown::HashMap;
+use tokio_postgres::Row;
 
-use super::counts::ClickCounts;
-use crate::link::DomainId;
-use crate::writer::model::{OwnerId, StoredLink};
-use crate::writer::store::pools::Store;
+use super::format::{
+    ClickCounts, EncodedCounts, Period, Subject, SubjectClicks, decode_hourly, encode_hourly, merge_by_hour,
+};
+use crate::link::time::Time;
+use crate::wire::clicks::hour_of;
 use crate::writer::store::postgres::{Connection, StoreError};
 use crate::writer::store::rows::column;
 
-/// Periods are updated by read-modify-write, so this lock lets only one transaction at a time change them.
-const PERIODS_LOCK: i64 = i64::from_be_bytes(*b"caromsta");
-const ROLLED_UP_ROWS_MAX: i64 = 2000;
+/// The most rows that one statement writes.
+const WRITTEN_ROWS_MAX: usize = 2000;
 
-/// Counts by code, scope and first hour. For a link, the scope is its domain's id. For an owner, the code is empty and
-/// the scope is the owner's id.
-pub type Periods<'a> = BTreeMap<(&'a str, i64, i32), ClickCounts>;
-
-/// Whose clicks to read: one link's, or those of all of an owner's links.
-#[derive(Clone, Copy)]
-pub enum StatsScope<'a> {
-    Link(DomainId, &'a str),
-    Owner(OwnerId),
+pub fn today() -> i32 {
+    hour_of(Time::now().unix_ms()) / 24
 }
 
-pub async fn lock(connection: &mut Connection) -> Result<(), StoreError> {
-    // While the table is small, the planner would scan all of it for each row that is looked up.
-    connection
-        .script(&format!("SET LOCAL enable_seqscan = off; SELECT pg_advisory_xact_lock({PERIODS_LOCK})"))
-        .await
-        .map(drop)
+/// Counts that are to be added to one row.
+struct Addition<'a> {
+    subject: &'a [u8],
+    owner: i64,
+    /// An hour or a day, as the table has it.
+    period: i32,
+    counts: EncodedCounts<'a>,
 }
 
-/// Adds counts to the stored periods that are `hours` long. The caller must hold the lock.
-async fn merge(connection: &mut Connection, periods: Periods<'_>, hours: i16) -> Result<(), StoreError> {
-    let (keys, mut counts): (Vec<_>, Vec<ClickCounts>) = periods.into_iter().unzip();
-    let codes = column(&keys, |&(code, _, _)| code);
-    let scopes = column(&keys, |&(_, scope, _)| scope);
-    let starts = column(&keys, |&(_, _, hour)| hour);
+/// The new values of rows, as an array for each column.
+#[derive(Default)]
+struct NewRows<'a> {
+    subjects: Vec<&'a [u8]>,
+    owners: Vec<i64>,
+    domains: Vec<i32>,
+    periods: Vec<i32>,
+    counts: Vec<Vec<u8>>,
+    hourly: Vec<Option<Vec<u8>>>,
+}
 
-    // The length is passed as an array. With a constant, the planner could choose the roll-up's partial index, and scan
-    // all of it each time.
-    let sql = "SELECT place, counts FROM unnest($1, $2, $3, $4) WITH ORDINALITY AS given (code, scope, hour, hours, place), LATERAL (
-                   SELECT counts FROM click_periods WHERE (code, scope, hour, hours) = (given.code, given.scope, given.hour, given.hours) LIMIT 1) AS stored";
-    for row in connection.query(sql, &[&codes, &scopes, &starts, &vec![hours; keys.len()]]).await? {
-        counts[row.get::<_, i64>(0) as usize - 1].add(&ClickCounts::decode(row.get(1)));
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Table {
+    Hours,
+    Days,
+}
+
+/// Adds clicks to their subjects' rows. Days before `hourly_since_day` keep no breakdowns by the hour.
+pub async fn add(
+    connection: &mut Connection,
+    partition: u8,
+    clicks: &[SubjectClicks],
+    hourly_since_day: i32,
+) -> Result<(), StoreError> {
+    let (today, mut hours, mut days) = (today(), Vec::new(), Vec::new());
+    for SubjectClicks { subject, owner, periods } in clicks {
+        for period in periods {
+            let addition = Addition { subject, owner: *owner, period: period.day, counts: period.counts() };
+            match period.counts().only_hour().filter(|_| period.day >= today) {
+                Some(hour) => hours.push(Addition { period: period.day * 24 + i32::from(hour), ..addition }),
+                None => days.push(addition),
+            }
+        }
     }
 
-    let clicks = column(&counts, |counts| counts.clicks.try_into().unwrap_or(i64::MAX));
-    let encoded: Vec<Vec<u8>> = counts.into_iter().map(ClickCounts::encode).collect();
-    let sql = "INSERT INTO click_periods (hours, code, scope, hour, clicks, counts) SELECT $4, * FROM unnest($1, $2, $3, $5, $6)
-               ON CONFLICT (code, scope, hour, hours) DO UPDATE SET clicks = excluded.clicks, counts = excluded.counts";
-    connection
-        .query(sql, &[&codes, &scopes, &starts, &hours, &clicks, &column(&encoded, Vec::as_slice)])
-        .await
-        .map(drop)
+    for (table, mut additions) in [(Table::Hours, hours), (Table::Days, days)] {
+        additions.sort_by_key(|addition| (addition.subject, addition.period));
+        let by_row = Vec::from_iter(additions.chunk_by(|a, b| (a.subject, a.period) == (b.subject, b.period)));
+        for by_row in by_row.chunks(WRITTEN_ROWS_MAX) {
+            let stored = read(connection, table, partition, by_row).await?;
+            write(connection, table, partition, merge(table, by_row, &stored, hourly_since_day)).await?;
+        }
+    }
+    Ok(())
 }
 
-/// Adds hourly counts to links, and to their owners. Deleted links are skipped.
-pub async fn add(connection: &mut Connection, given: Periods<'_>) -> Result<(), StoreError> {
-    if given.is_empty() {
-        return Ok(());
-    }
-
-    // Lock before reading the links. Otherwise a link could be deleted, and its periods erased, just before these are
-    // added.
-    lock(connection).await?;
-    let (codes, domains): (Vec<&str>, Vec<i32>) = given.keys().map(|&(code, domain, _)| (code, domain as i32)).unzip();
-    let sql =
-        "SELECT (SELECT owner_id FROM links WHERE (code, domain_id) = (given.code, given.domain_id) AND NOT deleted)
-               FROM unnest($1, $2) WITH ORDINALITY AS given (code, domain_id, place) ORDER BY place";
-    let (owners, mut periods) = (connection.query(sql, &[&codes, &domains]).await?, Periods::new());
-
-    for (((code, domain, hour), counts), row) in given.into_iter().zip(owners) {
-        let Some(owner) = row.get(0) else { continue };
-        let owner_counts = periods.entry(("", owner, hour)).or_default();
-        owner_counts.add(&counts);
-        owner_counts.links.raise(&format!("{domain}/{code}"), counts.clicks);
-        periods.insert((code, domain, hour), counts);
-    }
-    merge(connection, periods, 1).await
+async fn read(
+    connection: &mut Connection,
+    table: Table,
+    partition: u8,
+    by_row: &[&[Addition<'_>]],
+) -> Result<Vec<Row>, StoreError> {
+    let (name, period, hourly) =
+        if table == Table::Hours { ("click_hours", "hour", "NULL::bytea") } else { ("click_days", "day", "hourly") };
+    // The last condition picks the rows from those that the index finds.
+    let sql = format!(
+        "SELECT subject, {period}, counts, {hourly} FROM {name}
+         WHERE subject = ANY ($1) AND {period} BETWEEN $2 AND $3 AND partition = $4 AND subject || int4send({period}) = ANY ($5)"
+    );
+    let (subjects, periods) = (column(by_row, |row| row[0].subject), column(by_row, |row| row[0].period));
+    let (first, last) = (periods.iter().min().copied(), periods.iter().max().copied());
+    let wanted = column(by_row, |row| [row[0].subject, &row[0].period.to_be_bytes()].concat());
+    connection.query(&sql, &[&subjects, &first, &last, &i16::from(partition), &column(&wanted, Vec::as_slice)]).await
 }
 
-impl Store {
-    /// The periods that begin in these hours, each with its first hour, in order.
-    pub async fn periods(
-        &self,
-        scope: StatsScope<'_>,
-        hours: Range<i32>,
-    ) -> Result<Vec<(i32, ClickCounts)>, StoreError> {
-        let (code, scope) = match scope {
-            StatsScope::Link(domain, code) => (code, domain.0.into()),
-            StatsScope::Owner(owner) => ("", owner.0),
+fn merge<'a>(table: Table, by_row: &[&[Addition<'a>]], stored: &[Row], hourly_since_day: i32) -> NewRows<'a> {
+    let stored: HashMap<(&[u8], i32), &Row> = stored.iter().map(|row| ((row.get(0), row.get(1)), row)).collect();
+    let (mut rows, mut sum) = (NewRows::default(), ClickCounts::default());
+
+    for &additions in by_row {
+        let Addition { subject, owner, period, .. } = additions[0];
+        let stored = stored.get(&(subject, period));
+        let counts = match (stored, additions) {
+            (None, [only]) => only.counts.0.to_vec(),
+            _ => {
+                stored.into_iter().for_each(|row| sum.add(EncodedCounts(row.get(2))));
+                additions.iter().for_each(|addition| sum.add(addition.counts));
+                sum.take_encoded()
+            }
         };
-        let sql = "SELECT hour, counts FROM click_periods WHERE code = $1 AND scope = $2 AND hour >= $3 AND hour < $4 ORDER BY hour";
-        let rows = self.requests.query(sql, &[&code, &scope, &hours.start, &hours.end]).await?;
-        Ok(column(&rows, |row| (row.get(0), ClickCounts::decode(row.get(1)))))
-    }
 
-    /// Each link's clicks in the periods that begin in these hours.
-    pub async fn clicks_in(&self, links: &[StoredLink], hours: Range<i32>) -> Result<Vec<u64>, StoreError> {
-        let sql = "SELECT (SELECT coalesce(sum(clicks), 0)::bigint FROM click_periods
-                           WHERE (code, scope) = (given.code, given.scope) AND hour >= $3 AND hour < $4)
-                   FROM unnest($1, $2) WITH ORDINALITY AS given (code, scope, place) ORDER BY place";
-        let (codes, scopes) =
-            (column(links, |link| link.code.as_str()), column(links, |link| i64::from(link.domain.0)));
-        let rows = self.requests.query(sql, &[&codes, &scopes, &hours.start, &hours.end]).await?;
-        Ok(column(&rows, |row| row.get::<_, i64>(0) as u64))
-    }
-
-    /// Merges a batch of hourly periods from before `before_day` into daily ones. Returns whether there were any.
-    pub async fn roll_up(&self, before_day: i32) -> Result<bool, StoreError> {
-        const OLD_HOURS: &str =
-            "SELECT ctid FROM click_periods WHERE hours = 1 AND hour / 24 < $1 ORDER BY hour / 24 LIMIT $2";
-        let mut connection = self.jobs.get().await?;
-        if connection.query(OLD_HOURS, &[&before_day, &1_i64]).await?.is_empty() {
-            return Ok(false);
+        let mut hourly = None;
+        if table == Table::Days && period >= hourly_since_day && EncodedCounts(&counts).only_hour().is_none() {
+            let earlier = stored.map_or(Vec::new(), |row| decode_hourly(period, row.get(2), row.get(3)));
+            let parts = earlier.iter().map(Period::counts).chain(additions.iter().map(|addition| addition.counts));
+            let mut parts = Vec::from_iter(parts.map(|counts| (period, counts)));
+            let hours = merge_by_hour(&mut parts, &mut ClickCounts::default());
+            hourly = (hours.len() > 1).then(|| encode_hourly(&hours));
         }
 
-        connection.begin("").await?;
-        lock(&mut connection).await?;
-        let sql = format!(
-            "DELETE FROM click_periods WHERE ctid = ANY (ARRAY({OLD_HOURS})) RETURNING code, scope, hour / 24 * 24, counts"
-        );
-        let (rows, mut days) = (connection.query(&sql, &[&before_day, &ROLLED_UP_ROWS_MAX]).await?, Periods::new());
-        for row in &rows {
-            days.entry((row.get(0), row.get(1), row.get(2))).or_default().add(&ClickCounts::decode(row.get(3)));
-        }
-        merge(&mut connection, days, 24).await?;
-        connection.commit("").await.map(|()| true)
+        rows.subjects.push(subject);
+        rows.owners.push(owner);
+        rows.domains.push(Subject::from_key(subject).domain());
+        rows.periods.push(period);
+        rows.counts.push(counts);
+        rows.hourly.push(hourly);
     }
+    rows
+}
+
+async fn write(connection: &mut Connection, table: Table, partition: u8, rows: NewRows<'_>) -> Result<(), StoreError> {
+    let NewRows { subjects, owners, domains, periods, counts, hourly } = &rows;
+    let (partition, counts) = (i16::from(partition), column(counts, Vec::as_slice));
+    let written = if table == Table::Hours {
+        let sql = "INSERT INTO click_hours (partition, subject, owner_id, domain_id, hour, counts)
+                   SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6)
+                   ON CONFLICT (subject, hour, partition) DO UPDATE SET counts = excluded.counts";
+        connection.query(sql, &[&partition, subjects, owners, domains, periods, &counts]).await
+    } else {
+        let sql = "INSERT INTO click_days (partition, subject, owner_id, domain_id, day, counts, hourly)
+                   SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7)
+                   ON CONFLICT (subject, day, partition) DO UPDATE SET counts = excluded.counts, hourly = excluded.hourly";
+        let hourly = column(hourly, Option::as_deref);
+        connection.query(sql, &[&partition, subjects, owners, domains, periods, &counts, &hourly]).await
+    };
+    written.map(drop)
+}
+
+/// Deletes these subjects' rows in `click_hours` from before an hour, and returns their clicks.
+pub async fn take_hours(
+    connection: &mut Connection,
+    partition: u8,
+    subjects: &Vec<&[u8]>,
+    before_hour: i32,
+) -> Result<Vec<SubjectClicks>, StoreError> {
+    let sql = "DELETE FROM click_hours WHERE subject = ANY ($1) AND hour < $2 AND partition = $3
+               RETURNING subject, owner_id, hour / 24, counts, NULL::bytea";
+    Ok(column(&connection.query(sql, &[subjects, &before_hour, &i16::from(partition)]).await?, clicks_of))
+}
+
+/// Deletes all of these subjects' rows, and returns their clicks.
+pub async fn take_all(
+    connection: &mut Connection,
+    partition: u8,
+    subjects: &Vec<&[u8]>,
+) -> Result<Vec<SubjectClicks>, StoreError> {
+    let mut clicks = take_hours(connection, partition, subjects, i32::MAX).await?;
+    let sql = "DELETE FROM click_days WHERE subject = ANY ($1) AND partition = $2
+               RETURNING subject, owner_id, day, counts, hourly";
+    clicks.extend(connection.query(sql, &[subjects, &i16::from(partition)]).await?.iter().map(clicks_of));
+    Ok(clicks)
+}
+
+fn clicks_of(row: &Row) -> SubjectClicks {
+    SubjectClicks { subject: row.get(0), owner: row.get(1), periods: decode_hourly(row.get(2), row.get(3), row.get(4)) }
 }

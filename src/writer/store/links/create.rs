@@ -8,6 +8,7 @@ use super::options;
 use super::options::{COLUMNS, INDEXED_COLUMNS};
 use crate::link::Code;
 use crate::writer::model::{KeyId, LinkDraft, StoredLink};
+use crate::writer::store::clicks::count_clicks;
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, Param, StoreError};
 use crate::writer::store::rows::column;
@@ -38,7 +39,7 @@ async fn reusable(connection: &mut Connection, drafts: &[&LinkDraft]) -> Result<
     // use that index. Each branch applies its LIMIT before the exact comparison, so even hash collisions cannot make it
     // read more rows.
     let sql = format!(
-        "SELECT place, links.*, coalesce(clicks, 0) AS clicks FROM unnest({parameters})
+        "SELECT place, links.* FROM unnest({parameters})
              WITH ORDINALITY AS draft (url, owner, domain, is_disabled, alias, len, {wanted}, place),
          LATERAL (SELECT * FROM (
              (SELECT * FROM links WHERE alias IS NULL AND NOT deleted
@@ -52,13 +53,13 @@ async fn reusable(connection: &mut Connection, drafts: &[&LinkDraft]) -> Result<
              WHERE NOT deleted AND NOT blocked
                  AND ROW (long_url, owner_id, domain_id, {COLUMNS}, disabled)
                      IS NOT DISTINCT FROM ROW (url, owner, domain, {wanted}, is_disabled)
-             LIMIT 1) AS links
-         LEFT JOIN click_totals USING (code, domain_id)"
+             LIMIT 1) AS links"
     );
     let rows = connection.query(&sql, &column(&arrays, |array| &**array)).await?;
     for row in &rows {
         found[row.get::<_, i64>("place") as usize - 1] = Some(StoredLink::read(row));
     }
+    count_clicks(connection, found.iter_mut().flatten().collect()).await?;
     Ok(found)
 }
 

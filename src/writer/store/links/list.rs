@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use tokio_postgres::Row;
 
-use super::read::WITH_CLICKS;
 use crate::link::DomainId;
 use crate::wire::api::LinkState;
 use crate::writer::model::{LinkId, OwnerId, StoredLink};
+use crate::writer::store::clicks::count_clicks;
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
 use crate::writer::store::rows::column;
@@ -57,14 +57,6 @@ pub struct SearchCandidates {
     pub links: Vec<SearchCandidate>,
     /// The `seq` of the last link that was scanned, if a limit ended the read before the end of the ranges.
     pub stopped_at: Option<i64>,
-}
-
-#[derive(Clone, Copy)]
-pub enum Ranking {
-    MostClicked,
-    LeastClicked,
-    Newest,
-    Random,
 }
 
 impl Store {
@@ -118,31 +110,20 @@ impl Store {
         Ok(rows.first().map(|row| row.get(0)))
     }
 
-    /// Ranks an owner's links, skips the first `skip`, and returns the `seq` of the next `limit`.
-    pub async fn ranked(&self, owner: OwnerId, by: Ranking, skip: i64, limit: i64) -> Result<Vec<i64>, StoreError> {
-        let order = match by {
-            Ranking::MostClicked => "clicks + imported_clicks DESC",
-            Ranking::LeastClicked => "clicks + imported_clicks",
-            Ranking::Newest => "created_at DESC",
-            Ranking::Random => "random()",
-        };
-        let sql = format!(
-            "SELECT seq FROM ({WITH_CLICKS} WHERE owner_id = $1 AND NOT deleted) AS own ORDER BY {order}, seq DESC OFFSET $2 LIMIT $3"
-        );
-        // This reads all of the owner's links, so it runs in a transaction to get a statement timeout.
-        Ok(column(&self.requests.commit(&sql, &[&owner.0, &skip, &limit]).await?, |row| row.get(0)))
-    }
-
     /// The links with these values of `seq`, in that order. The list ends with the link that takes the total size of
     /// the text past `bytes`.
     pub async fn links_at(&self, seqs: Vec<i64>, bytes: usize) -> Result<Vec<(i64, StoredLink)>, StoreError> {
         let sql = format!(
             "WITH sized AS (SELECT *, array_position($1, seq) AS place, {TEXT_BYTES} AS bytes
-                            FROM ({WITH_CLICKS} WHERE seq = ANY ($1) AND NOT deleted) AS wanted),
+                            FROM links WHERE seq = ANY ($1) AND NOT deleted),
                   summed AS (SELECT *, sum(bytes) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) AS total_bytes FROM sized)
              SELECT * FROM summed WHERE total_bytes - bytes < $2 ORDER BY place"
         );
-        let rows = self.requests.query(&sql, &[&seqs, &(bytes as i64)]).await?;
-        Ok(column(&rows, |row| (row.get("seq"), StoredLink::read(row))))
+        let mut connection = self.requests.get().await?;
+        let rows = connection.query(&sql, &[&seqs, &(bytes as i64)]).await?;
+
+        let mut links = column(&rows, |row| (row.get("seq"), StoredLink::read(row)));
+        count_clicks(&mut connection, links.iter_mut().map(|(_, link)| link).collect()).await?;
+        Ok(links)
     }
 }

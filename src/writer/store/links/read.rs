@@ -10,10 +10,6 @@ use crate::writer::store::postgres::{Connection, StoreError};
 use crate::writer::store::rows::{column, time_of};
 use crate::writer::store::transaction::FeedTransaction;
 
-/// Selects links, each with the clicks that Carom has counted.
-pub const WITH_CLICKS: &str =
-    "SELECT links.*, coalesce(clicks, 0) AS clicks FROM links LEFT JOIN click_totals USING (code, domain_id)";
-
 impl StoredLink {
     pub(super) fn read(row: &Row) -> Self {
         let content = LinkContent {
@@ -31,7 +27,7 @@ impl StoredLink {
             imported_clicks: row.get::<_, i64>("imported_clicks") as u64,
         };
         let (domain, code) = id_of(row);
-        Self { domain, code, content, clicks: row.get::<_, i64>("clicks") as u64 }
+        Self::new(domain, code, content)
     }
 }
 
@@ -41,23 +37,14 @@ pub fn id_of(row: &Row) -> LinkId {
 
 /// The links that have these ids, tombstones included, in no particular order.
 async fn find(connection: &mut Connection, ids: &[LinkId]) -> Result<Vec<StoredLink>, StoreError> {
-    let sql = format!("{WITH_CLICKS} WHERE (code, domain_id) IN (SELECT * FROM unnest($1, $2))");
-    let rows = connection.query(&sql, &[&column(ids, |id| id.1.as_str()), &column(ids, |id| id.0.0 as i32)]).await?;
+    let sql = "SELECT * FROM links WHERE (code, domain_id) IN (SELECT * FROM unnest($1, $2))";
+    let rows = connection.query(sql, &[&column(ids, |id| id.1.as_str()), &column(ids, |id| id.0.0 as i32)]).await?;
     Ok(column(&rows, StoredLink::read))
 }
 
 impl Store {
     pub async fn links(&self, ids: &[LinkId]) -> Result<Vec<StoredLink>, StoreError> {
         find(&mut self.requests.get().await?, ids).await
-    }
-
-    /// How many links an owner has, and their clicks.
-    pub async fn totals(&self, owner: OwnerId) -> Result<(i64, i64), StoreError> {
-        let sql = format!(
-            "SELECT count(*), coalesce(sum(clicks + imported_clicks), 0)::bigint FROM ({WITH_CLICKS} WHERE owner_id = $1 AND NOT deleted) AS own"
-        );
-        let row = self.requests.commit(&sql, &[&owner.0]).await?.remove(0);
-        Ok((row.get(0), row.get(1)))
     }
 }
 
