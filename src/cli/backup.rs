@@ -2,10 +2,12 @@
 
 use std::path::PathBuf;
 
+use anyhow::ensure;
 use clap::Args;
 
 use crate::config::{DataDir, Secret};
 use crate::supervisor::backup;
+use crate::writer::store::is_distributed;
 
 #[derive(Args)]
 #[command(
@@ -24,7 +26,16 @@ pub struct Backup {
 }
 
 impl Backup {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub async fn run(self) -> anyhow::Result<()> {
+        if let Some(url) = &self.database_url {
+            // Such a dump could have links without their owners, whose ids a restored database would give to others.
+            ensure!(
+                !is_distributed(url).await?,
+                "this database is distributed, and a dump would read each Citus worker at a different moment; back up \
+                 every node with its WAL and call citus_create_restore_point, as docs/scaling.md describes"
+            );
+        }
+
         backup::write(&self.file, &DataDir::choose(self.data_dir.as_deref())?, self.database_url.as_ref())?;
         eprintln!("Wrote {} ({}).", self.file.display(), indicatif::HumanBytes(self.file.metadata()?.len()));
         Ok(())

@@ -5,6 +5,7 @@ mod backup;
 mod blocklist;
 mod certificates;
 mod connect;
+mod database;
 mod doctor;
 mod domains;
 mod edges;
@@ -118,6 +119,8 @@ enum Command {
     Export(export::Export),
     /// Back up the database and keys to one file, for `carom serve --restore`
     Backup(backup::Backup),
+    /// Spread the database over the workers of a Citus cluster
+    Database(database::Database),
     /// Verify or export an edge's table, which is its local copy of the links
     Table(table::Table),
     /// Print a tab-completion script for your shell
@@ -201,7 +204,8 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
         Command::ImportLogs(logs) => runtime()?.block_on(logs.run()),
         Command::Export(export) => runtime()?.block_on(export.run()),
         Command::LoginLink(link) => runtime()?.block_on(link.run()),
-        Command::Backup(backup) => backup.run(),
+        Command::Backup(backup) => runtime()?.block_on(backup.run()),
+        Command::Database(database) => runtime()?.block_on(database.run()),
         Command::Table(table) => table.run(),
         Command::Keys(keys) => runtime()?.block_on(keys.run()),
     }

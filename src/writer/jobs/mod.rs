@@ -125,6 +125,10 @@ fn start_click_jobs(services: &Arc<Services>) {
 
 fn start_maintenance_jobs(services: &Arc<Services>) {
     repeat(services, "reclaim links", 2 * SECOND, async |services| Ok(services.maintenance.reclaim_links().await?));
+    repeat(services, "finish interrupted commits", 2 * SECOND, async |services| {
+        services.maintenance.finish_prepared_transactions().await?;
+        Ok(false)
+    });
     repeat(services, "look for a hung writer", 2 * SECOND, async |services| {
         services.maintenance.free_stuck_lock().await?;
         Ok(false)

@@ -1,7 +1,7 @@
 //! A new link that has been validated but not stored yet.
 
 use super::key::OwnerId;
-use super::link::LinkContent;
+use super::link::{LinkContent, StoredLink};
 use crate::link::{Code, DomainId, LinkOptions};
 
 /// The code that the caller asked for.
@@ -30,16 +30,26 @@ pub struct ReuseKey<'a> {
     disabled: bool,
 }
 
-impl LinkDraft {
-    pub fn reuse_key(&self) -> ReuseKey<'_> {
-        let Self { domain, content, .. } = self;
-        ReuseKey {
-            domain: *domain,
+impl<'a> ReuseKey<'a> {
+    fn new(domain: DomainId, content: &'a LinkContent) -> Self {
+        Self {
+            domain,
             owner: content.owner,
             long_url: content.long_url.as_deref(),
             options: &content.options,
             disabled: content.disabled,
         }
+    }
+}
+
+impl LinkDraft {
+    pub fn reuse_key(&self) -> ReuseKey<'_> {
+        ReuseKey::new(self.domain, &self.content)
+    }
+
+    /// Whether the link can stand in for this draft, if its code will do.
+    pub fn can_reuse(&self, link: &StoredLink) -> bool {
+        !link.content.deleted && !link.content.blocked && ReuseKey::new(link.domain, &link.content) == self.reuse_key()
     }
 
     pub fn alias(&self) -> Option<&Code> {

@@ -22,6 +22,10 @@ impl Maintenance {
         self.store.reclaim_links(self.expired_grace).await
     }
 
+    pub async fn finish_prepared_transactions(&self) -> Result<(), StoreError> {
+        self.store.finish_prepared_transactions().await
+    }
+
     /// Frees the feed's lock if a writer has hung while holding it.
     pub async fn free_stuck_lock(&self) -> Result<(), StoreError> {
         self.store.free_stuck_lock().await

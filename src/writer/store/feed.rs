@@ -51,7 +51,7 @@ enum Scan {
         links_max: usize,
     },
     /// What `All` finds, read already.
-    Found(LinkRows),
+    Found(LinkRows, u64),
     /// Those that have been edited, up to this revision.
     Edited {
         until_rev: u64,
@@ -95,10 +95,12 @@ impl Store {
     /// A page whose links may come from a replica. The heads, domains and entries are the primary's.
     async fn download(&self, primary: Connection, edge: &FeedRequest, start: FeedHead) -> Result<FeedPage, StoreError> {
         let after = edge.cursor.rev as i64;
-        let read = |mut connection| async move { links_after(&mut connection, after, PAGE_LINKS_MAX).await };
+        let read = |mut connection| async move {
+            LinkRows::read_after(&mut connection, after, start.rev, PAGE_LINKS_MAX).await
+        };
         // Even a page that stops short of the head lacks the links that a later commit has edited.
-        let links = self.read_links_at(primary, ReadKind::Sync, start, read, |_| true).await?;
-        read_changes(&mut self.feed.get().await?, edge, start, Scan::Found(links)).await
+        let (links, end_rev) = self.read_links_at(primary, ReadKind::Sync, start, read, |_| true).await?;
+        read_changes(&mut self.feed.get().await?, edge, start, Scan::Found(links, end_rev)).await
     }
 
     async fn fetch(&self, primary: Connection, lookups: &Lookups, start: FeedHead) -> Result<Fetched, StoreError> {
@@ -129,12 +131,6 @@ struct Fetched {
 fn is_downloading(edge: &FeedRequest, head: FeedHead) -> bool {
     let revs_behind = head.rev.saturating_sub(edge.cursor.rev);
     if edge.is_refill { revs_behind > PAGE_LINKS_MAX as u64 } else { !edge.is_synced && revs_behind > 0 }
-}
-
-/// The scan goes on past the head. A link that was edited after the head was read has a later revision, and the edge
-/// would answer 404 for it if it were left out. The cursor does stop at the head, so the next page has such links again.
-async fn links_after(connection: &mut Connection, rev: i64, links_max: usize) -> Result<LinkRows, StoreError> {
-    LinkRows::read(connection, "rev > $1", "ORDER BY rev", &[&rev], links_max).await
 }
 
 /// The newest commit that is visible, without waiting for one that is in progress. No cursor may move to it.
@@ -217,8 +213,8 @@ async fn read_changes(
 
     let (after, has_entries) = (cursor.rev as i64, !matches!(scan, Scan::Nothing));
     let (links, end_rev) = match scan {
-        Scan::All { links_max } => (links_after(connection, after, links_max).await?, start.rev),
-        Scan::Found(links) => (links, start.rev),
+        Scan::All { links_max } => LinkRows::read_after(connection, after, start.rev, links_max).await?,
+        Scan::Found(links, end_rev) => (links, end_rev),
         Scan::Edited { until_rev } => {
             let condition = "rev > $1 AND rev <= $2 AND rev <> seq";
             let params: [&dyn Param; _] = [&after, &(until_rev as i64)];

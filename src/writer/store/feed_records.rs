@@ -5,6 +5,7 @@ use tokio_postgres::Row;
 
 use super::links::options;
 use super::links::options::COLUMNS;
+use super::links::paging::{DESTINATION_BYTES, LinkScan};
 use super::postgres::{Connection, Param, StoreError};
 use crate::link::{Code, DomainId, LinkKey};
 use crate::wire::routing::{Prefix, Routing};
@@ -12,6 +13,17 @@ use crate::wire::{Provenance, Record};
 
 /// A read ends with the link that takes the total size of its destinations past this.
 const BYTES_TARGET: i64 = 4 << 20;
+
+/// Selects what `record_of` reads, and last the link's size.
+fn select_sql() -> String {
+    format!(
+        "SELECT rev, domain_id, code, long_url, owner_id, created_at, is_alias, disabled, locked, blocked, deleted,
+             CASE WHEN rev <> seq OR state_changed_at IS NOT NULL THEN changed_at END AS edited_at, {COLUMNS},
+             has_links_below,
+             {DESTINATION_BYTES} AS bytes
+         FROM links"
+    )
+}
 
 /// The links that one query found.
 #[derive(Default)]
@@ -22,6 +34,39 @@ pub struct LinkRows {
 }
 
 impl LinkRows {
+    /// Reads the page of links that follows the revision `after`. Also returns the revision, at most `head`, up to
+    /// which no link is left out unless the read is cut short.
+    ///
+    /// The last page goes on past the head. A link that was edited after the head was read has a later revision, and an
+    /// edge would answer 404 for it if it were left out. The cursor stops at the head, so the next page has it again.
+    pub async fn read_after(
+        connection: &mut Connection,
+        after: i64,
+        head: u64,
+        links_max: usize,
+    ) -> Result<(Self, u64), StoreError> {
+        let scan = LinkScan {
+            column: "rev",
+            condition: "true",
+            bytes: DESTINATION_BYTES,
+            links_max: links_max as i64,
+            bytes_target: BYTES_TARGET,
+        };
+        let end = scan.page_end(connection, after..head as i64).await?;
+
+        let sql = format!("{} WHERE rev > $1 AND rev <= $2 ORDER BY rev LIMIT {links_max}", select_sql());
+        let mut rows = connection.query(&sql, &[&after, &if end < head as i64 { end } else { i64::MAX }]).await?;
+
+        let (mut kept, mut bytes) = (0, 0);
+        while kept < rows.len() && bytes < BYTES_TARGET {
+            bytes += i64::from(rows[kept].get::<_, i32>(rows[kept].len() - 1));
+            kept += 1;
+        }
+        let is_cut_short = kept < rows.len() || kept == links_max;
+        rows.truncate(kept);
+        Ok((Self { rows, is_cut_short }, end as u64))
+    }
+
     /// Reads up to `links_max` of the links that meet `condition`. `order` is an ORDER BY clause, or empty.
     pub async fn read(
         connection: &mut Connection,
@@ -30,13 +75,13 @@ impl LinkRows {
         params: &[&dyn Param],
         links_max: usize,
     ) -> Result<Self, StoreError> {
-        let sql = &format!("SELECT * FROM (
-                       SELECT *, sum(bytes) OVER ({order} ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
-                           SELECT rev, domain_id, code, long_url, owner_id, created_at, is_alias, disabled, locked, blocked, deleted,
-                                  CASE WHEN rev <> seq OR state_changed_at IS NOT NULL THEN changed_at END, {COLUMNS}, has_links_below,
-                                  coalesce(octet_length(long_url), 0) + coalesce(octet_length(routing), 0) AS bytes
-                           FROM links WHERE {condition} {order} LIMIT {links_max}) AS next
-                   ) AS sized WHERE total_bytes - bytes < {BYTES_TARGET} {order}");
+        let sql = &format!(
+            "SELECT * FROM (
+                 SELECT *, sum(bytes) OVER ({order} ROWS UNBOUNDED PRECEDING) AS total_bytes
+                 FROM ({} WHERE {condition} {order} LIMIT {links_max}) AS next
+             ) AS sized WHERE total_bytes - bytes < {BYTES_TARGET} {order}",
+            select_sql()
+        );
         let rows = connection.query(sql, params).await?;
 
         let is_cut_short =

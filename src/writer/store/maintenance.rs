@@ -48,10 +48,13 @@ impl Store {
         }
 
         // Matching by revision skips a link whose expiry has just been extended.
-        let sql = "UPDATE links SET rev = nextval('revs'), deleted = true, long_url = NULL,
-                       title = NULL, tags = NULL, starts_at = NULL, expires_at = NULL, imported_clicks = 0 WHERE rev = ANY ($1)";
+        let sql = "UPDATE links SET rev = new_rev, deleted = true, long_url = NULL,
+                       title = NULL, tags = NULL, starts_at = NULL, expires_at = NULL, imported_clicks = 0,
+                       routing = NULL, password_hash = NULL, max_clicks = NULL
+                   FROM unnest($1, $2) AS given (old_rev, new_rev) WHERE rev = old_rev";
         let mut transaction = self.begin_change().await?;
-        transaction.connection.query(sql, &[&revs]).await?;
+        let new_revs = transaction.draw_revs(revs.len()).await?;
+        transaction.connection.query(sql, &[&revs, &new_revs]).await?;
         transaction.commit().await.map(|()| true)
     }
 

@@ -43,8 +43,25 @@ impl Migration {
         hasher.finish().to_string()
     }
 
+    /// A statement ends with a line whose last character is a semicolon, unless that is in a comment or between `$$`.
+    fn statements(&self) -> Vec<String> {
+        let (mut statements, mut statement) = (Vec::new(), String::new());
+        for line in self.sql.split_inclusive('\n') {
+            statement += line;
+            let is_in_function = statement.matches("$$").count() % 2 == 1;
+            if line.trim_end().ends_with(';') && !line.trim_start().starts_with("--") && !is_in_function {
+                statements.push(std::mem::take(&mut statement));
+            }
+        }
+        statements.push(statement);
+        statements
+    }
+
     async fn apply(&self, connection: &mut Connection) -> Result<(), StoreError> {
-        connection.script(self.sql).await?;
+        // Citus passes the whole text of a message on to its workers as if it were one statement.
+        for statement in self.statements() {
+            connection.script(&statement).await?;
+        }
 
         let sql = "INSERT INTO carom_migrations (version, name, applied_on, checksum) VALUES ($1, $2, $3, $4)";
         connection.query(sql, &[&self.version, &self.name, &Timestamp::now().to_string(), &self.checksum()]).await?;
@@ -94,9 +111,13 @@ async fn check_server(connection: &mut Connection) -> anyhow::Result<()> {
 }
 
 /// Unlike [`Connection::begin`], this sets no timeouts. READ COMMITTED lets the transaction see the work of a writer
-/// that held the lock before, whatever the database's default isolation level is.
+/// that held the lock before, whatever the database's default isolation level is. Citus can mix changes to
+/// tables, types and functions in one transaction only if it uses one connection to each worker.
 async fn begin_under_lock(connection: &mut Connection) -> Result<(), StoreError> {
-    let sql = format!("BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({MIGRATION_LOCK})");
+    let sql = format!(
+        "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL citus.multi_shard_modify_mode = sequential;
+         SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"
+    );
     connection.script(&sql).await.map(drop)
 }
 

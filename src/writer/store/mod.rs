@@ -1,11 +1,12 @@
 //! All of the SQL, as methods of [`Store`] and [`FeedTransaction`].
 //!
 //! Nothing here keeps state in a session, not even a named prepared statement, so it all works through PgBouncer in
-//! transaction mode.
+//! transaction mode. The same statements run on Citus; CONTRIBUTING.md has the rules for that.
 
 mod abuse;
 mod auth;
 mod certificates;
+mod citus;
 mod clicks;
 mod domains;
 mod edges;
@@ -33,6 +34,7 @@ pub use auth::keys::Revocation;
 pub use auth::rate_buckets::{BucketLevel, BucketReport, REFILL_TIME};
 pub use certificates::distribution::{BucketSummary, TlsState};
 pub use certificates::orders::{LEASE_DURATION, OrderBudget, RenewalCheck};
+pub use citus::{Distributor, Progress, is_distributed};
 pub use clicks::{CacheHit, Ranking};
 pub use domains::{BlockedTargets, DomainsVersion};
 pub use feed::{CursorMismatch, FeedPage};
@@ -41,7 +43,7 @@ pub use installation::SettingsVersions;
 pub use links::export::ExportedLink;
 pub use links::idempotency::IdempotencyRecord;
 pub use links::list::{LinkFilter, ReadLimit, SearchCandidate};
-pub use links::search_index::{BLOCK_SEQS, IndexBlock, IndexableLink};
+pub use links::search_index::{BLOCK_SEQS, IndexBlock, IndexableLink, UnindexedChanges};
 pub use links::spellings::{CodeStem, INDEXED_SPELLINGS_MAX, NearLink};
 pub use pools::Store;
 pub use postgres::{StoreError, without_password};

@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::domains::domain_of;
+use super::links::ids::{IS_IN_ID_SET, IdSet};
 use super::links::read::id_of;
 use super::pools::Store;
 use super::postgres::StoreError;
@@ -73,10 +74,11 @@ impl Store {
 
 impl FeedTransaction {
     pub async fn change_times(&mut self, ids: &[LinkId]) -> Result<HashMap<LinkId, ChangeTimes>, StoreError> {
-        let sql = "SELECT code, domain_id, rev, changed_at, state_changed_at, long_url_changed_at, options_changed_at
-                   FROM links WHERE (code, domain_id) IN (SELECT * FROM unnest($1, $2))";
-        let (codes, domains) = (column(ids, |id| id.1.as_str()), column(ids, |id| id.0.0 as i32));
-        let rows = self.connection.query(sql, &[&codes, &domains]).await?;
+        let sql = format!(
+            "SELECT code, domain_id, rev, changed_at, state_changed_at, long_url_changed_at, options_changed_at
+             FROM links WHERE {IS_IN_ID_SET}"
+        );
+        let rows = self.connection.query(&sql, &IdSet::of(ids).params()).await?;
 
         let groups = |row| {
             Some(GroupTimes {

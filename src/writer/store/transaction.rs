@@ -3,23 +3,42 @@
 //! The transaction takes the feed's lock before it draws any revision numbers. Revisions therefore commit in order, and
 //! a reader that has seen one revision has missed none before it.
 
+use tokio_postgres::SimpleQueryRow;
+
 use super::pools::Store;
 use super::postgres::{Connection, Param, StoreError};
+use super::rows::column;
 use crate::wire::FeedHead;
 
-/// The advisory lock that orders all changes to the feed.
+/// The advisory lock that orders all changes to the feed. The SQL function `begin_feed_change` takes it.
 const FEED_LOCK: i64 = i64::from_be_bytes(*b"caromrev");
 /// An SQL condition that is true inside `commit_one_statement`, and raises an error anywhere else.
 pub const HOLDS_LOCK: &str = "current_setting('carom.holds_lock')::boolean";
 
+/// Begins a script that calls `await_finished_head`, which may wait for the feed's lock and for Citus's workers.
+pub const READ_SETTINGS: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '3s';
+    SET LOCAL statement_timeout = '3500ms'; SET LOCAL client_min_messages = error;";
+
 /// A transaction that holds the feed's lock. All other changes wait for it, so do any slow work before beginning it.
 pub struct FeedTransaction {
     pub(super) connection: Connection,
+    has_citus: bool,
 }
 
 impl FeedTransaction {
     pub async fn commit(mut self) -> Result<(), StoreError> {
-        self.connection.commit(&insert_head_sql()).await
+        let head = NewHead::random();
+        self.connection.commit(&head.insert_sql()).await?;
+        if self.has_citus {
+            head.mark_finished(&mut self.connection).await;
+        }
+        Ok(())
+    }
+
+    /// New revisions, for an UPDATE of `links`. Citus cannot draw them in that statement.
+    pub(super) async fn draw_revs(&mut self, count: usize) -> Result<Vec<i64>, StoreError> {
+        let sql = "SELECT nextval('revs') FROM generate_series(1, $1)";
+        Ok(column(&self.connection.query(sql, &[&(count as i64)]).await?, |row| row.get(0)))
     }
 
     /// Ends the transaction and keeps none of its changes. Dropping it also rolls it back, but that closes the
@@ -29,25 +48,57 @@ impl FeedTransaction {
     }
 }
 
-/// Records the commit as the feed's new head. This also makes sure that every transaction writes something: a commit
-/// that wrote nothing would wait for neither the disk nor a standby.
-fn insert_head_sql() -> String {
-    format!("INSERT INTO feed_heads (rev, nonce) VALUES (nextval('revs'), {});", rand::random::<u64>() >> 1)
+/// The row of `feed_heads` that a commit adds.
+struct NewHead {
+    nonce: u64,
+}
+
+impl NewHead {
+    fn random() -> Self {
+        Self { nonce: rand::random::<u64>() >> 1 }
+    }
+
+    /// This also makes sure that every transaction writes something: a commit that wrote nothing would wait for neither
+    /// the disk nor a standby.
+    fn insert_sql(&self) -> String {
+        format!("INSERT INTO feed_heads (rev, nonce) VALUES (nextval('revs'), {});", self.nonce)
+    }
+
+    /// Tells `await_finished_head` that every Citus worker has the commit. Citus raises a warning if one does not, and
+    /// a commit with a warning counts as failed.
+    async fn mark_finished(&self, connection: &mut Connection) {
+        // The commit stands even if this fails. The next reader then asks the workers.
+        let _ = connection.script(&format!("SELECT setval('finished_head', {})", self.nonce)).await;
+    }
+}
+
+/// Reads the result of `begin_feed_change`.
+fn has_citus(row: Option<SimpleQueryRow>) -> bool {
+    row.is_some_and(|row| row.get(0) == Some("t"))
 }
 
 impl Store {
     /// Waits for the feed's lock, and returns the transaction that holds it.
     pub async fn begin_change(&self) -> Result<FeedTransaction, StoreError> {
         let mut connection = self.changes.get().await?;
-        connection.begin(&format!("SELECT pg_advisory_xact_lock({FEED_LOCK})")).await?;
-        Ok(FeedTransaction { connection })
+        let has_citus = has_citus(connection.begin("SELECT begin_feed_change()").await?);
+        Ok(FeedTransaction { connection, has_citus })
     }
 
     /// Takes the feed's lock, runs one statement and commits, all in one round trip. The statement must have
     /// `HOLDS_LOCK` as a condition.
     pub(super) async fn commit_one_statement(&self, sql: &str, params: &[&dyn Param]) -> Result<(), StoreError> {
-        let lock = format!("SELECT pg_advisory_xact_lock({FEED_LOCK}), set_config('carom.holds_lock', 'on', true)");
-        self.changes.get().await?.transact(&lock, sql, params, &insert_head_sql()).await
+        let lock = "SELECT begin_feed_change(), set_config('carom.holds_lock', 'on', true)";
+        let (mut connection, head) = (self.changes.get().await?, NewHead::random());
+        if has_citus(connection.transact(lock, sql, params, &head.insert_sql()).await?) {
+            head.mark_finished(&mut connection).await;
+        }
+        Ok(())
+    }
+
+    /// Ends the transactions that a failed node has left prepared on Citus's workers, where they hold rows locked.
+    pub async fn finish_prepared_transactions(&self) -> Result<(), StoreError> {
+        self.jobs.commit("SELECT finish_prepared_transactions()", &[]).await.map(drop)
     }
 
     /// Ends the session of a writer that hung while sending a statement, and still holds the feed's lock. Postgres's
@@ -66,12 +117,12 @@ impl Store {
 
 /// Reads the feed's newest commit.
 ///
-/// The shared lock waits for any commit in progress, which on a distributed database may be only partly visible. The
-/// statements are sent as one message, so a writer that hangs cannot keep the lock.
+/// On Citus a commit becomes visible one node at a time. The shared lock waits for a commit that is in progress, and
+/// `await_finished_head` for one that a failure has interrupted. The statements are sent as one message, so a writer
+/// that hangs cannot keep the lock.
 pub async fn read_head(connection: &mut Connection) -> Result<FeedHead, StoreError> {
     let sql = format!(
-        "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '3s';
-         SELECT pg_advisory_xact_lock_shared({FEED_LOCK});
+        "{READ_SETTINGS} SELECT pg_advisory_xact_lock_shared({FEED_LOCK}), await_finished_head();
          SELECT (SELECT id FROM installation), rev, nonce FROM feed_heads ORDER BY rev DESC LIMIT 1"
     );
     let row = connection.script(&sql).await?.expect("there is always a head");

@@ -6,7 +6,7 @@
 use std::collections::HashSet;
 
 use super::words::FoldedText;
-use crate::writer::store::{IndexBlock, IndexableLink, Store, StoreError};
+use crate::writer::store::{IndexBlock, IndexableLink, Store, StoreError, UnindexedChanges};
 
 /// New links wait until there are this many changes, so that a block is not built again for each of its links.
 const BATCH_REVS_MIN: i64 = 2048;
@@ -26,16 +26,13 @@ pub async fn index_changes(store: &Store) -> Result<bool, StoreError> {
     if head <= after {
         return Ok(false);
     }
-    let changes = store.unindexed_changes(after..head, BATCH_CHANGES_MAX).await?;
+    let UnindexedChanges { changes, through_rev: mut through } =
+        store.unindexed_changes(after..head, BATCH_CHANGES_MAX).await?;
     // Words that someone has removed must not wait for other changes, which may never come.
     if head - after < BATCH_REVS_MIN && !changes.iter().any(|change| change.replaces_indexed_link) {
         return Ok(false);
     }
 
-    let mut through = match changes.last() {
-        Some(last) if changes.len() as i64 == BATCH_CHANGES_MAX => last.rev,
-        _ => head,
-    };
     let (mut entries, mut words) = (Vec::<IndexBlock>::new(), 0);
     for change in changes {
         if change.is_indexed || entries.iter().any(|entry| entry.block == change.block) {

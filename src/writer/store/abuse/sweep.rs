@@ -1,5 +1,6 @@
 //! The SQL for sweeps, which check existing links against the blocklist and block or unblock them.
 
+use crate::writer::store::links::paging::{DESTINATION_BYTES, LinkScan};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
 use crate::writer::store::purges::QUEUE_PURGES;
@@ -66,17 +67,28 @@ impl Store {
 
     pub async fn links_to_sweep(&self, sweep: Sweep, after: i64) -> Result<SweepPage, StoreError> {
         let head = self.head().await?.rev as i64;
-        let only_blocked = if sweep == Sweep::BlockedLinks { "AND blocked" } else { "" };
+        let condition = if sweep == Sweep::BlockedLinks { "blocked" } else { "true" };
+        let scan = LinkScan {
+            column: "rev",
+            condition,
+            bytes: DESTINATION_BYTES,
+            links_max: PAGE_LINKS_MAX,
+            bytes_target: PAGE_BYTES_TARGET,
+        };
+        let mut connection = self.jobs.get().await?;
+        let end = scan.page_end(&mut connection, after..head).await?;
+
         let sql = format!(
             "SELECT rev, long_url, blocked, total_bytes FROM (
                  SELECT *, sum(bytes) OVER (ORDER BY rev ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
                      SELECT rev, long_url, blocked, coalesce(octet_length(long_url), 0) AS bytes
-                     FROM links WHERE rev > $1 AND rev <= $2 {only_blocked} ORDER BY rev LIMIT $3) AS next
+                     FROM links WHERE rev > $1 AND rev <= $2 AND {condition} ORDER BY rev LIMIT $3) AS next
              ) AS sized WHERE total_bytes - bytes < $4 ORDER BY rev"
         );
-        let rows = self.jobs.query(&sql, &[&after, &head, &PAGE_LINKS_MAX, &PAGE_BYTES_TARGET]).await?;
+        let rows = connection.query(&sql, &[&after, &end, &PAGE_LINKS_MAX, &PAGE_BYTES_TARGET]).await?;
 
-        let is_last = (rows.len() as i64) < PAGE_LINKS_MAX
+        let is_last = end == head
+            && (rows.len() as i64) < PAGE_LINKS_MAX
             && rows.last().is_none_or(|row| row.get::<_, i64>("total_bytes") < PAGE_BYTES_TARGET);
         let links = column(&rows, |row| SweptLink { rev: row.get(0), long_url: row.get(1), blocked: row.get(2) });
         Ok(SweepPage { links, is_last })
@@ -87,8 +99,8 @@ impl Store {
     pub async fn correct_links(&self, corrections: &[LinkCorrection]) -> Result<(), StoreError> {
         let sql = format!(
             "WITH changed AS (
-                 UPDATE links SET blocked = new_blocked, long_url = coalesce(new_url, long_url), rev = nextval('revs')
-                 FROM unnest($1, $2, $3) AS given (old_rev, new_blocked, new_url)
+                 UPDATE links SET blocked = new_blocked, long_url = coalesce(new_url, long_url), rev = new_rev
+                 FROM unnest($1, $2, $3, $4) AS given (old_rev, new_rev, new_blocked, new_url)
                  WHERE rev = old_rev RETURNING domain_id, code, rev)
              {QUEUE_PURGES}"
         );
@@ -97,7 +109,8 @@ impl Store {
         let urls = column(corrections, |link| link.long_url.as_deref());
 
         let mut transaction = self.begin_change().await?;
-        transaction.connection.query(&sql, &[&revs, &blocked, &urls]).await?;
+        let new_revs = transaction.draw_revs(revs.len()).await?;
+        transaction.connection.query(&sql, &[&revs, &new_revs, &blocked, &urls]).await?;
         transaction.commit().await
     }
 }

@@ -6,21 +6,49 @@ use std::collections::HashMap;
 
 use super::options;
 use super::options::{COLUMNS, INDEXED_COLUMNS};
-use crate::link::Code;
-use crate::writer::model::{KeyId, LinkDraft, StoredLink};
+use super::read::{find, id_of};
+use crate::writer::model::{KeyId, LinkDraft, LinkId, StoredLink};
 use crate::writer::store::clicks::count_clicks;
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, Param, StoreError};
 use crate::writer::store::rows::column;
 use crate::writer::store::transaction::FeedTransaction;
 
-/// For each draft, an existing link that can be reused instead, if there is one.
+/// How many of the links that the index finds for a draft are compared with it. Only a hash collision makes one differ.
+const CANDIDATES_MAX: usize = 4;
+
+/// For each draft, an existing link that can be reused instead, if there is one. It needs a transaction.
+async fn reusable(connection: &mut Connection, drafts: &[&LinkDraft]) -> Result<Vec<Option<StoredLink>>, StoreError> {
+    let mut candidates = indexed_candidates(connection, drafts).await?;
+    for (draft, ids) in drafts.iter().zip(&mut candidates) {
+        ids.extend(draft.alias().map(|alias| (draft.domain, alias.clone())));
+    }
+
+    let mut links = HashMap::new();
+    if candidates.iter().any(|ids| !ids.is_empty()) {
+        links.extend(find(connection, &candidates.concat()).await?.into_iter().map(|link| (link.id(), link)));
+    }
+
+    let mut found = Vec::new();
+    for (draft, ids) in drafts.iter().zip(&candidates) {
+        found.push(ids.iter().filter_map(|id| links.get(id)).find(|link| draft.can_reuse(link)).cloned());
+    }
+    count_clicks(connection, found.iter_mut().flatten().collect()).await?;
+    Ok(found)
+}
+
+/// For each draft without an alias, the links that have its hashes in the index `links_by_destination`.
 ///
 /// A draft that wants a generated code of the default length can reuse a link with any code. A longer code is requested
 /// so that it is hard to guess, so such a draft can reuse only a generated code that is at least as long.
-async fn reusable(connection: &mut Connection, drafts: &[&LinkDraft]) -> Result<Vec<Option<StoredLink>>, StoreError> {
-    let mut found = vec![None; drafts.len()];
-    if drafts.is_empty() {
+async fn indexed_candidates(
+    connection: &mut Connection,
+    drafts: &[&LinkDraft],
+) -> Result<Vec<Vec<LinkId>>, StoreError> {
+    const CODE_LEN: &str = "CASE WHEN is_alias THEN 7 ELSE greatest(length(code), 7) END";
+
+    let mut found = vec![Vec::new(); drafts.len()];
+    if drafts.iter().all(|draft| draft.alias().is_some()) {
         return Ok(found);
     }
     let mut arrays: Vec<Box<dyn Param>> = vec![
@@ -28,38 +56,34 @@ async fn reusable(connection: &mut Connection, drafts: &[&LinkDraft]) -> Result<
         Box::new(column(drafts, |draft| draft.content.owner.0)),
         Box::new(column(drafts, |draft| draft.domain.0 as i32)),
         Box::new(column(drafts, |draft| draft.content.disabled)),
-        Box::new(column(drafts, |draft| draft.alias().map(Code::as_str))),
         Box::new(column(drafts, |draft| draft.generated_len().map(|len| len as i32))),
     ];
     arrays.extend(options::arrays(drafts, |draft| &draft.content.options));
     let parameters = Vec::from_iter((1..=arrays.len()).map(|number| format!("${number}"))).join(", ");
-    let [wanted, wanted_indexed] = [COLUMNS, INDEXED_COLUMNS].map(|columns| options::prefixed("wanted_", columns));
 
-    // The first branch repeats the expressions of the index `links_by_destination`, and its ORDER BY makes the planner
-    // use that index. Each branch applies its LIMIT before the exact comparison, so even hash collisions cannot make it
-    // read more rows.
+    // The subquery repeats the index's expressions, and its ORDER BY makes the planner use that index. Its LIMIT bounds
+    // the work however many links share a destination, which `= ANY` could not do. Citus refuses that LIMIT because it
+    // can apply it only on each shard, unless it is told that this will do and the outer query has a LIMIT too.
     let sql = format!(
-        "SELECT place, links.* FROM unnest({parameters})
-             WITH ORDINALITY AS draft (url, owner, domain, is_disabled, alias, len, {wanted}, place),
-         LATERAL (SELECT * FROM (
-             (SELECT * FROM links WHERE alias IS NULL AND NOT deleted
-                 AND hashtextextended(long_url, owner_id) = hashtextextended(url, owner)
-                 AND hash_record(ROW (domain_id, {INDEXED_COLUMNS}, disabled, blocked))
-                     = hash_record(ROW (domain, {wanted_indexed}, is_disabled, false))
-                 AND CASE WHEN is_alias THEN 7 ELSE greatest(length(code), 7) END >= len
-                 ORDER BY CASE WHEN is_alias THEN 7 ELSE greatest(length(code), 7) END LIMIT 4)
-             UNION ALL
-             (SELECT * FROM links WHERE code = alias AND domain_id = domain LIMIT 1)) AS candidate
-             WHERE NOT deleted AND NOT blocked
-                 AND ROW (long_url, owner_id, domain_id, {COLUMNS}, disabled)
-                     IS NOT DISTINCT FROM ROW (url, owner, domain, {wanted}, is_disabled)
-             LIMIT 1) AS links"
+        "WITH draft AS MATERIALIZED (
+             SELECT place, len, hashtextextended(long_url, owner_id) AS destination_hash,
+                 hash_record(ROW (domain_id, {INDEXED_COLUMNS}, disabled, false)) AS options_hash
+             FROM unnest({parameters}) WITH ORDINALITY AS given (long_url, owner_id, domain_id, disabled, len, {COLUMNS}, place)
+             WHERE len IS NOT NULL)
+         SELECT place, code, domain_id FROM draft, LATERAL /* on each shard */ (
+             SELECT code, domain_id, seq, {CODE_LEN} AS code_len FROM links
+             WHERE NOT deleted AND hashtextextended(long_url, owner_id) = destination_hash
+                 AND hash_record(ROW (domain_id, {INDEXED_COLUMNS}, disabled, blocked)) = options_hash AND {CODE_LEN} >= len
+             ORDER BY {CODE_LEN} LIMIT {CANDIDATES_MAX}) AS link
+         ORDER BY code_len, seq LIMIT {}",
+        i32::MAX
     );
-    let rows = connection.query(&sql, &column(&arrays, |array| &**array)).await?;
-    for row in &rows {
-        found[row.get::<_, i64>("place") as usize - 1] = Some(StoredLink::read(row));
+    for row in connection.query_with("citus.subquery_pushdown", &sql, &column(&arrays, |array| &**array)).await? {
+        let ids = &mut found[row.get::<_, i64>("place") as usize - 1];
+        if ids.len() < CANDIDATES_MAX {
+            ids.push(id_of(&row));
+        }
     }
-    count_clicks(connection, found.iter_mut().flatten().collect()).await?;
     Ok(found)
 }
 
@@ -71,7 +95,10 @@ impl Store {
     }
 
     pub async fn reusable(&self, drafts: &[&LinkDraft]) -> Result<Vec<Option<StoredLink>>, StoreError> {
-        reusable(&mut self.requests.get().await?, drafts).await
+        let mut connection = self.requests.get().await?;
+        connection.begin("").await?;
+        let found = reusable(&mut connection, drafts).await?;
+        connection.roll_back().await.map(|()| found)
     }
 
     /// Inserts the links and rolls back. Returns Postgres's error if it rejects a value in any of them.

@@ -7,11 +7,12 @@ use jiff::Timestamp;
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
 use crate::writer::store::rows::column;
-use crate::writer::store::transaction::FeedTransaction;
+use crate::writer::store::transaction::{FeedTransaction, READ_SETTINGS};
 
 /// How long a retry can get the stored response.
 pub const IDEMPOTENCY_TTL_HOURS: i32 = 24;
 const IS_CURRENT: &str = "created_at > now() - make_interval(hours => $2)";
+const HAS_STANDBY: &str = "current_setting('synchronous_standby_names') <> ''";
 
 /// A response to store.
 pub struct IdempotencyRecord<'a> {
@@ -34,15 +35,22 @@ pub struct IdempotencySummary {
 impl Store {
     pub async fn idempotency_summary(&self, id: &[u8]) -> Result<Option<IdempotencySummary>, StoreError> {
         let sql = format!(
-            "SELECT request_sha256, octet_length(results), is_replicated OR current_setting('synchronous_standby_names') = '', created_at
+            "SELECT request_sha256, octet_length(results), created_at, is_replicated, {HAS_STANDBY}
              FROM answers WHERE id = $1 AND {IS_CURRENT}"
         );
-        let rows = self.requests.query(&sql, &[&id, &IDEMPOTENCY_TTL_HOURS]).await?;
-        Ok(rows.first().map(|row| IdempotencySummary {
+        let mut connection = self.requests.get().await?;
+        let Some(row) = connection.query(&sql, &[&id, &IDEMPOTENCY_TTL_HOURS]).await?.pop() else { return Ok(None) };
+
+        // On Citus that row came from one worker. Another may not have committed the response's links yet, and the
+        // coordinator has a standby setting of its own.
+        let coordinator =
+            connection.script(&format!("{READ_SETTINGS} SELECT {HAS_STANDBY}, await_finished_head()")).await?;
+        let has_standby = row.get(4) || coordinator.is_some_and(|row| row.get(0) == Some("t"));
+        Ok(Some(IdempotencySummary {
             request_sha256: row.get(0),
             results_bytes: row.get::<_, i32>(1) as usize,
-            is_durable: row.get(2),
-            created_at: row.get(3),
+            created_at: row.get(2),
+            is_durable: row.get(3) || !has_standby,
         }))
     }
 
@@ -66,9 +74,15 @@ impl Store {
         // because this one could also become visible without being confirmed. Both use the `changes` pool, whose other
         // work would be waiting for the standby anyway.
         let touch = "UPDATE answers SET is_replicated = false WHERE id = $1 AND created_at = $2 AND NOT is_replicated RETURNING true";
-        if !self.changes.commit(touch, &[&id, &summary.created_at]).await?.is_empty() {
+        let mut connection = self.changes.get().await?;
+        // On Citus, a commit in two phases writes on the coordinator too.
+        connection.begin("DELETE FROM two_phase_commit").await?;
+        let touched = connection.query(touch, &[&id, &summary.created_at]).await?;
+        connection.commit("").await?;
+
+        if !touched.is_empty() {
             let mark = "UPDATE answers SET is_replicated = true WHERE id = $1 AND created_at = $2";
-            self.changes.query(mark, &[&id, &summary.created_at]).await?;
+            connection.query(mark, &[&id, &summary.created_at]).await?;
         }
         Ok(())
     }
@@ -90,7 +104,7 @@ impl FeedTransaction {
         }
         let sql = "INSERT INTO answers (id, request_sha256, results) SELECT * FROM unnest($1, $2, $3)
                    ON CONFLICT (id) DO UPDATE SET (request_sha256, results, created_at, is_replicated)
-                       = (excluded.request_sha256, excluded.results, now(), false)";
+                       = (excluded.request_sha256, excluded.results, excluded.created_at, false)";
         let ids = column(answers, |answer| answer.id);
         let hashes = column(answers, |answer| answer.request_sha256);
         let results = column(answers, |answer| answer.results.as_str());

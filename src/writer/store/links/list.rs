@@ -9,14 +9,14 @@ use crate::wire::api::LinkState;
 use crate::writer::model::{LinkId, OwnerId, StoredLink};
 use crate::writer::store::clicks::count_clicks;
 use crate::writer::store::pools::Store;
-use crate::writer::store::postgres::StoreError;
+use crate::writer::store::postgres::{Param, StoreError};
 use crate::writer::store::rows::column;
 
 /// The text that a search covers, besides the destination.
 pub const LABELS: &str = "concat_ws(' ', code, title, array_to_string(tags, ' '))";
 /// The size of a link's text. Postgres knows a long destination's length without unpacking it.
 pub const TEXT_BYTES: &str = "(octet_length(code) + coalesce(octet_length(long_url), 0)
-    + coalesce(octet_length(title), 0) + coalesce(octet_length(array_to_string(tags, ' ')), 0))";
+    + coalesce(octet_length(routing), 0) + coalesce(octet_length(title), 0) + coalesce(octet_length(array_to_string(tags, ' ')), 0))";
 
 #[derive(Clone, Debug, Default)]
 pub struct LinkFilter {
@@ -67,40 +67,55 @@ impl Store {
         ranges: &[Range<i64>],
         limit: ReadLimit,
     ) -> Result<SearchCandidates, StoreError> {
+        let mut connection = self.requests.get().await?;
+        let mut removed_domains: Vec<i32> = Vec::new();
+        if filter.state.is_some() {
+            let rows = connection.query("SELECT id FROM domains WHERE removed", &[]).await?;
+            removed_domains = column(&rows, |row| row.get(0));
+        }
+
+        // Several ranges hold few links, and `seq + 0` keeps the planner from scanning all that lies between them.
+        let order = if ranges.len() == 1 { "seq" } else { "seq + 0" };
+        let in_ranges = column(ranges, |range| format!("seq >= {} AND seq < {}", range.start, range.end)).join(" OR ");
+        // On Citus every shard sends its first `limit.links` rows, so this query leaves out their text.
         let sql = format!(
             "WITH next AS (
-                 SELECT link.* FROM unnest($1, $2) AS range (low, high), LATERAL (
-                     SELECT seq, code, long_url, title, tags,
-                         coalesce(($4 IS NULL OR domain_id = $4) AND ($5 IS NULL OR $5 = ANY (tags)) AND ($6 IS NULL OR $6 = CASE
-                         WHEN blocked THEN 'blocked' WHEN disabled THEN 'disabled'
-                         WHEN domain_id IN (SELECT id FROM domains WHERE removed) THEN 'domain_removed' WHEN expires_at <= now() THEN 'expired'
-                         WHEN starts_at > now() THEN 'scheduled' ELSE 'active' END), false) AS passes
-                     FROM links WHERE NOT deleted AND seq >= low AND seq < high AND ($3 IS NULL OR owner_id = $3)
-                     ORDER BY seq DESC LIMIT $7) AS link
-                 ORDER BY seq DESC LIMIT $7),
-             sized AS (SELECT *, CASE WHEN passes AND $8 IS NOT NULL THEN {TEXT_BYTES} ELSE 0 END AS bytes FROM next),
+                 SELECT seq, CASE WHEN $7 IS NULL THEN 0 ELSE {TEXT_BYTES} END AS text_bytes,
+                     coalesce(($2 IS NULL OR domain_id = $2) AND ($3 IS NULL OR $3 = ANY (tags)) AND ($4 IS NULL OR $4 = CASE
+                     WHEN blocked THEN 'blocked' WHEN disabled THEN 'disabled'
+                     WHEN domain_id = ANY ($5) THEN 'domain_removed' WHEN expires_at <= now() THEN 'expired'
+                     WHEN starts_at > now() THEN 'scheduled' ELSE 'active' END), false) AS passes
+                 FROM links WHERE NOT deleted AND ({in_ranges}) AND ($1 IS NULL OR owner_id = $1)
+                 ORDER BY {order} DESC LIMIT $6),
+             sized AS (SELECT *, CASE WHEN passes THEN text_bytes ELSE 0 END AS bytes FROM next),
              summed AS (SELECT *, sum(bytes) OVER (ORDER BY seq DESC ROWS UNBOUNDED PRECEDING) AS total_bytes FROM sized)
-             SELECT seq, passes, total_bytes,
-                 CASE WHEN bytes > 0 THEN long_url END AS destination, CASE WHEN bytes > 0 THEN {LABELS} END AS labels
-             FROM summed WHERE $8 IS NULL OR total_bytes - bytes < $8 ORDER BY seq DESC"
+             SELECT seq, passes, total_bytes FROM summed WHERE $7 IS NULL OR total_bytes - bytes < $7 ORDER BY seq DESC"
         );
-        let (lows, highs) = (column(ranges, |range| range.start), column(ranges, |range| range.end));
         let (owner, domain) = (filter.owner.map(|owner| owner.0), filter.domain.map(|domain| domain.0 as i32));
         let (tag, state) = (filter.tag.as_deref(), filter.state.map(|state| state.to_string()));
-        let rows = self
-            .requests
-            .query(&sql, &[&lows, &highs, &owner, &domain, &tag, &state, &limit.links, &limit.text_bytes])
-            .await?;
+        let params: [&dyn Param; _] =
+            [&owner, &domain, &tag, &state, &removed_domains, &limit.links, &limit.text_bytes];
+        let rows = connection.query(&sql, &params).await?;
 
         let is_at_limit = |last: &&Row| {
             rows.len() as i64 == limit.links
                 || limit.text_bytes.is_some_and(|bytes_max| last.get::<_, i64>("total_bytes") >= bytes_max)
         };
-        let passing = rows.iter().filter(|row| row.get("passes"));
-        Ok(SearchCandidates {
-            links: passing.map(|row| SearchCandidate { seq: row.get("seq"), text: LinkText::read(row) }).collect(),
-            stopped_at: rows.last().filter(is_at_limit).map(|last| last.get("seq")),
-        })
+        let stopped_at = rows.last().filter(is_at_limit).map(|last| last.get("seq"));
+        let seqs: Vec<i64> = rows.iter().filter(|row| row.get("passes")).map(|row| row.get("seq")).collect();
+        if limit.text_bytes.is_none() || seqs.is_empty() {
+            return Ok(SearchCandidates {
+                links: column(&seqs, |&seq| SearchCandidate { seq, text: None }),
+                stopped_at,
+            });
+        }
+
+        let sql = format!(
+            "SELECT seq, long_url AS destination, {LABELS} AS labels FROM links WHERE seq = ANY ($1) ORDER BY seq DESC"
+        );
+        let rows = connection.query(&sql, &[&seqs]).await?;
+        let links = column(&rows, |row| SearchCandidate { seq: row.get("seq"), text: LinkText::read(row) });
+        Ok(SearchCandidates { links, stopped_at })
     }
 
     /// A link's `seq`, which is its position in lists. `None` if the link is deleted or does not belong to `owner`.

@@ -3,8 +3,10 @@
 mod create;
 pub mod export;
 pub mod idempotency;
+pub mod ids;
 pub mod list;
 pub mod options;
+pub mod paging;
 pub mod read;
 pub mod search_index;
 pub mod spellings;

@@ -2,6 +2,7 @@
 
 use tokio_postgres::Row;
 
+use super::ids::{IS_IN_ID_SET, IdSet};
 use super::options;
 use crate::link::{Code, DomainId};
 use crate::writer::model::{LinkContent, LinkId, OwnerId, StoredLink};
@@ -36,9 +37,8 @@ pub fn id_of(row: &Row) -> LinkId {
 }
 
 /// The links that have these ids, tombstones included, in no particular order.
-async fn find(connection: &mut Connection, ids: &[LinkId]) -> Result<Vec<StoredLink>, StoreError> {
-    let sql = "SELECT * FROM links WHERE (code, domain_id) IN (SELECT * FROM unnest($1, $2))";
-    let rows = connection.query(sql, &[&column(ids, |id| id.1.as_str()), &column(ids, |id| id.0.0 as i32)]).await?;
+pub async fn find(connection: &mut Connection, ids: &[LinkId]) -> Result<Vec<StoredLink>, StoreError> {
+    let rows = connection.query(&format!("SELECT * FROM links WHERE {IS_IN_ID_SET}"), &IdSet::of(ids).params()).await?;
     Ok(column(&rows, StoredLink::read))
 }
 
@@ -60,11 +60,12 @@ impl FeedTransaction {
         if ids.is_empty() {
             return Ok(Vec::new());
         }
-        let sql = "SELECT domain_id, code,
-                       CASE WHEN NOT (deleted OR disabled) AND coalesce(expires_at > now(), true) 
-                           THEN left(regexp_replace(long_url, '^([^/]*//)[^/?#]*@', '\\1'), 2048) END
-                   FROM links WHERE (code, domain_id) IN (SELECT * FROM unnest($1, $2))";
-        let (codes, domains) = (column(ids, |id| id.1.as_str()), column(ids, |id| id.0.0 as i32));
-        Ok(column(&self.connection.query(sql, &[&codes, &domains]).await?, |row| (id_of(row), row.get(2))))
+        let sql = format!(
+            "SELECT domain_id, code,
+                 CASE WHEN NOT (deleted OR disabled) AND coalesce(expires_at > now(), true)
+                     THEN left(regexp_replace(long_url, '^([^/]*//)[^/?#]*@', '\\1'), 2048) END
+             FROM links WHERE {IS_IN_ID_SET}"
+        );
+        Ok(column(&self.connection.query(&sql, &IdSet::of(ids).params()).await?, |row| (id_of(row), row.get(2))))
     }
 }

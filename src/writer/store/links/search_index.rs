@@ -1,12 +1,13 @@
 //! The index of words that tells a search which blocks of links to read.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use jiff::Timestamp;
 use tokio_postgres::Row;
 
 use super::list::{LABELS, LinkFilter, LinkText, TEXT_BYTES};
+use super::paging::LinkScan;
 use crate::link::DomainId;
 use crate::wire::api::LinkState;
 use crate::writer::model::OwnerId;
@@ -29,6 +30,12 @@ pub struct UnindexedChange {
     pub is_indexed: bool,
     /// The index has an older version of the link.
     pub replaces_indexed_link: bool,
+}
+
+pub struct UnindexedChanges {
+    pub changes: Vec<UnindexedChange>,
+    /// No change up to this revision is left out.
+    pub through_rev: i64,
 }
 
 /// A link as the index needs it.
@@ -127,18 +134,18 @@ impl Store {
         }
 
         let sql = format!(
-            "SELECT * FROM (
-                 SELECT block FROM search_blocks WHERE ($1 = '' OR words @@ $1::tsquery)
-                     AND (NOT $2 OR earliest_expiry <= now()) AND (NOT $3 OR latest_start > now())
-                 UNION SELECT seq / {BLOCK_SEQS} FROM links WHERE rev > $4
-             ) AS blocks WHERE block + 0 <= $5 ORDER BY block DESC LIMIT $6"
+            "(SELECT block + 0 AS block FROM search_blocks WHERE block + 0 <= $5 AND ($1 = '' OR words @@ $1::tsquery)
+                  AND (NOT $2 OR earliest_expiry <= now()) AND (NOT $3 OR latest_start > now()) ORDER BY 1 DESC LIMIT $6)
+             UNION (SELECT DISTINCT seq / {BLOCK_SEQS} FROM links WHERE rev > $4 AND seq / {BLOCK_SEQS} <= $5)
+             ORDER BY block DESC LIMIT $6"
         );
         let [expired, scheduled] = [LinkState::Expired, LinkState::Scheduled].map(|state| filter.state == Some(state));
         // The planner ignores the cost of decompressing each row's words, so it would choose to scan every row. These
         // settings rule out a sequential scan, and `block + 0` rules out a scan of the primary key.
         connection
             .begin(
-                "SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off;",
+                "SET LOCAL citus.propagate_set_commands = 'local';
+                 SET LOCAL enable_seqscan = off; SET LOCAL max_parallel_workers_per_gather = 0; SET LOCAL jit = off;",
             )
             .await?;
         let rows =
@@ -152,21 +159,31 @@ impl Store {
         Ok(self.jobs.query("SELECT indexed_rev FROM installation", &[]).await?[0].get(0))
     }
 
-    /// The first `limit` changes after `revs.start`, up to and including `revs.end`.
-    pub async fn unindexed_changes(&self, revs: Range<i64>, limit: i64) -> Result<Vec<UnindexedChange>, StoreError> {
-        let sql = format!(
-            "SELECT rev, seq, coalesce((SELECT built_rev FROM search_blocks WHERE block = seq / {BLOCK_SEQS}), 0)
-             FROM links WHERE rev > $1 AND rev <= $2 ORDER BY rev LIMIT $3"
-        );
-        Ok(column(&self.jobs.query(&sql, &[&revs.start, &revs.end, &limit]).await?, |row| {
-            let (rev, seq, built_rev): (i64, i64, i64) = (row.get(0), row.get(1), row.get(2));
+    /// The next changes after `revs.start`, going no further than `revs.end`. There are at most `limit`.
+    pub async fn unindexed_changes(&self, revs: Range<i64>, limit: i64) -> Result<UnindexedChanges, StoreError> {
+        let mut connection = self.jobs.get().await?;
+        let scan = LinkScan { column: "rev", condition: "true", bytes: "0", links_max: limit, bytes_target: 1 };
+        let through_rev = scan.page_end(&mut connection, revs.clone()).await?;
+
+        let sql = "SELECT rev, seq FROM links WHERE rev > $1 AND rev <= $2 ORDER BY rev";
+        let links = connection.query(sql, &[&revs.start, &through_rev]).await?;
+        let blocks: HashSet<i64> = links.iter().map(|row| row.get::<_, i64>(1) / BLOCK_SEQS).collect();
+
+        let sql = "SELECT block, built_rev FROM search_blocks WHERE block = ANY ($1)";
+        let rows = connection.query(sql, &[&Vec::from_iter(blocks)]).await?;
+        let built_revs: HashMap<i64, i64> = rows.iter().map(|row| (row.get(0), row.get(1))).collect();
+
+        let changes = column(&links, |row| {
+            let (rev, seq): (i64, i64) = (row.get(0), row.get(1));
+            let built_rev = built_revs.get(&(seq / BLOCK_SEQS)).copied().unwrap_or(0);
             UnindexedChange {
                 rev,
                 block: seq / BLOCK_SEQS,
                 is_indexed: rev <= built_rev,
                 replaces_indexed_link: seq <= built_rev && built_rev < rev,
             }
-        }))
+        });
+        Ok(UnindexedChanges { changes, through_rev })
     }
 
     /// The block's links that were created up to revision `head`. If their text adds up to more than `text_bytes`, they
@@ -186,24 +203,28 @@ impl Store {
         Ok(column(&self.jobs.query(&sql, &[&first, &last, &text_bytes]).await?, indexable_link_of))
     }
 
-    /// Advances `indexed_rev` from `revs.start` to `revs.end` and replaces these blocks' rows, unless another writer
-    /// has advanced it first. The rows must include every change up to `built_rev`.
+    /// Replaces these blocks' rows, and advances `indexed_rev` from `revs.start` to `revs.end` unless another writer has
+    /// advanced it first. The rows must include every change up to `built_rev`.
     pub async fn put_index_blocks(
         &self,
         revs: Range<i64>,
         built_rev: i64,
         entries: &[IndexBlock],
     ) -> Result<(), StoreError> {
-        let sql = "WITH moved AS (UPDATE installation SET indexed_rev = $2 WHERE indexed_rev = $1 RETURNING true)
-                   INSERT INTO search_blocks (block, built_rev, earliest_expiry, latest_start, words)
-                   SELECT block, $3, expiry, start, array_to_tsvector(string_to_array(words, ' '))
-                   FROM moved, unnest($4, $5, $6, $7) AS given (block, expiry, start, words)
+        let sql = "INSERT INTO search_blocks (block, built_rev, earliest_expiry, latest_start, words)
+                   SELECT block, $1, expiry, start, array_to_tsvector(string_to_array(words, ' '))
+                   FROM unnest($2, $3, $4, $5) AS given (block, expiry, start, words) ORDER BY block
                    ON CONFLICT (block) DO UPDATE SET (built_rev, earliest_expiry, latest_start, words) =
-                       (excluded.built_rev, excluded.earliest_expiry, excluded.latest_start, excluded.words)";
+                       (excluded.built_rev, excluded.earliest_expiry, excluded.latest_start, excluded.words)
+                   WHERE search_blocks.built_rev < excluded.built_rev";
         let blocks = column(entries, |entry| entry.block);
         let expiries = column(entries, |entry| entry.earliest_expiry);
         let starts = column(entries, |entry| entry.latest_start);
         let words = column(entries, IndexBlock::joined_words);
-        self.jobs.query(sql, &[&revs.start, &revs.end, &built_rev, &blocks, &expiries, &starts, &words]).await.map(drop)
+        self.jobs.commit(sql, &[&built_rev, &blocks, &expiries, &starts, &words]).await?;
+
+        // This is a second commit, because on Citus one commit could show the new position before the rows.
+        let sql = "UPDATE installation SET indexed_rev = $2 WHERE indexed_rev = $1";
+        self.jobs.query(sql, &[&revs.start, &revs.end]).await.map(drop)
     }
 }

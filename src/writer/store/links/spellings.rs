@@ -4,8 +4,12 @@
 //! by primary key, trying each mix of upper and lower case if the domain ignores case. Other codes are found by the
 //! index on their `spelling` column.
 
-use sha2::{Digest, Sha256};
+use std::collections::HashMap;
 
+use sha2::{Digest, Sha256};
+use tokio_postgres::Row;
+
+use super::ids::{IS_IN_ID_SET, IdSet};
 use crate::link::spelling::{fold_case, for_each_case, is_trailer, needs_case_index};
 use crate::link::{CODE_BYTES_MAX, Code, DomainId};
 use crate::writer::model::OwnerId;
@@ -13,7 +17,7 @@ use crate::writer::store::postgres::{Connection, StoreError};
 use crate::writer::store::rows::column;
 use crate::writer::store::transaction::FeedTransaction;
 
-/// A lookup reads one row more than this from the index of spellings, and then stops.
+/// A lookup returns at most one link more than this from the index of spellings.
 pub const INDEXED_SPELLINGS_MAX: usize = 32;
 const BACKFILL_LINKS_MAX: usize = 10_000;
 
@@ -100,29 +104,57 @@ impl FeedTransaction {
             return Ok(found);
         }
 
-        let (mut places, mut codes, mut domains) = (Vec::new(), Vec::new(), Vec::new());
+        let mut places_by_id: HashMap<(DomainId, String), Vec<usize>> = HashMap::new();
         for (place, stem) in stems.iter().enumerate() {
-            stem.for_each_code(|code| {
-                places.push(place as i32);
-                codes.push(code.to_owned());
-                domains.push(stem.domain.0 as i32);
-            });
+            stem.for_each_code(|code| places_by_id.entry((stem.domain, code.into())).or_default().push(place));
+        }
+        let ids = IdSet::new(places_by_id.keys().map(|(domain, code)| (*domain, code.as_str())));
+        let sql = format!("SELECT code, owner_id, domain_id FROM links WHERE {IS_IN_ID_SET}");
+        for row in self.connection.query(&sql, &ids.params()).await? {
+            let id = (DomainId(row.get::<_, i32>(2) as u32), row.get(0));
+            for &place in &places_by_id[&id] {
+                found[place].push(near_link_of(&row));
+            }
         }
 
-        let sql = format!(
-            "SELECT place, links.code, owner_id FROM (SELECT unnest($1), unnest($2), unnest($3)) AS given (place, code, domain_id)
-                 JOIN links USING (code, domain_id)
-             UNION ALL
-             SELECT place::integer - 1, code, owner_id FROM unnest($4) WITH ORDINALITY AS given (hash, place),
-                 LATERAL (SELECT code, owner_id FROM links WHERE spelling = hash LIMIT {}) AS link",
-            INDEXED_SPELLINGS_MAX + 1
-        );
-        for row in self.connection.query(&sql, &[&places, &codes, &domains, &column(stems, CodeStem::hash)]).await? {
-            let code = Code::parse(row.get(1)).expect("a stored code is valid");
-            found[row.get::<_, i32>(0) as usize].push(NearLink::new(code, OwnerId(row.get(2))));
+        let hashes = column(stems, CodeStem::hash);
+        let indexed = indexed_links(&mut self.connection, hashes.clone()).await?;
+        for (links, hash) in found.iter_mut().zip(&hashes) {
+            links.extend(indexed.get(hash).into_iter().flatten().cloned());
         }
         Ok(found)
     }
+}
+
+fn near_link_of(row: &Row) -> NearLink {
+    NearLink::new(Code::parse(row.get(0)).expect("a stored code is valid"), OwnerId(row.get(1)))
+}
+
+/// For each value of `spelling`, its links, up to one more than [`INDEXED_SPELLINGS_MAX`]. No alias is added to a
+/// spelling that has so many, so this is one query unless the links are older than that rule.
+async fn indexed_links(
+    connection: &mut Connection,
+    mut hashes: Vec<i64>,
+) -> Result<HashMap<i64, Vec<NearLink>>, StoreError> {
+    const LINKS_MAX: usize = INDEXED_SPELLINGS_MAX + 1;
+    let sql = "SELECT code, owner_id, spelling FROM links WHERE spelling = ANY ($1) ORDER BY spelling LIMIT $2";
+
+    let mut found: HashMap<i64, Vec<NearLink>> = HashMap::new();
+    while !hashes.is_empty() {
+        let limit = hashes.len() * LINKS_MAX;
+        let rows = connection.query(sql, &[&hashes, &(limit as i64)]).await?;
+        for of_hash in rows.chunk_by(|a, b| a.get::<_, i64>(2) == b.get::<_, i64>(2)) {
+            found.insert(of_hash[0].get(2), of_hash.iter().take(LINKS_MAX).map(near_link_of).collect());
+        }
+        if rows.len() < limit {
+            break;
+        }
+
+        // The limit may have cut off some of the last hash's links.
+        let last: i64 = rows[limit - 1].get(2);
+        hashes.retain(|&hash| hash > last || hash == last && found[&last].len() < LINKS_MAX);
+    }
+    Ok(found)
 }
 
 /// Fills in `spelling` for the next batch of links after `after_seq`. Returns the batch's last `seq`, or `None` if no

@@ -25,7 +25,9 @@ static COPIED_COLUMNS: LazyLock<String> = LazyLock::new(|| {
 const TAGS: &str = r"string_to_array(nullif(joined_tags, ''), E'\n')";
 
 /// The time of an edit. Recovery compares these in whole milliseconds, so each is at least 1 ms after the previous one.
-const EDIT_TIME: &str = "greatest(statement_timestamp(), changed_at + interval '1 millisecond')";
+/// Citus allows only immutable functions here, and adding to a time is immutable only without its time zone.
+const EDIT_TIME: &str = "greatest(excluded.changed_at,
+    (links.changed_at AT TIME ZONE 'UTC' + interval '1 millisecond') AT TIME ZONE 'UTC')";
 /// Each column that records when a group of columns last changed, with that group.
 const CHANGE_TIMES: [(&str, &str); 3] = [
     ("state_changed_at", "owner_id, disabled, locked, deleted"),
@@ -63,11 +65,12 @@ static INPUT_ROWS: LazyLock<String> = LazyLock::new(|| {
     format!("(SELECT nextval('revs') AS new_rev, * FROM (SELECT {}) AS given ({columns})) AS given", arrays.join(", "))
 });
 
-fn insert_sql() -> String {
+/// `changed_at` is SQL.
+fn insert_sql(changed_at: &str) -> String {
     let (copied, given) = (&*COPIED_COLUMNS, &*INPUT_ROWS);
     format!(
-        "INSERT INTO links (rev, seq, code, domain_id, {copied}, tags, spelling)
-         SELECT new_rev, new_rev, code, domain_id, {copied}, {TAGS}, spelling FROM {given}"
+        "INSERT INTO links (rev, seq, changed_at, code, domain_id, {copied}, tags, spelling)
+         SELECT new_rev, new_rev, {changed_at}, code, domain_id, {copied}, {TAGS}, spelling FROM {given}"
     )
 }
 
@@ -76,9 +79,10 @@ impl Store {
     /// stores none and returns false. This is faster than `insert_links`, but a failure closes a connection and leaves
     /// an error in Postgres's log.
     pub async fn add_links(&self, links: &[&StoredLink]) -> Result<bool, StoreError> {
-        let (sql, arrays) = (format!("{} WHERE {HOLDS_LOCK}", insert_sql()), arrays(links));
+        let (sql, arrays) = (format!("{} WHERE {HOLDS_LOCK}", insert_sql("now()")), arrays(links));
         match self.commit_one_statement(&sql, &column(&arrays, |array| &**array)).await {
-            Err(error) if error.is_data_error() => Ok(false),
+            // Citus sends the rows by COPY, and loses the SQLSTATE of a worker's error.
+            Err(error) if error.is_data_error() || error.is_unclassified() => Ok(false),
             stored => stored.map(|()| true),
         }
     }
@@ -87,26 +91,28 @@ impl Store {
 impl FeedTransaction {
     /// Inserts, in order, the links whose codes are free, and returns their ids.
     pub async fn insert_links(&mut self, links: &[&StoredLink]) -> Result<HashSet<LinkId>, StoreError> {
-        let sql = format!("{} ON CONFLICT DO NOTHING RETURNING domain_id, code", insert_sql());
+        let sql = format!("{} ON CONFLICT DO NOTHING RETURNING domain_id, code", insert_sql("now()"));
         Ok(self.write(&sql, links).await?.iter().map(id_of).collect())
     }
 
+    /// The links must exist, and each may come only once. This is an upsert because Citus then sends each shard only
+    /// its own rows, and can draw their revisions.
     pub async fn update_links(&mut self, links: &[&StoredLink]) -> Result<(), StoreError> {
         let copied = &*COPIED_COLUMNS;
         let [state, long_url, options] = CHANGE_TIMES.map(|(time, columns)| {
-            let [old, new] = ["links.", "given."].map(|table| options::prefixed(table, columns));
+            let [old, new] = ["links.", "excluded."].map(|table| options::prefixed(table, columns));
             format!(
-                "{time} = CASE WHEN ({old}) IS DISTINCT FROM ({new}) THEN {EDIT_TIME} ELSE coalesce({time}, changed_at) END"
+                "{time} = CASE WHEN ({old}) IS DISTINCT FROM ({new}) THEN {EDIT_TIME} ELSE coalesce(links.{time}, links.changed_at) END"
             )
         });
         let sql = format!(
             "WITH changed AS (
-                 UPDATE links SET (rev, changed_at, {copied}, tags) = (new_rev, {EDIT_TIME}, {}, {TAGS}), {state}, {long_url}, {options}
-                 FROM {} WHERE (links.code, links.domain_id) = (given.code, given.domain_id)
-                 RETURNING links.domain_id, links.code, rev)
+                 {} ON CONFLICT (code, domain_id) DO UPDATE
+                 SET (rev, changed_at, {copied}, tags) = (excluded.rev, {EDIT_TIME}, {}, excluded.tags), {state}, {long_url}, {options}
+                 RETURNING domain_id, code, rev)
              {QUEUE_PURGES}",
-            options::prefixed("given.", copied),
-            *INPUT_ROWS
+            insert_sql("statement_timestamp()"),
+            options::prefixed("excluded.", copied)
         );
         self.write(&sql, links).await.map(drop)
     }

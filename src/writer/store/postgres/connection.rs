@@ -19,10 +19,12 @@ use super::error::StoreError;
 const TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Opens a transaction whose commit waits for the disk, and for a synchronous standby if there is one. The timeouts
-/// keep a writer that hangs in the transaction from holding its locks for long.
+/// keep a writer that hangs in the transaction from holding its locks for long. Citus would open a connection for
+/// each shard that a transaction writes to, and close all but one for each worker at its end.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL lock_timeout = '3s'; SET LOCAL statement_timeout = '3500ms';
     SET LOCAL idle_in_transaction_session_timeout = '1s'; SET LOCAL client_min_messages = error;
+    SET LOCAL citus.max_adaptive_executor_pool_size = 1;
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') IN ('off', 'local');";
 /// A warning during the commit means that it may not be durable. Warnings from earlier statements do not, so `BEGIN`
 /// hides them from the client and this turns them back on.
@@ -125,25 +127,38 @@ impl Connection {
         Ok(rows)
     }
 
+    /// Like `query`, with a boolean setting turned on for this statement only. It needs a transaction.
+    pub async fn query_with(
+        &mut self,
+        setting: &str,
+        sql: &str,
+        params: &[&dyn Param],
+    ) -> Result<Vec<Row>, StoreError> {
+        self.is_busy = true;
+        let [on, off] = ["on", "off"].map(|value| format!("SET LOCAL {setting} = {value}"));
+        let (client, params) = (&self.session().client, typed(params));
+
+        let all = join3(client.batch_execute(&on), client.query_typed(sql, &params), client.batch_execute(&off));
+        let (turned_on, rows, turned_off) = self.with_timeout(all).await?;
+        let rows = turned_on.and(rows)?;
+        turned_off?;
+        self.is_busy = false;
+        Ok(rows)
+    }
+
     /// Runs several statements in one round trip, and returns the last row that any of them gave.
     pub async fn script(&mut self, sql: &str) -> Result<Option<SimpleQueryRow>, StoreError> {
         self.is_busy = true;
         let messages = self.with_timeout(self.session().client.simple_query(sql)).await??;
         self.is_busy = false;
-
-        for message in messages.into_iter().rev() {
-            if let SimpleQueryMessage::Row(row) = message {
-                return Ok(Some(row));
-            }
-        }
-        Ok(None)
+        Ok(last_row(messages))
     }
 
-    /// Begins a transaction and runs `prelude` in the same round trip. Dropping the connection rolls the transaction
-    /// back.
-    pub async fn begin(&mut self, prelude: &str) -> Result<(), StoreError> {
+    /// Begins a transaction and runs `prelude` in the same round trip, as `script` would. Dropping the connection rolls
+    /// the transaction back.
+    pub async fn begin(&mut self, prelude: &str) -> Result<Option<SimpleQueryRow>, StoreError> {
         self.in_transaction = true;
-        self.script(&format!("{BEGIN} {prelude}")).await.map(drop)
+        self.script(&format!("{BEGIN} {prelude}")).await
     }
 
     /// Runs `epilogue` and commits, in one round trip. `epilogue` must be empty or end with a semicolon.
@@ -161,23 +176,24 @@ impl Connection {
     }
 
     /// Does `begin`, `query` and `commit` in one round trip. `sql` is sent before the result of `BEGIN` is known, so it
-    /// must be written to fail outside the transaction.
+    /// must be written to fail outside the transaction. Returns the last row of `prelude`.
     pub async fn transact(
         &mut self,
         prelude: &str,
         sql: &str,
         params: &[&dyn Param],
         epilogue: &str,
-    ) -> Result<(), StoreError> {
+    ) -> Result<Option<SimpleQueryRow>, StoreError> {
         self.in_transaction = true;
         let (begin, commit, params) = (format!("{BEGIN} {prelude}"), format!("{epilogue} {COMMIT}"), typed(params));
         let (client, warnings) = (&self.session().client, self.warning_count());
 
         // The driver sends each request when it is first polled, and these are polled in order.
-        let all = join3(client.batch_execute(&begin), client.query_typed(sql, &params), client.batch_execute(&commit));
+        let all = join3(client.simple_query(&begin), client.query_typed(sql, &params), client.batch_execute(&commit));
         let (begun, rows, committed) = self.with_timeout(all).await?;
-        begun.and(rows).and(committed)?;
-        self.end_transaction(warnings)
+        let messages = begun?;
+        rows.and(committed)?;
+        self.end_transaction(warnings).map(|()| last_row(messages))
     }
 
     async fn with_timeout<T>(&self, response: impl Future<Output = T>) -> Result<T, StoreError> {
@@ -201,6 +217,15 @@ impl Connection {
         self.in_transaction = false;
         if self.warning_count() == warnings_before { Ok(()) } else { Err(StoreError::NotDurable) }
     }
+}
+
+fn last_row(messages: Vec<SimpleQueryMessage>) -> Option<SimpleQueryRow> {
+    for message in messages.into_iter().rev() {
+        if let SimpleQueryMessage::Row(row) = message {
+            return Some(row);
+        }
+    }
+    None
 }
 
 fn typed<'a>(params: &[&'a dyn Param]) -> Vec<(&'a (dyn ToSql + Sync), Type)> {

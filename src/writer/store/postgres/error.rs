@@ -47,6 +47,11 @@ impl StoreError {
         let is_data = |state: &SqlState| ["22", "23", "54"].contains(&&state.code()[..2]);
         matches!(self, Self::Postgres(error) if error.code().is_some_and(is_data))
     }
+
+    /// Whether the server refused a statement without saying what kind of error it was.
+    pub fn is_unclassified(&self) -> bool {
+        matches!(self, Self::Postgres(error) if error.code() == Some(&SqlState::INTERNAL_ERROR))
+    }
 }
 
 /// Why a connection could not be opened.
