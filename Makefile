@@ -4,8 +4,10 @@ ARGS ?=
 ROOT_TESTS := $(if $(filter 0,$(shell id -u)),--include-ignored)
 # The tests spend much of their time waiting for other processes.
 TEST_THREADS ?= 4
+TEST_PACKAGES := build-essential postgresql nginx haproxy varnish pgbouncer prometheus chromium-driver faketime runc tini \
+	btrfs-progs pebble curl openssl iproute2 git ca-certificates util-linux mount passwd
 
-.PHONY: run test bench bench-store bench-isolation bench-replicas sizing soak fuzz
+.PHONY: run test test-citus bench bench-store bench-isolation bench-replicas bench-scale sizing soak fuzz
 
 run:
 	@tools/need build-essential postgresql
@@ -13,11 +15,18 @@ run:
 	@exec "$${CARGO_TARGET_DIR:-target}/release/carom" serve $(ARGS)
 
 test:
-	@tools/need build-essential postgresql nginx haproxy varnish pgbouncer prometheus chromium-driver faketime runc tini \
-		btrfs-progs pebble curl openssl iproute2 git ca-certificates util-linux mount passwd
+	@tools/need $(TEST_PACKAGES)
 	@tools/build-released >/dev/null
-	CAROM_TEST_IO=auto cargo test --locked -- $(ROOT_TESTS) --test-threads $(TEST_THREADS)
+	CAROM_TEST_IO=auto cargo test --locked -- $(ROOT_TESTS) --skip citus:: --test-threads $(TEST_THREADS)
 	tools/second-pass $(ROOT_TESTS) --test-threads $(TEST_THREADS)
+
+# Not part of .ci/run, because no distribution packages Citus.
+test-citus:
+	@tools/test-citus --check
+	@tools/need $(TEST_PACKAGES)
+	@tools/build-released >/dev/null
+	tools/test-citus $(ROOT_TESTS) --test-threads $(TEST_THREADS)
+	$(if $(ROOT_TESTS),,tools/test-citus --ignored --test-threads $(TEST_THREADS) citus::)
 
 # The fault loops, longer and with new seeds. A failure prints the CAROM_SEED that repeats it.
 soak:
@@ -46,6 +55,11 @@ bench-isolation:
 bench-replicas:
 	@tools/need build-essential postgresql
 	cargo bench --locked --bench replicas -- $(ARGS)
+
+bench-scale:
+	@tools/test-citus --check
+	@tools/need build-essential postgresql
+	cargo bench --locked --bench scale -- $(ARGS)
 
 # The projections in the sizing section of docs/deployment.md.
 sizing:

@@ -122,7 +122,7 @@ fn links_from_before_spellings_were_indexed_are_protected_too() {
 fn a_link_with_no_destination_is_enabled_only_with_one() {
     let stack = Stack::start();
     create(&stack.api, "lost").is(201);
-    stack.postgres.change("UPDATE links SET long_url = NULL, disabled = true, rev = nextval('revs')");
+    stack.postgres.edit_links("long_url = NULL, disabled = true", "true");
     stack.api.patch("urls/lost", json!({"disabled": false})).problem(400, "no destination");
     stack.api.patch("urls/lost", json!({"title": "found"})).is(200);
     stack.api.patch("urls/lost", json!({"disabled": false, "long_url": PAGE})).is(200);

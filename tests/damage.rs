@@ -38,9 +38,8 @@ fn damage_is_never_served_and_is_found_and_repaired() {
     let mut stack = Stack::start();
     let links = Links::seed(stack.edge.address, &stack.admin_key, 6000);
     // Each link has an older version in the log, which must never come back.
-    let renew = |postgres: &Postgres, long_url: &str| {
-        postgres.change(&format!("UPDATE links SET long_url = {long_url}, rev = nextval('revs') WHERE seq % 8 = 0"))
-    };
+    let renew =
+        |postgres: &Postgres, long_url: &str| postgres.edit_links(&format!("long_url = {long_url}"), "seq % 8 = 0");
     renew(&stack.postgres, "long_url || 'x'");
     stack.edge.catch_up();
     renew(&stack.postgres, "left(long_url, -1)");
@@ -222,7 +221,7 @@ fn on_btrfs_the_edge_outlives_a_full_disk_and_a_bad_block() {
         let _ = filler.sync_all();
     }
     drop(filler);
-    stack.postgres.change("UPDATE links SET rev = nextval('revs') WHERE seq % 2 = 0");
+    stack.postgres.edit_links("title = NULL", "seq % 2 = 0");
     edge.process.wait_for_log("No space left on device");
     assert_eq!(count_refusals(&edge, &links), 0);
 
@@ -265,9 +264,9 @@ fn compaction_keeps_the_files_near_their_live_size_while_serving() {
     // A million edits in a soak.
     for _ in 0..(4 * soak()).max(8) {
         stack.edge.catch_up();
-        stack.postgres.change("UPDATE links SET rev = nextval('revs') WHERE owner_id <> 0");
+        stack.postgres.edit_links("title = NULL", "owner_id <> 0");
     }
-    stack.postgres.change("UPDATE links SET rev = nextval('revs'), deleted = true WHERE owner_id = 0");
+    stack.postgres.edit_links("deleted = true", "owner_id = 0");
     stack.edge.catch_up().get("/doomed7").is(410);
     let on_disk = || {
         fs::read_dir(stack.edge.data("table"))

@@ -95,10 +95,10 @@ fn edits_tombstones_and_domains_travel_in_the_feed() {
     stack.postgres.change(
         "INSERT INTO domains (host, rev) VALUES ('brand.example', nextval('revs'));
          INSERT INTO links SELECT (jsonb_populate_record(links, jsonb_build_object('domain_id', 1, 'rev', nextval('revs'), 'long_url', 'https://brand.example/'))).*
-             FROM links WHERE code = 'sale';
-         UPDATE links SET long_url = 'https://new.example/', rev = nextval('revs') WHERE code = 'sale' AND domain_id = 0;
-         UPDATE links SET long_url = NULL, rev = nextval('revs') WHERE code = 'sale.'",
+             FROM (SELECT * FROM links WHERE code = 'sale' OFFSET 0) AS links",
     );
+    stack.postgres.edit_links("long_url = 'https://new.example/'", "code = 'sale' AND domain_id = 0");
+    stack.postgres.edit_links("long_url = NULL", "code = 'sale.'");
     stack.edge.catch_up();
     let check = |edge: &Edge| {
         let on = |host, path| edge.get_on(host, path);

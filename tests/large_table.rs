@@ -18,9 +18,7 @@ fn edge_with_memory(stack: &Stack, bytes: usize, args: &[&str]) -> Edge {
 /// Makes links whose destinations are `padding` bytes longer than usual. Returns their paths and destinations.
 fn long_links(stack: &Stack, count: usize, padding: usize) -> Vec<(String, String)> {
     let links = Links::seed(stack.writer.address, &stack.admin_key, count).all();
-    stack
-        .postgres
-        .change(&format!("UPDATE links SET long_url = long_url || repeat('x', {padding}), rev = nextval('revs')"));
+    stack.postgres.edit_links(&format!("long_url = long_url || repeat('x', {padding})"), "true");
     links.into_iter().map(|(path, long_url)| (path, long_url + &"x".repeat(padding))).collect()
 }
 

@@ -7,7 +7,8 @@
 //! Tests share one Postgres cluster, and each has its own database. A test that stops or reconfigures Postgres uses
 //! `Stack::with_own_postgres`.
 //!
-//! Tests marked `ignore` need root; `make test` runs them when it is root.
+//! Tests marked `ignore` need root; `make test` runs them when it is root. Those in `citus/` need Citus, and
+//! `make test-citus` runs them, along with the others on a distributed database.
 
 mod harness;
 
@@ -22,6 +23,7 @@ mod blocklist;
 mod bounded;
 mod cdn;
 mod certificates;
+mod citus;
 mod clicks;
 mod commands;
 mod console;
@@ -29,6 +31,7 @@ mod copies;
 mod crashes;
 mod damage;
 mod destinations;
+mod distributable;
 mod domain_files;
 mod domains;
 mod durability;

@@ -1,6 +1,7 @@
 //! Starting Carom's parts, and talking to them.
 
 mod browser;
+mod citus;
 mod client;
 mod load;
 mod manual;
@@ -23,6 +24,7 @@ use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
 
 pub use browser::Browser;
+pub use citus::tests_use_citus;
 pub use client::{Api, Client, Response};
 pub use load::{Links, Load};
 pub use manual::{recipe, shell};

@@ -21,11 +21,11 @@ impl Postgres {
 
     /// Sets the destination of the numbered links that meet `condition`. Both are SQL, and may use `number`.
     pub fn edit_numbered(&self, condition: &str, long_url: &str) {
-        let sql = format!(
-            "UPDATE links SET rev = nextval('revs'), changed_at = now(), long_url = {long_url}
-             WHERE CASE WHEN code ~ '^n[0-9]+$' AND NOT deleted THEN {condition} END"
+        let with_number = |sql: &str| sql.replace("number", "substr(code, 2)::integer");
+        self.edit_links(
+            &format!("changed_at = now(), long_url = {}", with_number(long_url)),
+            &format!("CASE WHEN code ~ '^n[0-9]+$' AND NOT deleted THEN {} END", with_number(condition)),
         );
-        self.change(&sql.replace("number", "substr(code, 2)::integer"));
     }
 }
 

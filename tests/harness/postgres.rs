@@ -14,6 +14,10 @@ pub struct Postgres {
     pub process: Option<Process>,
     pub address: SocketAddr,
     pub dir: TempDir,
+    /// If this is a Citus coordinator of the test's own.
+    pub workers: Vec<Postgres>,
+    /// What every start of the cluster sets.
+    pub(super) settings: Vec<String>,
     /// The database's name, if it is in the shared cluster.
     shared_database: Option<String>,
 }
@@ -37,12 +41,16 @@ impl Postgres {
     }
 
     fn in_shared_cluster(database: String) -> Self {
-        Self { process: None, address: SHARED_CLUSTER.address, dir: scratch(), shared_database: Some(database) }
+        Self::at(SHARED_CLUSTER.address, Some(database))
+    }
+
+    fn at(address: SocketAddr, shared_database: Option<String>) -> Self {
+        Self { process: None, address, dir: scratch(), workers: Vec::new(), settings: Vec::new(), shared_database }
     }
 
     /// A cluster that has not been started.
     pub fn create() -> Self {
-        let postgres = Self { process: None, address: address(), dir: scratch(), shared_database: None };
+        let postgres = Self::at(address(), None);
         unpack_cluster(postgres.dir.path());
         postgres
     }
@@ -50,7 +58,8 @@ impl Postgres {
     /// A running replica of this one.
     pub fn standby(&self) -> Self {
         self.require_own_cluster();
-        let mut standby = Self { process: None, address: address(), dir: scratch(), shared_database: None };
+        let mut standby = Self::at(address(), None);
+        standby.settings = self.settings.clone();
         Self::chown(&File::open(standby.dir.path()).unwrap());
         run(Self::command("pg_basebackup")
             .args(["-R", "--no-sync", "-c", "fast", "-d", &self.url(), "-D"])
@@ -107,6 +116,7 @@ impl Postgres {
             "-p",
             &self.address.port().to_string(),
         ]);
+        command.args(self.settings.iter().flat_map(|setting| ["-c", setting]));
         command.args(
             ["shared_buffers=16MB", "dynamic_shared_memory_type=mmap"]
                 .iter()
@@ -142,6 +152,16 @@ impl Postgres {
         let lock = i64::from_be_bytes(*b"caromrev");
         self.sql(&format!(
             "SELECT pg_advisory_xact_lock({lock}); {sql}; INSERT INTO feed_heads VALUES (nextval('revs'), 1)"
+        ));
+    }
+
+    /// Changes the links that meet `condition`, and gives each a new revision. Both arguments are SQL.
+    pub fn edit_links(&self, assignments: &str, condition: &str) {
+        // Citus refuses `nextval` in an UPDATE. The OFFSET makes it draw the revisions on the coordinator.
+        self.change(&format!(
+            "CREATE TEMPORARY TABLE drawn AS SELECT old_rev, nextval('revs') AS new_rev
+                 FROM (SELECT rev AS old_rev FROM links WHERE {condition} OFFSET 0) AS chosen;
+             UPDATE links SET rev = new_rev, {assignments} FROM drawn WHERE rev = old_rev"
         ));
     }
 }

@@ -1,4 +1,5 @@
-//! The one Postgres cluster that most tests share, each with a database of its own.
+//! The one Postgres cluster that most tests share, each with a database of its own. On Citus it is three
+//! servers, and a test has a database of the same name on each.
 
 use std::fs::File;
 use std::net::SocketAddr;
@@ -8,6 +9,7 @@ use std::process::{Child, Stdio};
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::citus::{self, tests_use_citus};
 use super::postgres_tools::{POSTGRES_BIN_DIR, as_postgres_user, postgres_command, psql, unpack_cluster};
 use super::{CAROM, address, command, is_alive, run, scratch, wait_for};
 
@@ -48,17 +50,15 @@ impl Keys {
     }
 }
 
-pub struct SharedCluster {
-    pub address: SocketAddr,
-    /// They were created in the template, so every migrated database accepts them.
-    pub keys: Keys,
+/// One running server.
+struct Node {
+    address: SocketAddr,
     log: PathBuf,
-    databases_created: AtomicUsize,
     /// Holds the pipe open.
     _watchdog: Child,
 }
 
-impl SharedCluster {
+impl Node {
     fn start() -> Self {
         let (address, dir) = (address(), scratch());
         unpack_cluster(dir.path());
@@ -72,6 +72,9 @@ impl SharedCluster {
         for setting in SETTINGS {
             watchdog.args(["-c", setting]);
         }
+        if tests_use_citus() {
+            watchdog.args(citus::node_settings(address).iter().flat_map(|setting| ["-c", setting]));
+        }
         let output = File::create(&log).unwrap();
         watchdog.stdin(Stdio::piped()).stdout(output.try_clone().unwrap()).stderr(output);
         // In a process group of its own, it outlives a Ctrl-C for long enough to clean up.
@@ -81,10 +84,54 @@ impl SharedCluster {
             assert!(is_alive(watchdog.id()) && !text.contains("FATAL"), "{text}");
             text.contains("ready to accept")
         });
+        Self { address, log, _watchdog: watchdog }
+    }
 
-        psql(&url(address, "postgres"), &format!("CREATE DATABASE {TEMPLATE}"));
-        let keys = Keys::create(&url(address, TEMPLATE));
-        Self { address, keys, log, databases_created: AtomicUsize::new(0), _watchdog: watchdog }
+    fn sql(&self, sql: &str) {
+        psql(&url(self.address, "postgres"), sql);
+    }
+}
+
+pub struct SharedCluster {
+    /// On Citus, the coordinator's.
+    pub address: SocketAddr,
+    /// They were created in the template, so every migrated database accepts them.
+    pub keys: Keys,
+    nodes: Vec<Node>,
+    databases_created: AtomicUsize,
+}
+
+/// Creates the template on each node, and returns its keys.
+fn create_distributed_template(nodes: &[Node]) -> Keys {
+    for node in nodes {
+        node.sql("CREATE DATABASE original");
+    }
+    let original = url(nodes[0].address, "original");
+    citus::join_nodes(&Vec::from_iter(nodes.iter().map(|node| node.address)), "original");
+    citus::distribute(&original);
+    let keys = Keys::create(&original);
+
+    // A template must have no sessions, and Citus keeps one in each database that has ever had a connection.
+    for node in nodes {
+        node.sql("ALTER DATABASE original ALLOW_CONNECTIONS false");
+        node.sql("SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = 'original'");
+        node.sql(&format!("CREATE DATABASE {TEMPLATE} TEMPLATE original"));
+        node.sql("DROP DATABASE original WITH (FORCE)");
+    }
+    keys
+}
+
+impl SharedCluster {
+    fn start() -> Self {
+        let nodes = Vec::from_iter((0..if tests_use_citus() { 3 } else { 1 }).map(|_| Node::start()));
+        let address = nodes[0].address;
+        let keys = if tests_use_citus() {
+            create_distributed_template(&nodes)
+        } else {
+            nodes[0].sql(&format!("CREATE DATABASE {TEMPLATE}"));
+            Keys::create(&url(address, TEMPLATE))
+        };
+        Self { address, keys, nodes, databases_created: AtomicUsize::new(0) }
     }
 
     /// Returns the new database's name.
@@ -104,21 +151,25 @@ impl SharedCluster {
 
     fn copy_database(&self, template: &str) -> String {
         let name = format!("test_{}", self.databases_created.fetch_add(1, Ordering::Relaxed));
-        psql(&url(self.address, "postgres"), &format!("CREATE DATABASE {name} TEMPLATE {template}"));
+        for node in &self.nodes {
+            node.sql(&format!("CREATE DATABASE {name} TEMPLATE {template}"));
+        }
         name
     }
 
     /// If the test is failing, this first shows what Postgres logged about its database.
     pub fn drop_database(&self, name: &str) {
         if std::thread::panicking() {
-            let log = String::from_utf8_lossy(&std::fs::read(&self.log).unwrap_or_default()).into_owned();
+            let log = String::from_utf8_lossy(&std::fs::read(&self.nodes[0].log).unwrap_or_default()).into_owned();
             let lines: Vec<&str> = log.lines().filter_map(|line| line.strip_prefix(name)?.strip_prefix(": ")).collect();
             eprintln!("---- Postgres\n{}", lines[lines.len().saturating_sub(25)..].join("\n"));
         }
 
         // This only frees disk space early, so a failure is no reason to fail the test.
         let sql = format!("DROP DATABASE {name} WITH (FORCE)");
-        run(postgres_command("psql").args(["-Xq", &url(self.address, "postgres"), "-c", &sql]));
+        for node in &self.nodes {
+            run(postgres_command("psql").args(["-Xq", &url(node.address, "postgres"), "-c", &sql]));
+        }
     }
 }
 

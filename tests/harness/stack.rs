@@ -7,7 +7,7 @@ use std::process::Command;
 use super::shared_cluster::{Keys, SHARED_CLUSTER};
 use super::{
     Api, CAROM, Client, Output, Peer, Postgres, Process, Response, TempDir, Value, address, command, json, run,
-    scratch, wait_for,
+    scratch, tests_use_citus, wait_for,
 };
 
 pub const PUBLIC_URL: &str = "https://go.example";
@@ -188,7 +188,13 @@ impl Stack {
     /// With a durable cluster and new keys. This is for benchmarks, and for tests that stop or reconfigure Postgres,
     /// count its connections, read its log, or need keys that no other stack accepts.
     pub fn with_own_postgres(writer_args: &[&str], edge_args: &[&str]) -> Self {
-        Self::on(Postgres::start(), None, writer_args, edge_args)
+        let postgres = if tests_use_citus() { Postgres::distributed() } else { Postgres::start() };
+        Self::with_postgres(postgres, writer_args, edge_args)
+    }
+
+    /// With new keys, on a cluster that the caller has started.
+    pub fn with_postgres(postgres: Postgres, writer_args: &[&str], edge_args: &[&str]) -> Self {
+        Self::on(postgres, None, writer_args, edge_args)
     }
 
     fn on(postgres: Postgres, keys: Option<Keys>, writer_args: &[&str], edge_args: &[&str]) -> Self {
