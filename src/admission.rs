@@ -12,6 +12,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::http::{BODY_BYTES_MAX, Rejection};
+use crate::link::DomainId;
 
 /// A request or a response of up to this size costs no more to hold than its connection does.
 pub const SMALL_BYTES: usize = 8 * 1024;
@@ -41,6 +42,8 @@ pub enum CallerId {
     Unverified(IpAddr),
     /// Requests from one network without a key, including those with a link's manage token.
     Anonymous(IpAddr),
+    /// The visits to one link that has a password or a click limit. It has the limits of a key.
+    Link(u64),
 }
 
 impl CallerId {
@@ -50,6 +53,10 @@ impl CallerId {
 
     pub fn anonymous(address: IpAddr) -> Self {
         Self::Anonymous(network(address))
+    }
+
+    pub fn link(domain: DomainId, code: &[u8]) -> Self {
+        Self::Link(xxhash_rust::xxh3::xxh3_64_with_seed(code, domain.0.into()))
     }
 }
 
@@ -151,6 +158,12 @@ impl Admission {
         tokio::time::timeout(QUEUE_TIMEOUT, wait).await.map_err(|_| TOO_MANY_REQUESTS)
     }
 
+    /// How many of the caller's requests are in progress or waiting.
+    pub fn requests_of(&self, caller: CallerId) -> usize {
+        let callers = self.callers.lock().expect("no thread panics");
+        callers.queues.get(&caller).map_or(0, |queues| Arc::strong_count(queues) - 1)
+    }
+
     fn queues_of(&self, caller: CallerId) -> Arc<CallerQueues> {
         let mut callers = self.callers.lock().expect("no thread panics");
         if callers.queues.len() >= callers.next_cleanup_len {
@@ -158,7 +171,8 @@ impl Admission {
             callers.next_cleanup_len = CLEANUP_CALLERS_MIN.max(2 * callers.queues.len());
         }
 
-        let limits = if matches!(caller, CallerId::Key(_)) { self.per_key } else { self.per_address };
+        let limits =
+            if matches!(caller, CallerId::Key(_) | CallerId::Link(_)) { self.per_key } else { self.per_address };
         let queues = callers.queues.entry(caller).or_insert_with(|| {
             Arc::new(CallerQueues {
                 small_creates: Arc::new(Semaphore::new(limits.small_creates)),

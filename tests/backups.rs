@@ -390,3 +390,65 @@ fn the_systemd_recipe_works_as_it_is_written() {
     let is_active = |url: &str| listed.lines().any(|line| line.contains(url) && line.contains(" active "));
     assert!(is_active(PAGE) && is_active(NEW_PAGE), "{listed}");
 }
+
+#[test]
+fn recovery_never_opens_a_guarded_link_nor_gives_back_its_clicks() {
+    let stack = Stack::with_own_postgres(&[], &[]);
+    let api = stack.api.clone();
+    let submit = |code: &str, password: &str| {
+        Client::connect(api.address).request("POST", &format!("/{code}"), "", &format!("password={password}"))
+    };
+    for alias in ["added", "added-then-edited"] {
+        link(&api, alias);
+    }
+    for alias in ["kept", "changed", "changed-again", "removed", "moved"] {
+        api.create(json!({"long_url": PAGE, "custom_alias": alias, "password": "old"}));
+    }
+    api.create(json!({"long_url": PAGE, "custom_alias": "limited", "max_clicks": 1}));
+    let mut fleet = Fleet::back_up(stack);
+
+    for alias in ["added", "added-then-edited", "changed", "changed-again"] {
+        edit(&api, alias, json!({"password": "new"}));
+    }
+    edit(&api, "kept", json!({"redirect_status": 307}));
+    edit(&api, "removed", json!({"password": null}));
+    edit(&api, "moved", json!({"long_url": NEW_PAGE}));
+    edit(&api, "limited", json!({"max_clicks": 3}));
+    api.create(json!({"long_url": PAGE, "custom_alias": "fresh", "password": "new"}));
+    (0..2).for_each(|_| drop(submit("limited", "").is(303)));
+    let unpublished = "SELECT count(*) FROM links WHERE has_unpublished_clicks";
+    wait_for("the clicks to reach the feed", || fleet.stack.postgres.sql(unpublished) == "0");
+    fleet.stack.edge.catch_up();
+
+    fleet.restore();
+    for code in ["added", "changed", "limited", "fresh"] {
+        submit(code, "old").is(503);
+    }
+    edit(&api, "added-then-edited", json!({"redirect_status": 301}));
+    edit(&api, "changed-again", json!({"password": "newest"}));
+    submit("added-then-edited", "").is(503);
+
+    let report = fleet.recover_from(&fleet.stack.edge);
+    assert!(report.contains("password or destination was lost: 5"), "{report}");
+    wait_for("creates to resume", || api.post("urls", json!({"long_url": PAGE})).status == 201);
+    let marker = api.shorten(PAGE);
+    wait_for("the edge to sync afresh", || fleet.stack.edge.get(&marker).status == 302);
+
+    submit("kept", "old").is(303).leads_to(PAGE);
+    submit("changed-again", "newest").is(303);
+    fleet.stack.edge.get("/removed").is(302);
+    submit("limited", "").is(303);
+    submit("limited", "").is(410);
+    assert_eq!(api.codes("state=disabled").len(), 5);
+
+    // Enabling such a link does not open it. Only a new password does.
+    api.patch("urls/fresh", json!({"disabled": false})).problem(400, "no destination");
+    for code in ["added", "added-then-edited", "changed", "fresh"] {
+        edit(&api, code, json!({"disabled": false, "long_url": PAGE}));
+        fleet.stack.edge.catch_up().get(&format!("/{code}")).is(200);
+        submit(code, "old").is(403);
+        edit(&api, code, json!({"password": "again"}));
+        submit(code, "again").is(303);
+    }
+    assert!(fleet.recover_from(&fleet.stack.edge).contains("0 created, 0 updated"));
+}

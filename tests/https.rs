@@ -206,6 +206,23 @@ fn a_changed_file_is_read_again_and_a_bad_one_is_refused() {
 }
 
 #[test]
+fn a_links_password_is_asked_for_over_https() {
+    let https = Https::start(&["--proxy-protocol", "--trusted-proxy", "127.0.0.0/8"]);
+    let from_outside = |address| {
+        let mut connection = Client::connect(address);
+        connection.send("PROXY TCP4 192.0.2.1 192.0.2.200 1000 80\r\n");
+        connection
+    };
+    let admin = Api::new(https.stack.writer.address, &https.stack.admin_key);
+    admin.create(json!({"long_url": SHOP, "custom_alias": "plans", "password": "sesame", "forward_path": true}));
+
+    from_outside(https.stack.edge.address).get("/plans/a?b=c").is(302).leads_to("https://go.example/plans/a?b=c");
+    let mut encrypted = https.ca.connector().handshake(from_outside(https.address), HOST).unwrap();
+    assert!(encrypted.get("/plans/a?b=c").is(200).body.contains("type=\"password\""));
+    encrypted.request("POST", "/plans/a?b=c", "", "password=sesame").is(303).leads_to("https://shop.example/a");
+}
+
+#[test]
 fn behind_a_balancer_plain_http_gets_short_links_in_one_hop_and_neither_the_api_nor_the_console() {
     let behind_balancer = ["--proxy-protocol", "--trusted-proxy", "127.0.0.0/8,198.51.100.0/24"];
     let https = Https::start(&behind_balancer);

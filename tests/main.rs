@@ -43,6 +43,7 @@ mod formats;
 mod forms;
 mod framing;
 mod getting_started;
+mod guarded_links;
 mod host;
 mod https;
 mod import_sources;

@@ -23,10 +23,10 @@ fn answers(input: &[u8], piece_len: usize, expects_proxy_header: bool, cx: &mut 
                 (output, wait) => {
                     match wait {
                         Some(Wait::Feed) => connection.end_feed_wait(Freshness::Confirmed, cx),
-                        Some(Wait::Writer) => {
+                        Some(Wait::Writer | Wait::Visit) => {
                             // The request comes back as the answer, so that what would be forwarded is compared too.
-                            let echo = Prepared::new(200, &[], connection.take_proxy_request(cx));
-                            connection.end_writer_wait(&echo, cx);
+                            let echo = Prepared::new(200, &[], connection.take_proxy_request(cx).0);
+                            connection.end_writer_wait(&echo, false, cx);
                         }
                         Some(Wait::Fetch(_)) => unreachable!("the table is in memory"),
                         None => {}

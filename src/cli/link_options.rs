@@ -1,6 +1,6 @@
 //! A link's options on the command line: the arguments that set them, and how `carom links show` prints them.
 //!
-//! No other file of the CLI names an option. One that `shorten` and `links edit` spell alike goes in `SharedOptionArgs`.
+//! `guard_options` has the password and the click limit. One that `shorten` and `links edit` spell alike goes in `SharedOptionArgs`.
 
 use clap::Args;
 

@@ -7,6 +7,7 @@ use reqwest::{Method, RequestBuilder};
 
 use super::arguments::LinkSelector;
 use super::connect::ConnectArgs;
+use super::guard_options::{EditGuardArgs, guard_facts};
 use super::link_options::{self, EditOptionArgs};
 use super::output;
 use super::usage::UsageError;
@@ -118,6 +119,9 @@ struct Edit {
     #[command(flatten)]
     options: EditOptionArgs,
 
+    #[command(flatten)]
+    guards: EditGuardArgs,
+
     /// The new title; '' removes the title
     #[arg(long)]
     title: Option<String>,
@@ -128,17 +132,18 @@ struct Edit {
 }
 
 impl Edit {
-    fn change(self) -> Result<(Target, LinkChange), UsageError> {
-        let Self { link, long_url, options, title, tags } = self;
+    fn change(self) -> anyhow::Result<(Target, LinkChange)> {
+        let Self { link, long_url, options, guards, title, tags } = self;
         let change = LinkChange {
             long_url,
             title: title.map(Some),
             tags: tags.map(|tags| tags.into_iter().filter(|tag| !tag.is_empty()).collect()),
             ..LinkChange::of_options(options.change()?)
         };
+        let change = guards.add_to(change)?;
 
         if change == LinkChange::default() {
-            Err(UsageError("say what to change; `carom links edit --help` lists the options".into()))
+            Err(UsageError("say what to change; `carom links edit --help` lists the options".into()).into())
         } else {
             Ok((link, change))
         }
@@ -183,6 +188,7 @@ fn show(TaggedLink { link, etag }: TaggedLink) -> anyhow::Result<()> {
     facts.extend(link_options::redirect_facts(&link));
     facts.push(("created", output::time(link.created_at)));
     facts.extend(link_options::schedule_facts(&link));
+    facts.extend(guard_facts(&link));
     facts.extend([("clicks", link.click_count.to_string()), ("etag", output::or_dash(etag))]);
     output::facts(&facts)
 }

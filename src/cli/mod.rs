@@ -10,6 +10,7 @@ mod doctor;
 mod domains;
 mod edges;
 mod export;
+mod guard_options;
 mod import;
 mod import_logs;
 mod keys;

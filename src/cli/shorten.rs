@@ -5,6 +5,7 @@ use reqwest::Method;
 
 use super::arguments::LinkSelector;
 use super::connect::ConnectArgs;
+use super::guard_options::GuardArgs;
 use super::link_options::NewOptionArgs;
 use super::output;
 use crate::wire::api;
@@ -27,6 +28,9 @@ pub struct Shorten {
 
     #[command(flatten)]
     options: NewOptionArgs,
+
+    #[command(flatten)]
+    guards: GuardArgs,
 
     /// A title, for finding the link later; visitors do not see it
     #[arg(long)]
@@ -71,6 +75,7 @@ impl Shorten {
             ..self.options.into_request()
         };
         let api = self.connect.client()?;
+        let new = self.guards.add_to(new)?;
         let link: Link = api.fetch(Method::POST, "urls", &new).await?;
         if self.connect.json {
             return output::json(&link);

@@ -34,6 +34,11 @@ static SYSTEMS: LazyLock<os::Extractor> = LazyLock::new(|| {
     os::Builder::new().push_all(parsers).expect(RULES_ARE_VALID).build().expect(RULES_ARE_VALID)
 });
 
+/// Whether the user agent is a browser's, and so is not counted as a bot.
+pub fn is_person(agent: &str) -> bool {
+    software(agent).is_some()
+}
+
 /// The device, browser and operating system, separated by tabs. `None` for a bot.
 pub(super) fn software(agent: &str) -> Option<String> {
     if is_bot(agent) {

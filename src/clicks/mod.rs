@@ -9,6 +9,7 @@ mod merge;
 mod spool;
 mod tally;
 
+pub use agent::is_person;
 pub use classify::Classifier;
 pub use countries::{Countries, is_country};
 pub use details::DetailWriter;

@@ -10,6 +10,13 @@ pub const CONTINUE: &[u8] = b"HTTP/1.1 100 Continue\r\n\r\n";
 /// ignores `no-store`.
 pub const NEVER_CACHE: &str = "private, no-store";
 
+/// The CSS of the pages that visitors see.
+pub const PAGE_STYLE: &str = "html{color-scheme:light dark;font:15px/1.5 system-ui,sans-serif;padding:1em;\
+    background:light-dark(#f4f6f5,#0f1413);color:light-dark(#15201d,#e8eeec)}\
+    body{max-width:22rem;margin:18vh auto;padding:2rem;border-radius:.85rem;\
+    border:1px solid light-dark(#dde3e1,#2c3634);background:light-dark(#fff,#181f1e)}\
+    h1{margin:0;font-size:1.45rem;letter-spacing:-.02em}p{margin-bottom:0;color:light-dark(#5b6965,#97a5a1)}";
+
 /// What becomes of the connection after a response.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Persistence {
@@ -96,12 +103,7 @@ impl Prepared {
         let headers = [("Content-Type", "text/html; charset=utf-8"), ("Cache-Control", NEVER_CACHE)];
         let html = format!(
             "<!doctype html><html lang=en><meta name=viewport content=\"width=device-width\"><title>{title}</title>\
-             <style>html{{color-scheme:light dark;font:15px/1.5 system-ui,sans-serif;padding:1em;\
-             background:light-dark(#f4f6f5,#0f1413);color:light-dark(#15201d,#e8eeec)}}\
-             body{{max-width:22rem;margin:18vh auto;padding:2rem;border-radius:.85rem;\
-             border:1px solid light-dark(#dde3e1,#2c3634);background:light-dark(#fff,#181f1e)}}\
-             h1{{margin:0;font-size:1.45rem;letter-spacing:-.02em}}p{{margin-bottom:0;color:light-dark(#5b6965,#97a5a1)}}</style>\
-             <h1>{title}</h1><p>{text}</p></html>\n"
+             <style>{PAGE_STYLE}</style><h1>{title}</h1><p>{text}</p></html>\n"
         );
         Self::new(status, &Vec::from_iter(headers.into_iter().chain(extra)), html)
     }

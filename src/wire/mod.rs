@@ -5,14 +5,17 @@ pub mod clicks;
 mod cursor;
 pub mod feed;
 pub mod fetch;
+mod guard;
 mod problem;
 mod provenance;
 pub mod record;
 mod role;
 pub mod routing;
 pub mod tls;
+pub mod visit;
 
 pub use cursor::{Cursor, FeedHead};
+pub use guard::Guard;
 pub use problem::Problem;
 pub use provenance::Provenance;
 pub use record::Record;

@@ -1,7 +1,7 @@
 //! The optional fields of a record that let recovery rebuild its link: who owns it, and why it is closed.
 //! A closed link is one that is disabled, blocked or deleted.
 //!
-//! Serving a link reads none of this.
+//! Serving a link reads this only if the link has a password or a click limit.
 
 use serde::{Deserialize, Serialize};
 
@@ -56,6 +56,10 @@ pub(super) fn find_field(mut fields: &[u8], wanted: u8) -> Option<&[u8]> {
 }
 
 impl<'a> Provenance<'a> {
+    pub fn is_closed(&self) -> bool {
+        self.disabled || self.blocked || self.deleted
+    }
+
     /// Appends the fields to a record's optional fields.
     pub fn encode(&self, out: &mut Vec<u8>) {
         let flag = |is_set: bool, bit: u8| if is_set { bit } else { 0 };

@@ -4,9 +4,11 @@ use tokio::sync::mpsc;
 
 use crate::link::Host;
 use crate::transfer::import::{Format, ROW_LINKS_MAX, ReadOptions, Row, Source, read};
-use crate::wire::api::{IMPORT_LINES_MAX, Line};
+use crate::wire::api::{IMPORT_LINES_MAX, Line, REQUEST_PASSWORDS_MAX};
 
 pub const CHUNK_LINES: usize = IMPORT_LINES_MAX - ROW_LINKS_MAX;
+/// This leaves room for a last row with several links.
+const CHUNK_PASSWORDS: usize = REQUEST_PASSWORDS_MAX / 2;
 const CHUNK_BYTES: usize = 2 << 20;
 /// The limit for all the links of one row. A larger row could push its chunk over the limit on a request's size.
 const ROW_BODY_BYTES_MAX: usize = 1 << 20;
@@ -24,6 +26,7 @@ pub struct Chunk {
     pub rows: Vec<Row>,
     pub body: Vec<u8>,
     lines: usize,
+    passwords: usize,
     /// The size of the rows' original text, which is kept for the report.
     text_bytes: usize,
 }
@@ -45,7 +48,10 @@ impl Encoder {
         let notes = read(&file.source, file.format, &mut file.options, &mut |row| {
             self.add(row, &mut chunk);
             let bytes = chunk.body.len().max(chunk.text_bytes);
-            if chunk.lines.max(chunk.rows.len()) >= self.chunk_lines || bytes >= CHUNK_BYTES {
+            if chunk.lines.max(chunk.rows.len()) >= self.chunk_lines
+                || bytes >= CHUNK_BYTES
+                || chunk.passwords >= CHUNK_PASSWORDS
+            {
                 pass_on(std::mem::take(&mut chunk))?;
             }
             Ok(())
@@ -80,6 +86,7 @@ impl Encoder {
                 row.links = Err("the row's links together are longer than 1 MiB".into());
             } else {
                 chunk.lines += links.len();
+                chunk.passwords += links.iter().filter(|link| link.password.is_some()).count();
             }
         }
         chunk.text_bytes += row.text.len();

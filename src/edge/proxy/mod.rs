@@ -1,4 +1,8 @@
-//! Proxying API and console requests to a writer, and returning the responses to the cores.
+//! Proxying API and console requests to a writer, and returning the responses to the cores. `visits` does the same for
+//! links with a password or a click limit.
+
+mod visit_pages;
+mod visits;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -16,6 +20,7 @@ use crate::http::response::Prepared;
 use crate::http::{HEADERS_MAX, Rejection, RequestHead, response};
 use crate::telemetry::trace::{REQUEST_ID_HEADER, Span, TRACEPARENT_HEADER, Tracer};
 use crate::wire::{CLIENT_HEADER, EDGE_KEY_HEADER, EXPOSED_HEADER, HOST_HEADER, LEAVING_HEADER, is_api_path};
+use visits::{Visit, Visits};
 
 /// The most requests in flight, each on a connection of its own. The rest wait in the queue.
 const CONCURRENT_REQUESTS_MAX: usize = 256;
@@ -65,6 +70,7 @@ const BAD_PATH: Rejection =
 struct Proxy {
     admission: Admission,
     slots: Semaphore,
+    visits: Visits,
     writers: Writers,
     tracer: Tracer,
     shared: Arc<Shared>,
@@ -72,21 +78,12 @@ struct Proxy {
 
 pub async fn run(mut queue: mpsc::Receiver<ProxyRequest>, writers: Writers, tracer: Tracer, shared: Arc<Shared>) {
     let (admission, slots) = (Admission::new(PER_KEY, PER_ADDRESS), Semaphore::new(CONCURRENT_REQUESTS_MAX));
-    let proxy = Arc::new(Proxy { admission, slots, writers, tracer, shared });
-    while let Some(ProxyRequest { core, token, caller, is_exposed, arrived, request, reservations }) =
-        queue.recv().await
-    {
+    let proxy = Arc::new(Proxy { admission, slots, visits: Visits::new(shared.clone()), writers, tracer, shared });
+    while let Some(queued) = queue.recv().await {
         let proxy = proxy.clone();
         tokio::spawn(async move {
-            let request_bytes = request.len();
-            let (response, permit) = match rewrite(request.into(), caller.address, is_exposed) {
-                Ok(upstream) => proxy.handle(upstream, &caller).await,
-                Err(rejection) => (Prepared::problem(rejection), None),
-            };
-            let permit = permit.filter(|_| response.body.len() > SMALL_BYTES);
-
-            let reply =
-                ProxyResponse { token, arrived, request_bytes, response, caller_id: caller.id, permit, reservations };
+            let core = queued.core;
+            let reply = proxy.respond(queued).await;
             let mailbox = &proxy.shared.cores[core];
             assert!(mailbox.proxy_responses.push(reply).is_ok(), "a core has a place for each of its proxied requests");
             mailbox.wake();
@@ -102,6 +99,38 @@ struct UpstreamRequest {
 }
 
 impl Proxy {
+    async fn respond(&self, queued: ProxyRequest) -> ProxyResponse {
+        let ProxyRequest { token, caller, is_exposed, arrived, peer, reservations, .. } = queued;
+        let (request, is_visit) = (Bytes::from(queued.request), queued.link.is_some());
+        let request_bytes = request.len();
+
+        let (mut permit, mut click) = (None, None);
+        let response;
+        if let Some(link) = queued.link {
+            let could_use_tls = is_exposed && queued.has_tls_listener;
+            let visit = Visit { link, request, peer, address: caller.address, could_use_tls };
+            (response, click) = self.visits.handle(visit, &self.writers).await;
+        } else {
+            (response, permit) = match rewrite(request, caller.address, is_exposed) {
+                Ok(upstream) => self.handle(upstream, &caller).await,
+                Err(rejection) => (Prepared::problem(rejection), None),
+            };
+        }
+
+        let (permit, click) = (permit.filter(|_| response.body.len() > SMALL_BYTES), click.map(Box::new));
+        ProxyResponse {
+            token,
+            arrived,
+            request_bytes,
+            response,
+            caller_id: caller.id,
+            is_visit,
+            click,
+            permit,
+            reservations,
+        }
+    }
+
     /// Waits behind the caller's own requests, then for one of the slots that all callers share, and then forwards the
     /// request.
     async fn handle(&self, mut upstream: UpstreamRequest, caller: &Caller) -> (Prepared, Option<Permit>) {

@@ -12,6 +12,7 @@ use crate::edge::shared::Shared;
 use crate::edge::shared::domains::{Domains, ServedDomain};
 use crate::edge::shared::fetch::{Answer, FetchRequest, Source};
 use crate::edge::shared::stats::CoreStats;
+use crate::edge::shared::visit::{AdmittedVisit, GuardedLink};
 use crate::http::response::DateHeader;
 use crate::http::{Method, RequestHead};
 use crate::link::{CODE_BYTES_MAX, LinkKey, prefixes_of};
@@ -39,6 +40,8 @@ pub enum Outcome {
     NeedsFeed,
     /// Nothing was written. The request must be proxied to a writer.
     NeedsWriter,
+    /// Nothing was written. A writer must decide on this visit to the link that `take_guarded_link` returns.
+    NeedsVisit,
     /// Nothing was written. Fetch what `describe_fetch` names, and handle the request again with the result.
     NeedsFetch(Source),
 }
@@ -54,7 +57,7 @@ pub enum Fetched<'a> {
 /// What came of looking for one key.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Found {
-    /// A response has been written. In every other case, nothing has.
+    /// A response has been written, or left to a writer. In every other case, nothing has been written.
     Responded,
     NotInTable,
     NotInMemory,
@@ -145,6 +148,31 @@ impl Handler {
     /// Appends the response to `out`, unless the request has to wait.
     #[inline]
     pub fn handle(
+        &mut self,
+        head: &RequestHead,
+        peer: Option<IpAddr>,
+        freshness: Freshness,
+        fetched: Option<Fetched>,
+        out: &mut Vec<u8>,
+    ) -> Outcome {
+        let outcome = self.resolve_and_respond(head, peer, freshness, fetched, out);
+        if self.links.responder.guarded_link.is_some() { Outcome::NeedsVisit } else { outcome }
+    }
+
+    /// Must follow each `Outcome::NeedsVisit`.
+    pub fn take_guarded_link(&mut self) -> Option<Box<GuardedLink>> {
+        self.links.responder.guarded_link.take()
+    }
+
+    /// Counts a visit that a writer has admitted, like any other click.
+    #[cold]
+    pub fn count_admitted(&mut self, visit: &AdmittedVisit) {
+        let LinkHandler { resolver, responder, .. } = &mut self.links;
+        responder.count_admitted(resolver.reader.hash(visit.link.key()), visit);
+    }
+
+    #[inline]
+    fn resolve_and_respond(
         &mut self,
         head: &RequestHead,
         peer: Option<IpAddr>,
@@ -436,6 +464,7 @@ fn respond_with(
             return responder.routed_redirect(record, routed, query.hash, head, out);
         }
         LinkDecision::Expired { expired_url } => return responder.expired_redirect(expired_url, head, out),
+        LinkDecision::AskWriter { added } => return responder.leave_to_writer(record, added),
         LinkDecision::Page(page) => return responder.page(page, head, out),
     };
 

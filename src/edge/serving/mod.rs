@@ -38,12 +38,14 @@ use super::threads::spawn;
 use crate::config::{Cores, Io, pin_this_thread};
 use crate::uring::{Ring, explain_refusal};
 pub use connection::{Connection, ConnectionSnapshot, Context, Wait};
+pub use decide::Page;
 use driver::{Driver, Epoll};
 use event_loop::EventLoop;
 pub use event_loop::Sockets;
 pub use handler::{Fetched, Freshness};
 pub use limits::Limits;
 pub use parked_fetches::ParkedFetches;
+pub use respond::Pages;
 pub use transport::Layers;
 
 /// Fails if `--io uring` was given and the kernel refuses io_uring.

@@ -9,7 +9,9 @@ pub mod inbox;
 pub mod read_barrier;
 pub mod reserve;
 pub mod stats;
+pub mod visit;
 
+use std::net::IpAddr;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize, Ordering};
@@ -38,6 +40,7 @@ use inbox::Inbox;
 use read_barrier::ReadBarrier;
 use reserve::{Reservation, Reserve};
 use stats::CoreStats;
+use visit::{AdmittedVisit, GuardedLink};
 
 const MOVED_SOCKETS_MAX: usize = 256;
 /// Eight requests of the largest size.
@@ -157,6 +160,11 @@ pub struct ProxyRequest {
     pub caller: Caller,
     /// The request has crossed a network without TLS.
     pub is_exposed: bool,
+    /// Present if the request is a visit to this link, and is not for the API or the console.
+    pub link: Option<Box<GuardedLink>>,
+    /// The client or proxy that sent the request.
+    pub peer: Option<IpAddr>,
+    pub has_tls_listener: bool,
     pub arrived: Instant,
     /// The head as it arrived, then the body without its framing.
     pub request: Vec<u8>,
@@ -170,6 +178,8 @@ pub struct ProxyResponse {
     pub request_bytes: usize,
     pub response: Prepared,
     pub caller_id: CallerId,
+    pub is_visit: bool,
+    pub click: Option<Box<AdmittedVisit>>,
     /// Held for a large response, whose request counts as in progress until the client has read the response.
     pub permit: Option<Permit>,
     pub reservations: Vec<Reservation>,
@@ -184,8 +194,8 @@ impl Shared {
         cores: usize,
         parked_max: usize,
     ) -> anyhow::Result<(Self, mpsc::Receiver<ProxyRequest>)> {
-        // A core can park `parked_max` requests, and as many again from its reserve.
-        let proxied_max = 2 * parked_max;
+        // A core can park `parked_max` API requests and `parked_max` visits, and as many again from their reserves.
+        let proxied_max = 4 * parked_max;
         let (proxy_queue, receiver) = mpsc::channel(cores * proxied_max);
         let shared = Self {
             table,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
 use http::Method;
 use tokio::time::timeout;
@@ -88,6 +88,30 @@ impl Writers {
             Err(_) => {}
         }
         page
+    }
+
+    /// Posts a request that must not be repeated. Another writer is tried only if the request was never sent.
+    pub async fn post_once(&self, path: &str, body: Bytes) -> anyhow::Result<Bytes> {
+        let key = self.key.header();
+        for (number, server) in self.in_order() {
+            let request = server.request(Method::POST, path).bearer_auth(key.to_str()?).body(body.clone());
+            let exchange = async {
+                let response = request.send().await?;
+                self.check_draining(number, &response);
+                response.error_for_status()?.bytes().await
+            };
+
+            match self.unless_hung(number, exchange).await {
+                Some(Ok(answer)) => return Ok(answer),
+                Some(Err(error)) if error.is_status() => return Err(error.into()),
+                Some(Err(error)) if error.is_connect() => self.note_failure(number),
+                _ => {
+                    self.note_failure(number);
+                    bail!("the writer at {} did not respond", server.endpoint);
+                }
+            }
+        }
+        bail!("no writer can be reached")
     }
 
     /// Posts a request that is safe to repeat. Tries each writer in turn, until one accepts or refuses it.

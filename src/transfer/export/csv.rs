@@ -35,6 +35,7 @@ const COLUMNS: &[(&str, CellOf)] = &[
     ("expired_url", |link| or_blank(&link.expired_url)),
     ("password_hash", |link| or_blank(&link.password_hash.as_ref().map(PasswordHash::as_str))),
     ("max_clicks", |link| or_blank(&link.max_clicks)),
+    ("clicks_used", |link| or_blank(&link.clicks_used)),
 ];
 
 pub fn write_header(out: impl Write) -> csv::Result<()> {

@@ -11,7 +11,7 @@ use crate::table::{SHARDS, TableInspector};
 use crate::wire::api::{TableDomain, TableEdge, TableLine, TableLink};
 use crate::wire::feed::{Entry, EntryValue};
 use crate::wire::routing::{Prefix, Routing};
-use crate::wire::{Provenance, Record};
+use crate::wire::{Guard, Provenance, Record};
 
 /// Passes each line to `take`, in the order in which recovery needs them. If some shards are damaged it passes on
 /// the records that can still be read, and then returns an error instead of the final `Edge` line.
@@ -95,7 +95,9 @@ impl Names {
         let routed = routing.and_then(|routing| routing.options());
 
         // A link that is closed for an unknown reason, or has a restriction that would be lost, needs an admin.
-        let is_understood = routed.is_some() || !record.must_understand || known.is_some_and(|known| known.deleted);
+        let guard = Guard::of(record);
+        let is_understood =
+            routed.is_some() || guard.is_some() || !record.must_understand || known.is_some_and(|known| known.deleted);
         let needs_admin = !is_understood || known.is_none() && record.destination.is_none();
         let state = known.unwrap_or(Provenance { is_alias: true, ..Provenance::default() });
         let LinkOptions { rules, split, expired_url, .. } = routed.unwrap_or_default();
@@ -108,6 +110,7 @@ impl Names {
                 .or(state.closed_destination)
                 .map(text),
             options: LinkOptions { rules, split, expired_url, forward_path: Prefix::of(record).is_some(), ..options },
+            guard,
             disabled: state.disabled || needs_admin,
             locked: state.locked || needs_admin,
             blocked: state.blocked,

@@ -161,6 +161,7 @@ impl<'a> Record<'a> {
                 own_columns::read_cell(&mut link, field, cell)?;
             }
         }
+        link.clicks_used = self.get(Field::ClicksUsed).map(count).transpose()?;
         self.read_state(&mut link, options, losses)?;
 
         match self.get(Field::Clicks).map(count) {

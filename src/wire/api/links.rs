@@ -11,6 +11,8 @@ use crate::link::{LinkOptions, OptionsChange, PasswordHash, RedirectStatus, Rule
 use crate::wire::Problem;
 
 pub const BULK_LINKS_MAX: usize = 1000;
+/// How many passwords one request may have the writer hash, at tens of milliseconds each.
+pub const REQUEST_PASSWORDS_MAX: usize = 100;
 pub const PAGE_LINKS_MAX: u16 = 1000;
 pub const PAGE_BYTES_MAX: usize = 4 << 20;
 
@@ -50,7 +52,7 @@ pub struct NewLink {
     pub title: Option<String>,
     pub tags: Option<Vec<String>>,
     /// If the caller already has a live link to this exact destination that redirects in the same way, return that link
-    /// instead of creating another.
+    /// instead of creating another. A link with a password or a click limit is always created.
     pub reuse: Option<bool>,
     /// The length of the generated code. Characters after the seventh are random, so a longer code is harder to guess.
     #[schema(minimum = 7, maximum = 16)]
@@ -200,6 +202,8 @@ pub struct Link {
     #[schema(required = true)]
     pub has_password: bool,
     pub max_clicks: Option<u64>,
+    /// How many of `max_clicks` are used, including the clicks from before the limit was set. `null` without a limit.
+    pub clicks_used: Option<u64>,
     pub title: Option<String>,
     pub tags: Vec<String>,
     pub disabled: bool,
@@ -234,6 +238,7 @@ impl Link {
             expired_url: options.expired_url,
             has_password: options.password_hash.is_some(),
             max_clicks: options.max_clicks,
+            clicks_used: None,
             title: None,
             tags: Vec::new(),
             disabled: false,

@@ -7,8 +7,8 @@ use utoipa::{IntoParams, ToSchema};
 use super::DomainSettings;
 use crate::link::LinkOptions;
 use crate::link::time::Time;
-use crate::wire::FeedHead;
 use crate::wire::feed::Entry;
+use crate::wire::{FeedHead, Guard};
 
 /// The first line of a table's export.
 pub const TABLE_EXPORT_HEADER: &str = r#"{"carom_table":2}"#;
@@ -44,9 +44,11 @@ pub struct TableLink {
     pub short_code: String,
     /// Absent for the default domain.
     pub domain: Option<String>,
-    /// Absent if the link is deleted, or if it is closed and the edge does not know where it led.
+    /// Absent if the link is deleted or has `guard`, or if it is closed and the edge does not know where it led.
     pub long_url: Option<String>,
     pub options: LinkOptions,
+    /// Present if the link has a password or a click limit. The edge then knows none of its URLs.
+    pub guard: Option<Guard>,
     pub disabled: bool,
     pub locked: bool,
     pub blocked: bool,
@@ -134,6 +136,9 @@ pub struct Recovered {
     pub unchanged: u64,
     /// Links that differ from the edge's copy, because the database has a later change to them.
     pub superseded: u64,
+    /// Links with a password or a click limit that were disabled, because the backup lacks their password or
+    /// destination, and no edge holds those.
+    pub incomplete: u64,
     pub domains: u64,
     pub keys_restored: u64,
     pub keys_revoked: u64,
@@ -154,6 +159,7 @@ impl Recovered {
         self.updated += other.updated;
         self.unchanged += other.unchanged;
         self.superseded += other.superseded;
+        self.incomplete += other.incomplete;
         self.domains += other.domains;
         self.keys_restored += other.keys_restored;
         self.keys_revoked += other.keys_revoked;
@@ -173,6 +179,14 @@ impl std::fmt::Display for Recovered {
         if self.superseded > 0 {
             let examples = self.examples.join(", ");
             write!(f, "\nLinks that keep a later change from the database: {} (such as {examples}).", self.superseded)?;
+        }
+        if self.incomplete > 0 {
+            write!(
+                f,
+                "\nLinks that were disabled, because their password or destination was lost: {}. ",
+                self.incomplete
+            )?;
+            write!(f, "Find them with `carom links list --owner '*' --state disabled`, and set those again.")?;
         }
         if self.unsigned > 0 {
             write!(

@@ -79,6 +79,8 @@ pub struct Line {
     pub password_hash: Option<PasswordHash>,
     #[schema(minimum = 1, maximum = 9007199254740991_u64)]
     pub max_clicks: Option<u64>,
+    /// How many of `max_clicks` are used; by default, `click_count`. An import never lowers an existing link's number.
+    pub clicks_used: Option<u64>,
     pub title: Option<String>,
     pub tags: Option<Vec<String>>,
     #[serde(skip_serializing_if = "is_false")]

@@ -8,6 +8,7 @@ use crate::wire::api::Edges;
 use crate::wire::clicks::{COUNTED_BEFORE, Delivery};
 use crate::wire::feed::FeedRequest;
 use crate::wire::fetch::{ClickedPage, ClickedRequest};
+use crate::wire::visit::{VisitAnswer, VisitRequest};
 use crate::writer::web::callers::{Admin, Edge};
 use crate::writer::web::extract::{Body, Query, RawBody, Segment};
 use crate::writer::web::state::State;
@@ -33,6 +34,10 @@ pub async fn feed(app: State, _: Edge, Body(request): Body<FeedRequest>) -> Resu
 
 pub async fn clicked(app: State, _: Edge, Body(request): Body<ClickedRequest>) -> Result<Json<ClickedPage>, Problem> {
     Ok(Json(app.services.replication.clicked_page(&request).await?))
+}
+
+pub async fn visit(app: State, _: Edge, Body(request): Body<VisitRequest>) -> Result<Json<VisitAnswer>, Problem> {
+    Ok(Json(app.services.visits.decide(request).await?))
 }
 
 /// The edge sends a batch again after any failure.

@@ -24,6 +24,7 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use crate::wire::fetch::CLICKED_PATH;
+use crate::wire::visit::VISIT_PATH;
 use crate::wire::{ALIVE_PATH, CHALLENGE_PATH, CLICKS_PATH, FEED_PATH, KEY_CHECK_PATH, TLS_PATH};
 use crate::writer::web::extract::FORM_BYTES_MAX;
 use crate::writer::web::state::App;
@@ -72,6 +73,7 @@ pub fn internal_routes() -> Router<Arc<App>> {
         .route(KEY_CHECK_PATH, get(keys::check))
         .route(FEED_PATH, post(edges::feed))
         .route(CLICKED_PATH, post(edges::clicked))
+        .route(VISIT_PATH, post(edges::visit))
         .route(CLICKS_PATH, post(edges::clicks))
         .route(TLS_PATH, post(certificates::update_edge))
 }

@@ -4,6 +4,7 @@ use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
 use super::fields::url_with_query;
+use super::guard;
 use super::layout::Page;
 use super::link::{badge, link_page_url};
 use super::request::ConsoleRequest;
@@ -13,7 +14,7 @@ use crate::wire::api::{Link, LinkQuery, NewLink};
 use crate::writer::service::auth::{Access, Caller};
 use crate::writer::service::links::IdempotencyKey;
 
-const OPTIONS: [&str; 3] = ["custom_alias", "expires_at", "title"];
+const OPTIONS: [&str; 5] = ["custom_alias", "expires_at", "title", "password", "max_clicks"];
 
 fn shorten_form(request: &ConsoleRequest, problem: Option<&Problem>) -> Markup {
     let form = Form { values: &request.form, problem };
@@ -31,6 +32,7 @@ fn shorten_form(request: &ConsoleRequest, problem: Option<&Problem>) -> Markup {
                     (form.field("custom_alias", "Alias", "text", "autumn-sale"))
                     (form.field("expires_at", "Expires (UTC)", "datetime-local", ""))
                     (form.field("title", "Title", "text", ""))
+                    (guard::fields(&form, "none"))
                     @if hosts != ["default"] { (form.choice("domain", "Domain", &hosts)) }
                 }
             }
@@ -108,7 +110,7 @@ async fn create(request: &ConsoleRequest, caller: &Caller) -> Result<Link, Probl
         domain: form.text("domain"),
         expires_at: form.time("expires_at")?,
         title: form.text("title"),
-        ..NewLink::default()
+        ..guard::new_link(form)?
     };
     // The values are part of the key, so going back and sending other values makes another link.
     let idempotency =

@@ -5,6 +5,7 @@ use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
 use super::fields::{Fields, url_with_query};
+use super::guard;
 use super::layout::Page;
 use super::merge::{Merge, Setting, original_values};
 use super::report;
@@ -149,7 +150,8 @@ async fn page(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) 
     let content = html! {
         (share(request, link))
         (report::show(request, &stats.report, Some(stats.clicks), html! {}))
-        (settings(request, link, problem))
+        (settings(request, link, problem.filter(|_| request.form.get("action") != Some(guard::ACTION))))
+        (guard::section(request, link, problem))
     };
     Ok(request.page(&link.short_code, problem, content))
 }
@@ -176,6 +178,7 @@ async fn edit(request: &ConsoleRequest, link: &Link, tag: ETag) -> Result<(), Pr
         Some(action @ ("disable" | "enable")) => {
             (LinkChange { disabled: Some(action == "disable"), ..LinkChange::default() }, IfMatch::Any)
         }
+        Some(guard::ACTION) => (guard::change(&request.form, link)?, tag.into()),
         _ => {
             let merge = merge(request, link);
             merge.check_conflicts()?;

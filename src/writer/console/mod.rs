@@ -5,6 +5,7 @@ mod advisory;
 mod certificates;
 mod domain_files;
 mod fields;
+mod guard;
 mod home;
 mod layout;
 mod link;

@@ -28,6 +28,9 @@ pub fn start(services: &Arc<Services>, config: &WriterSettings, metrics: &Metric
         }
     });
     repeat(services, "index links for search", SECOND, async |services| Ok(services.search.update_index().await?));
+    repeat(services, "send used clicks to the edges", SECOND, async |services| {
+        Ok(services.visits.publish_used_clicks().await?)
+    });
     repeat(services, "purge the CDN", SECOND / 4, async |services| services.cdn.purge().await);
 
     start_blocklist_jobs(services, config);

@@ -23,6 +23,8 @@ pub struct LinkContent {
     pub blocked: bool,
     pub deleted: bool,
     pub imported_clicks: u64,
+    /// How much of `max_clicks` is used. Visits add to it at any time, so storing a lower number changes nothing.
+    pub clicks_used: u64,
 }
 
 #[derive(Clone, Debug)]
@@ -36,11 +38,15 @@ pub struct StoredLink {
 }
 
 impl LinkContent {
+    pub fn is_used_up(&self) -> bool {
+        self.options.max_clicks.is_some_and(|limit| self.clicks_used >= limit)
+    }
+
     pub fn state(&self, now: Time) -> LinkState {
         match self {
             Self { blocked: true, .. } => LinkState::Blocked,
             Self { disabled: true, .. } => LinkState::Disabled,
-            Self { options, .. } if options.has_expired(now) => LinkState::Expired,
+            Self { options, .. } if options.has_expired(now) || self.is_used_up() => LinkState::Expired,
             Self { options, .. } if !options.has_started(now) => LinkState::Scheduled,
             _ => LinkState::Active,
         }
@@ -50,6 +56,13 @@ impl LinkContent {
 impl StoredLink {
     pub fn new(domain: DomainId, code: Code, content: LinkContent) -> Self {
         Self { domain, code, content, clicks: 0 }
+    }
+
+    /// Call this after a change. If that has given the link a limit, its clicks so far count as used.
+    pub fn count_clicks_as_used(&mut self, had_limit: bool) {
+        if !had_limit && self.content.options.max_clicks.is_some() {
+            self.content.clicks_used = self.content.clicks_used.max(self.clicks + self.content.imported_clicks);
+        }
     }
 
     pub fn id(&self) -> LinkId {

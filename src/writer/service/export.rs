@@ -69,6 +69,7 @@ impl Exporter {
         StoredLink { domain, code, content, clicks }: StoredLink,
         owner: String,
     ) -> Line {
+        let clicks_used = content.options.max_clicks.map(|_| content.clicks_used);
         let name = Line {
             short_code: Some(code.to_string()),
             domain: snapshot.host(domain).map(Into::into),
@@ -90,6 +91,7 @@ impl Exporter {
             // again after an import.
             disabled: content.disabled || content.blocked,
             locked: content.locked || content.blocked,
+            clicks_used,
             click_count: Some(clicks + content.imported_clicks),
             origin: Some(self.origin.clone()),
             ..name

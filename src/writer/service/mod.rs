@@ -17,6 +17,7 @@ pub mod replication;
 pub mod search;
 pub mod settings;
 pub mod stats;
+pub mod visits;
 
 use std::sync::Arc;
 
@@ -31,13 +32,14 @@ use certificates::{CertificateIssuer, CertificateService, TlsDistribution};
 use domains::DomainService;
 use export::Exporter;
 use import::Importer;
-use links::{CodeGenerator, GroupCommitter, LinkCreator, LinkService, ResponseReplayer};
+use links::{CodeGenerator, GroupCommitter, HashPool, LinkCreator, LinkService, ResponseReplayer};
 use maintenance::Maintenance;
 use recovery::RecoveryService;
 use replication::{EntrySigner, ReplicationService};
 use search::LinkSearch;
 use settings::SettingsCache;
 use stats::{ClickFolder, ClickIngest, StatsService};
+use visits::VisitService;
 
 pub struct Services {
     pub settings: Arc<SettingsCache>,
@@ -50,6 +52,7 @@ pub struct Services {
 
     pub creator: LinkCreator,
     pub links: Arc<LinkService>,
+    pub visits: VisitService,
     pub search: LinkSearch,
     pub domains: Arc<DomainService>,
     pub importer: Arc<Importer>,
@@ -96,6 +99,7 @@ impl Services {
             Arc::new(RateLimits::start(store.clone(), config, &secrets.token_key, metrics.limit_writers.clone()).await);
         let screener = Arc::new(Screener::new(store.clone(), SafeBrowsing::new(config)?));
 
+        let passwords = Arc::new(HashPool::default());
         let codes = CodeGenerator::new(store.clone(), &secrets.code_key);
         let committer =
             Arc::new(GroupCommitter::start(store.clone(), settings.clone(), codes, metrics.commit_duration.clone()));
@@ -108,6 +112,7 @@ impl Services {
             committer.clone(),
             replayer,
             tokens.clone(),
+            passwords.clone(),
         );
         let links = Arc::new(LinkService::new(
             store.clone(),
@@ -115,16 +120,25 @@ impl Services {
             schemes.clone(),
             limits.clone(),
             screener.clone(),
+            passwords.clone(),
         ));
         let domains = Arc::new(DomainService::new(store.clone(), settings.clone(), schemes.clone()));
-        let importer =
-            Importer::new(store.clone(), settings.clone(), schemes, domains.clone(), committer, origin.clone());
+        let importer = Importer::new(
+            store.clone(),
+            settings.clone(),
+            schemes,
+            domains.clone(),
+            committer,
+            passwords,
+            origin.clone(),
+        );
         let folder = Arc::new(ClickFolder::new(store.clone(), config.hourly_stats_age, metrics.click_log_age.clone()));
         let issuer = acme.acme.then(|| CertificateIssuer::new(store.clone(), acme, metrics.certificate_orders.clone()));
 
         Ok(Self {
             access: AccessPolicy { allows_anonymous: config.anonymous },
             sessions: SessionService::new(store.clone(), settings.clone(), common.management_host.clone()),
+            visits: VisitService::new(store.clone(), settings.clone(), limits.clone()),
             search: LinkSearch::new(store.clone(), settings.clone()),
             importer: Arc::new(importer),
             exporter: Exporter::new(store.clone(), settings.clone(), origin),

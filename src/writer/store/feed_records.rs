@@ -7,9 +7,9 @@ use super::links::options;
 use super::links::options::COLUMNS;
 use super::links::paging::{DESTINATION_BYTES, LinkScan};
 use super::postgres::{Connection, Param, StoreError};
-use crate::link::{Code, DomainId, LinkKey};
+use crate::link::{Code, DomainId, LinkKey, LinkOptions, PasswordHash};
 use crate::wire::routing::{Prefix, Routing};
-use crate::wire::{Provenance, Record};
+use crate::wire::{Guard, Provenance, Record};
 
 /// A read ends with the link that takes the total size of its destinations past this.
 const BYTES_TARGET: i64 = 4 << 20;
@@ -19,7 +19,7 @@ fn select_sql() -> String {
     format!(
         "SELECT rev, domain_id, code, long_url, owner_id, created_at, is_alias, disabled, locked, blocked, deleted,
              CASE WHEN rev <> seq OR state_changed_at IS NOT NULL THEN changed_at END AS edited_at, {COLUMNS},
-             has_links_below,
+             has_links_below, clicks_used, long_url_changed_at,
              {DESTINATION_BYTES} AS bytes
          FROM links"
     )
@@ -135,9 +135,22 @@ fn record_of<'a>(row: &'a Row, optional: &'a mut Vec<u8>) -> Record<'a> {
     if !options.is_plain() && !options.is_guarded() && !deleted {
         Routing::encode(long_url.filter(|_| is_open), &options, optional);
     }
+    if options.is_guarded() && !deleted {
+        guard_of(row, &options).encode(optional);
+    }
     provenance.encode(optional);
 
     let (rev, domain) = (row.get::<_, i64>(0) as u64, DomainId(row.get::<_, i32>(1) as u32));
     let destination = long_url.filter(|_| is_open && options.is_plain());
     Record { optional, ..Record::new(LinkKey { domain, code }, rev, destination, &options) }
+}
+
+fn guard_of(row: &Row, options: &LinkOptions) -> Guard {
+    let long_url_changed_at: Option<Timestamp> = row.get("long_url_changed_at");
+    Guard {
+        password_fingerprint: options.password_hash.as_ref().map(PasswordHash::fingerprint),
+        max_clicks: options.max_clicks,
+        clicks_used: row.get::<_, Option<i64>>("clicks_used").unwrap_or(0) as u64,
+        long_url_changed_at_ms: long_url_changed_at.map(|time| time.as_millisecond() as u64),
+    }
 }

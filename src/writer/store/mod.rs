@@ -26,6 +26,7 @@ mod replica_set;
 mod replicas;
 mod rows;
 mod transaction;
+mod visits;
 
 pub use abuse::blocklist::BlocklistSource;
 pub use abuse::safe_browsing::ConfirmedHit;

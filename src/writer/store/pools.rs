@@ -23,6 +23,8 @@ pub struct Store {
     pub(super) click_details: Pool,
     /// Folding the log of clicks.
     pub(super) click_folds: Pool,
+    /// Visits to links with a password or a click limit.
+    pub(super) visits: Pool,
     /// Background jobs.
     pub(super) jobs: Pool,
     /// Exchanges of token buckets with other writers.
@@ -49,6 +51,7 @@ impl Store {
             click_totals: pool(2),
             click_details: pool(2),
             click_folds: pool(1),
+            visits: pool(4),
             jobs: pool(2),
             rate_limits: pool(1),
             replicas: Arc::default(),

@@ -31,11 +31,13 @@ pub struct GroupTimes {
     pub state: Time,
     pub long_url: Time,
     pub options: Time,
+    pub password: Time,
+    pub max_clicks: Time,
 }
 
 impl GroupTimes {
     pub fn all(time: Time) -> Self {
-        Self { state: time, long_url: time, options: time }
+        Self { state: time, long_url: time, options: time, password: time, max_clicks: time }
     }
 }
 
@@ -75,7 +77,8 @@ impl Store {
 impl FeedTransaction {
     pub async fn change_times(&mut self, ids: &[LinkId]) -> Result<HashMap<LinkId, ChangeTimes>, StoreError> {
         let sql = format!(
-            "SELECT code, domain_id, rev, changed_at, state_changed_at, long_url_changed_at, options_changed_at
+            "SELECT code, domain_id, rev, changed_at, state_changed_at, long_url_changed_at, options_changed_at,
+                 coalesce(password_changed_at, changed_at) AS password, coalesce(max_clicks_changed_at, changed_at) AS max_clicks
              FROM links WHERE {IS_IN_ID_SET}"
         );
         let rows = self.connection.query(&sql, &IdSet::of(ids).params()).await?;
@@ -85,6 +88,8 @@ impl FeedTransaction {
                 state: optional_time(row, "state_changed_at")?,
                 long_url: optional_time(row, "long_url_changed_at")?,
                 options: optional_time(row, "options_changed_at")?,
+                password: optional_time(row, "password")?,
+                max_clicks: optional_time(row, "max_clicks")?,
             })
         };
         let times = |row| ChangeTimes {
@@ -97,9 +102,11 @@ impl FeedTransaction {
 
     /// Sets each link's change times to those of the recovered changes, rather than the time of the recovery.
     pub async fn set_change_times(&mut self, links: &[(LinkId, ChangeTimes)]) -> Result<(), StoreError> {
-        let sql = "UPDATE links SET (changed_at, state_changed_at, long_url_changed_at, options_changed_at)
-                       = (latest, state, destination, options)
-                   FROM unnest($1, $2, $3, $4, $5, $6) AS given (code, domain_id, latest, state, destination, options)
+        let sql = "UPDATE links SET (changed_at, state_changed_at, long_url_changed_at, options_changed_at,
+                           password_changed_at, max_clicks_changed_at)
+                       = (latest, state, destination, options, password, click_limit)
+                   FROM unnest($1, $2, $3, $4, $5, $6, $7, $8)
+                       AS given (code, domain_id, latest, state, destination, options, password, click_limit)
                    WHERE (links.code, links.domain_id) = (given.code, given.domain_id)";
         let group = |time: fn(GroupTimes) -> Time| column(links, |(_, times)| Some(time(times.groups?).timestamp()));
         self.connection
@@ -112,6 +119,8 @@ impl FeedTransaction {
                     &group(|times| times.state),
                     &group(|times| times.long_url),
                     &group(|times| times.options),
+                    &group(|times| times.password),
+                    &group(|times| times.max_clicks),
                 ],
             )
             .await

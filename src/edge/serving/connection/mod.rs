@@ -17,6 +17,7 @@ use super::buffers::OUTPUT_HIGH_WATER_BYTES;
 use super::handler::{Fetched, Freshness, Outcome};
 use super::transport::{Layers, Session, Transport};
 use crate::edge::shared::fetch::FetchRequest;
+use crate::edge::shared::visit::{FORM_BYTES_MAX, GuardedLink};
 use crate::http::response::{CONTINUE, Persistence, Prepared};
 use crate::http::{Decoder, Event, HEAD_BYTES_MAX, Method, Rejection, RequestHead};
 pub use context::Context;
@@ -49,6 +50,10 @@ pub struct Connection {
     input: Vec<u8>,
     /// The request that cannot be answered yet: its head, and its body if that is kept.
     held: Vec<u8>,
+    /// How much more is kept of a body that is not for the API or the console.
+    form_bytes_left: usize,
+    /// The link that the held request names, while that is about to wait for a writer's decision.
+    guarded_link: Option<Box<GuardedLink>>,
     output: Vec<u8>,
     /// The size of the send in flight.
     sending_bytes: usize,
@@ -67,6 +72,9 @@ impl Connection {
             phase: Phase::Head,
             input: Vec::new(),
             held: Vec::new(),
+            // Only a connection that an upgrade hands over in the middle of a body uses this value.
+            form_bytes_left: FORM_BYTES_MAX,
+            guarded_link: None,
             output: Vec::new(),
             sending_bytes: 0,
             feed_result: FeedResult::default(),
@@ -160,7 +168,12 @@ impl Connection {
                 }
                 Event::Body(bytes) if self.phase == (Phase::Body { keep: true }) => self.held.extend_from_slice(bytes),
                 Event::End => self.dispatch_held(rest.is_empty(), None, cx),
-                Event::Body(_) | Event::Progress => {}
+                Event::Body(bytes) => {
+                    let kept = &bytes[..bytes.len().min(self.form_bytes_left)];
+                    self.form_bytes_left -= kept.len();
+                    self.held.extend_from_slice(kept);
+                }
+                Event::Progress => {}
             }
         }
         match &mut self.phase {
@@ -187,6 +200,8 @@ impl Connection {
     fn begin_body(&mut self, head: &RequestHead, cx: &mut Context) {
         (self.phase, self.phase_since_ms) = (Phase::Body { keep: cx.handler.is_for_writer(head) }, cx.now_ms);
         cx.buffers.ensure_allocated(&mut self.held).extend_from_slice(head.raw);
+        // The extra byte shows that a form was too large.
+        self.form_bytes_left = FORM_BYTES_MAX + 1;
         if head.expects_continue {
             cx.buffers.ensure_allocated(&mut self.output).extend_from_slice(CONTINUE);
         }
@@ -214,6 +229,9 @@ impl Connection {
             }
             Outcome::NeedsFeed => self.phase = Phase::MustWait(Wait::Feed),
             Outcome::NeedsWriter => self.phase = Phase::MustWait(Wait::Writer),
+            Outcome::NeedsVisit => {
+                (self.phase, self.guarded_link) = (Phase::MustWait(Wait::Visit), cx.handler.take_guarded_link());
+            }
             Outcome::NeedsFetch(source) => self.phase = Phase::MustWait(Wait::Fetch(source)),
         }
         if self.output.is_empty() {
@@ -266,7 +284,7 @@ impl Connection {
     #[inline]
     pub fn take_wait(&mut self, may_proxy: bool) -> Option<Wait> {
         let Phase::MustWait(wait) = self.phase else { return None };
-        if wait == Wait::Writer && !may_proxy {
+        if matches!(wait, Wait::Writer | Wait::Visit) && !may_proxy {
             return None;
         }
         let head = held_head(&self.held);
@@ -277,7 +295,7 @@ impl Connection {
             }
             // The request may create a link, so an earlier read of the feed does not cover the requests after it.
             Wait::Writer => self.feed_result = FeedResult::default(),
-            Wait::Fetch(_) => {}
+            Wait::Fetch(_) | Wait::Visit => {}
         }
         Some(wait)
     }
@@ -299,19 +317,20 @@ impl Connection {
         self.resume(cx);
     }
 
-    /// Takes the request that is waiting for the writer.
-    pub fn take_proxy_request(&mut self, cx: &mut Context) -> Vec<u8> {
-        cx.buffers.detach(&mut self.held)
+    /// Takes the request that is waiting for the writer, and its link if it is a visit.
+    pub fn take_proxy_request(&mut self, cx: &mut Context) -> (Vec<u8>, Option<Box<GuardedLink>>) {
+        (cx.buffers.detach(&mut self.held), self.guarded_link.take())
     }
 
     /// Ends a wait for the writer.
-    pub fn end_writer_wait(&mut self, reply: &Prepared, cx: &mut Context) {
+    pub fn end_writer_wait(&mut self, reply: &Prepared, is_visit: bool, cx: &mut Context) {
         let Phase::Waiting { persistence, with_body } = self.phase else {
             unreachable!("only a waiting connection gets a response")
         };
         let persistence =
             if self.must_close_soon(cx) && self.input.is_empty() { Persistence::Close } else { persistence };
-        cx.stats.proxied.count(&reply.head);
+        let statuses = if is_visit { &cx.stats.visits } else { &cx.stats.proxied };
+        statuses.count(&reply.head);
         reply.write(cx.buffers.ensure_allocated(&mut self.output), cx.handler.date(), persistence, with_body);
         self.finish_request(persistence, cx);
         self.resume(cx);

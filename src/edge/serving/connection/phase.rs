@@ -13,13 +13,17 @@ pub enum Wait {
     /// Never saved: a snapshot has `Feed` in its place.
     #[serde(skip)]
     Fetch(Source),
+    /// A writer's decision on a visit. Never saved either.
+    #[serde(skip)]
+    Visit,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     /// Between requests, or reading a request's head.
     Head,
-    /// Reading a body, which is kept only if the request is for the writer.
+    /// Reading a body, which is kept whole only if the request is for the writer. Otherwise just enough is kept for
+    /// the form of a link with a password.
     Body { keep: bool },
     /// The request has to wait, and the loop has not parked it yet.
     MustWait(Wait),

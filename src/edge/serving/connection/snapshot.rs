@@ -49,7 +49,7 @@ impl From<Phase> for SavedPhase {
             Phase::Body { keep } => Self::Body { keep },
             // Proxied requests finish before an upgrade, so a parked request waits for the feed or for a fetch. The new
             // binary handles it again after a read of the feed, and starts a fetch if it needs one.
-            Phase::Waiting { .. } | Phase::MustWait(Wait::Fetch(_)) => Self::MustWait(Wait::Feed),
+            Phase::Waiting { .. } | Phase::MustWait(Wait::Fetch(_) | Wait::Visit) => Self::MustWait(Wait::Feed),
             Phase::MustWait(wait) => Self::MustWait(wait),
             Phase::Closing { linger } => Self::Closing { linger },
         }

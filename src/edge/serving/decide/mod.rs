@@ -7,8 +7,8 @@ use crate::edge::shared::domains::ServedDomain;
 use crate::http::{Method, RequestHead};
 use crate::link::{Code, RedirectStatus, ServedFile};
 use crate::routing::{Platform, Visitor, added_path, draw_variant, is_safe_to_add, matching_rule};
-use crate::wire::Record;
 use crate::wire::routing::{Prefix, Routing};
+use crate::wire::{Guard, Provenance, Record};
 
 const DEFAULT_ROBOTS_TXT: &str = "User-agent: *\nAllow: /\n";
 
@@ -49,6 +49,10 @@ pub enum LinkDecision<'a> {
     Routed(Routed<'a>),
     Expired {
         expired_url: &'a [u8],
+    },
+    /// The link has a password or a click limit.
+    AskWriter {
+        added: Option<&'a [u8]>,
     },
     Page(Page),
 }
@@ -102,6 +106,10 @@ fn for_record_without_destination<'a>(record: &Record<'a>, head: &RequestHead<'a
     let added = Prefix::of(record).and_then(|_| added_path(head.path, record.key.code));
     if added.is_some_and(|added| !is_safe_to_add(added)) {
         return LinkDecision::Page(Page::NotFound);
+    }
+    // Even if the link has expired, since only the writer knows its `expired_url`.
+    if Guard::of(record).is_some() && Provenance::of(record).is_some_and(|link| !link.is_closed()) {
+        return LinkDecision::AskWriter { added };
     }
     let Some(routing @ Routing { long_url: Some(long_url), .. }) = Routing::of(record) else {
         return LinkDecision::Page(Page::Gone);

@@ -27,9 +27,14 @@ impl<D: Driver> EventLoop<D> {
                 }
             }
             Wait::Fetch(source) => self.park_for_fetch(token, source),
-            Wait::Writer => {
+            Wait::Writer | Wait::Visit => {
                 if let Err(rejection) = self.park_for_proxy(token) {
-                    slot(&mut self.slots, id).connection.end_writer_wait(&Prepared::problem(rejection), &mut self.cx);
+                    let response = if wait == Wait::Visit {
+                        Prepared::page(503, Some(("Retry-After", "1")), "Try again in a moment", "The server is busy.")
+                    } else {
+                        Prepared::problem(rejection)
+                    };
+                    slot(&mut self.slots, id).connection.end_writer_wait(&response, wait == Wait::Visit, &mut self.cx);
                 }
             }
         }
@@ -82,7 +87,8 @@ impl<D: Driver> EventLoop<D> {
     fn park_for_proxy(&mut self, token: ConnectionToken) -> Result<(), Rejection> {
         let (caller, is_exposed) = (self.caller(token.socket), self.is_exposed(token.socket));
         let Slot { connection, account, .. } = slot(&mut self.slots, token.socket);
-        let request = connection.take_proxy_request(&mut self.cx);
+        let (request, link) = connection.take_proxy_request(&mut self.cx);
+        let (peer, is_visit) = (connection.transport.client, link.is_some());
         if let Some(account) = account {
             (account.upload, account.reserved) = (None, None);
         }
@@ -92,7 +98,9 @@ impl<D: Driver> EventLoop<D> {
         if bytes > SMALL_BYTES {
             reservations.push(self.shared.large_requests.take(caller.id, bytes).ok_or(TOO_MANY_BYTES)?);
         }
-        if self.proxied >= self.limits.parked_max {
+        if is_visit && self.visits >= self.limits.parked_max {
+            reservations.push(self.reserved_visits.take(CallerId::anonymous(caller.address), 1).ok_or(BUSY)?);
+        } else if !is_visit && self.proxied >= self.limits.parked_max {
             reservations.push(self.reserved_proxied.take(caller.id, 1).ok_or(BUSY)?);
         }
         if self.is_over_budget() {
@@ -104,6 +112,9 @@ impl<D: Driver> EventLoop<D> {
             token,
             caller,
             is_exposed,
+            link,
+            peer,
+            has_tls_listener: !self.tls_listeners.is_empty(),
             arrived: Instant::now(),
             request,
             reservations,
@@ -112,9 +123,13 @@ impl<D: Driver> EventLoop<D> {
             return Err(BUSY);
         }
         slot(&mut self.slots, token.socket).is_proxied = true;
-        self.proxied += 1;
+        *self.parked_count(is_visit) += 1;
         self.buffered_bytes += bytes;
         Ok(())
+    }
+
+    fn parked_count(&mut self, is_visit: bool) -> &mut usize {
+        if is_visit { &mut self.visits } else { &mut self.proxied }
     }
 
     /// Whether a connection has crossed a network without TLS. It has not if it comes from this machine, or from a
@@ -133,7 +148,11 @@ impl<D: Driver> EventLoop<D> {
     #[inline]
     pub(super) fn release_proxied(&mut self) {
         while let Some(reply) = self.mailbox().proxy_responses.pop() {
-            self.proxied -= 1;
+            *self.parked_count(reply.is_visit) -= 1;
+            // The writer has used a click, so it counts even if the visitor has hung up since.
+            if let Some(click) = &reply.click {
+                self.cx.handler.count_admitted(click);
+            }
             self.cx.stats.proxy_latency.record(reply.arrived.elapsed(), 1);
             self.buffered_bytes -= reply.request_bytes;
             drop(reply.reservations);
@@ -142,7 +161,7 @@ impl<D: Driver> EventLoop<D> {
                 if let Some(permit) = reply.permit {
                     slot.account(reply.caller_id).permits.push(permit);
                 }
-                slot.connection.end_writer_wait(&reply.response, &mut self.cx);
+                slot.connection.end_writer_wait(&reply.response, reply.is_visit, &mut self.cx);
                 self.update(reply.token.socket);
             }
         }

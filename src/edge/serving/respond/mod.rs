@@ -7,5 +7,6 @@ mod redirect;
 mod responder;
 
 pub use counter::ClickCounter;
+pub use pages::Pages;
 pub use redirect::Caching;
 pub use responder::Responder;

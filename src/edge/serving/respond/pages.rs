@@ -9,6 +9,7 @@ use crate::edge::shared::Shared;
 use crate::edge::shared::domains::Domains;
 use crate::http::response::{DateHeader, NEVER_CACHE, Prepared, content_length, end_head, header, status_line};
 use crate::http::{Method, RequestHead};
+use crate::link::Domain;
 
 /// A domain's page may have the same origin as the console. The sandbox gives it an origin of its own and runs none of
 /// its scripts, so nothing in it or embedded by it can act as an admin who is signed in.
@@ -46,6 +47,14 @@ impl DomainText {
         if head.method != Method::Head {
             out.extend_from_slice(text.as_bytes());
         }
+    }
+}
+
+fn own_page(page: Page, domain: &Domain) -> Option<(DomainText, &str)> {
+    match page {
+        Page::NotFound => Some((DomainText::NOT_FOUND, domain.not_found_html.as_deref()?)),
+        Page::Gone => Some((DomainText::GONE, domain.gone_html.as_deref()?)),
+        _ => None,
     }
 }
 
@@ -95,12 +104,17 @@ impl Pages {
 
     /// Writes the domain's own version of the page if it has one, and otherwise Carom's.
     pub fn write(&self, page: Page, head: &RequestHead, date: &DateHeader, out: &mut Vec<u8>) {
-        let domains = self.domains.load();
-        let domain = &domains.find(head.host).domain;
-        match (page, &domain.not_found_html, &domain.gone_html) {
-            (Page::NotFound, Some(html), _) => DomainText::NOT_FOUND.write(html, head, date, out),
-            (Page::Gone, _, Some(html)) => DomainText::GONE.write(html, head, date, out),
-            _ => self.get(page).write(out, date, head.persistence, head.method != Method::Head),
+        match own_page(page, &self.domains.load().find(head.host).domain) {
+            Some((kind, html)) => kind.write(html, head, date, out),
+            None => self.get(page).write(out, date, head.persistence, head.method != Method::Head),
+        }
+    }
+
+    /// The response that `write` would give on this host. Unlike `write`, this allocates.
+    pub fn prepare(&self, page: Page, host: &[u8]) -> Prepared {
+        match own_page(page, &self.domains.load().find(host).domain) {
+            Some((kind, html)) => Prepared::new(kind.status, kind.headers, html),
+            None => self.get(page).clone(),
         }
     }
 

@@ -15,14 +15,17 @@ use crate::edge::serving::decide::{self, Page, Resource, ResourceDecision, Route
 use crate::edge::shared::Shared;
 use crate::edge::shared::country::CountryFinder;
 use crate::edge::shared::domains::Domains;
+use crate::edge::shared::visit::{AdmittedVisit, GuardedLink};
 use crate::http::response::{DateHeader, end_head};
 use crate::http::{Method, RequestHead};
 use crate::link::{LinkKey, NO_DESTINATION};
 use crate::table::KeyHash;
-use crate::wire::Record;
+use crate::wire::{Provenance, Record};
 
 pub struct Responder {
     pub counter: ClickCounter,
+    /// Set, in place of a response, if the request is for a link on which only a writer can decide.
+    pub guarded_link: Option<Box<GuardedLink>>,
     recorder: ClickRecorder,
     countries: Arc<CountryFinder>,
     domains: Arc<ArcSwap<Domains>>,
@@ -37,6 +40,7 @@ impl Responder {
     pub fn new(shared: &Shared, core: usize) -> Self {
         Self {
             counter: ClickCounter::new(shared, core),
+            guarded_link: None,
             recorder: ClickRecorder::new(shared, core),
             countries: shared.countries.clone(),
             domains: shared.domains.clone(),
@@ -137,6 +141,26 @@ impl Responder {
     pub fn expired_redirect(&self, expired_url: &[u8], head: &RequestHead, out: &mut Vec<u8>) {
         redirect::write_for_expired(out, expired_url);
         end_head(out, &self.date, head.persistence);
+    }
+
+    #[cold]
+    pub fn leave_to_writer(&mut self, record: &Record, added: Option<&[u8]>) {
+        self.guarded_link = Some(Box::new(GuardedLink {
+            domain: record.key.domain,
+            code: record.key.code.into(),
+            extra_path: added.map(Into::into),
+            changed_at_ms: Provenance::of(record).and_then(|link| link.changed_at_ms),
+        }));
+    }
+
+    pub fn count_admitted(&mut self, hash: KeyHash, visit: &AdmittedVisit) {
+        let mut head = RequestHead::parse(&visit.head).ok().flatten().expect("the core has parsed this head");
+        head.visitor.referrer = visit.referrer.as_bytes();
+        if head.method != Method::Head {
+            self.set_peer(visit.peer);
+            self.counter.add_one(hash, visit.link.key());
+            self.recorder.record(visit.link.key(), &head.visitor, self.now_ms);
+        }
     }
 
     pub fn page(&self, page: Page, head: &RequestHead, out: &mut Vec<u8>) {

@@ -52,6 +52,8 @@ pub enum Field {
     Deleted,
     #[value(skip)]
     Generated,
+    #[value(skip)]
+    ClicksUsed,
     /// A column of Carom's own export.
     #[value(skip)]
     Own(LinkField),
@@ -115,6 +117,7 @@ fn product_names(format: Format) -> &'static [(Field, &'static str)] {
             (Field::Locked, "locked"),
             (Field::Deleted, "deleted"),
             (Field::Generated, "generated"),
+            (Field::ClicksUsed, "clicksused"),
             (Field::Own(LinkField::Rules), "rules"),
             (Field::Own(LinkField::Split), "split"),
             (Field::Own(LinkField::ForwardPath), "forwardpath"),

@@ -33,6 +33,9 @@ pub enum Limit {
     AnonymousLinks,
     AnonymousRequests,
     FailedSignIns,
+    PasswordsForLinkFromAddress,
+    PasswordsFromAddress,
+    PasswordsForLink,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -15,6 +15,7 @@ use super::shared_buckets::SharedBuckets;
 use crate::admission::network;
 use crate::config::WriterSettings;
 use crate::writer::error::{ErrorKind, ServiceError};
+use crate::writer::model::LinkId;
 use crate::writer::store::{Store, StoreError};
 
 /// The limit for an address without a key, on top of the links that `--anonymous-rate` lets it create or edit. A link's
@@ -27,6 +28,18 @@ fn address_bytes(address: IpAddr) -> [u8; 16] {
         IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
         IpAddr::V6(address) => address.octets(),
     }
+}
+
+/// The limits on wrong passwords, each with its subject and its rate a minute. An attempt that one refuses is not charged
+/// to the later ones, so one address can use only a tenth of a link's attempts.
+fn password_buckets((domain, code): &LinkId, address: IpAddr) -> [(Limit, Vec<u8>, NonZeroU32); 3] {
+    let (link, address) = ([&domain.0.to_le_bytes(), code.as_str().as_bytes()].concat(), address_bytes(address));
+    let rate = |per_minute| NonZeroU32::new(per_minute).expect("it is not 0");
+    [
+        (Limit::PasswordsForLinkFromAddress, [&address[..], &link].concat(), rate(10)),
+        (Limit::PasswordsFromAddress, address.to_vec(), rate(30)),
+        (Limit::PasswordsForLink, link, rate(100)),
+    ]
 }
 
 pub struct RateLimits {
@@ -84,6 +97,21 @@ impl RateLimits {
         self.buckets.is_refusing(self.bucket(Limit::FailedSignIns, &address_bytes(address)))
     }
 
+    /// Charges for an attempt at a link's password.
+    pub async fn charge_password_attempt(&self, link: &LinkId, address: IpAddr) -> Result<(), ServiceError> {
+        for (limit, subject, per_minute) in password_buckets(link, address) {
+            self.charge(limit, &subject, per_minute, NonZeroU32::MIN, "wrong passwords").await?;
+        }
+        Ok(())
+    }
+
+    /// For an attempt whose password was right.
+    pub fn refund_password_attempt(&self, link: &LinkId, address: IpAddr) {
+        for (limit, subject, per_minute) in password_buckets(link, address) {
+            self.refund(limit, &subject, per_minute);
+        }
+    }
+
     /// Returns whether more may be waiting.
     pub async fn delete_full_buckets(&self) -> Result<bool, StoreError> {
         self.store.delete_full_buckets().await
@@ -111,7 +139,6 @@ impl RateLimits {
     }
 
     /// Gives back one token that `charge` took with the same arguments.
-    #[allow(dead_code)]
     fn refund(&self, limit: Limit, subject: &[u8], per_minute: NonZeroU32) {
         self.buckets.refund(Charge::new(self.bucket(limit, subject), per_minute, NonZeroU32::MIN));
     }

@@ -15,7 +15,7 @@ use crate::writer::error::ServiceError;
 use crate::writer::model::{CodeSpec, LinkDraft, StoredLink};
 use crate::writer::service::auth::Caller;
 use crate::writer::service::domains::DomainService;
-use crate::writer::service::links::{CreateBatch, GroupCommitter};
+use crate::writer::service::links::{CreateBatch, GroupCommitter, HashPool};
 use crate::writer::service::settings::{SettingsCache, SettingsSnapshot};
 use crate::writer::store::Store;
 
@@ -52,6 +52,7 @@ pub struct Importer {
     schemes: Arc<Schemes>,
     domains: Arc<DomainService>,
     committer: Arc<GroupCommitter>,
+    passwords: Arc<HashPool>,
     /// Names this installation in its exports.
     origin: String,
 }
@@ -63,9 +64,10 @@ impl Importer {
         schemes: Arc<Schemes>,
         domains: Arc<DomainService>,
         committer: Arc<GroupCommitter>,
+        passwords: Arc<HashPool>,
         origin: String,
     ) -> Self {
-        Self { store, settings, schemes, domains, committer, origin }
+        Self { store, settings, schemes, domains, committer, passwords, origin }
     }
 
     /// Sending the same lines again changes nothing, so a request that failed can be repeated.
@@ -83,6 +85,8 @@ impl Importer {
             store: &self.store,
             domains: &self.domains,
             schemes: &self.schemes,
+            passwords: &self.passwords,
+            passwords_hashed: 0,
             origin: &self.origin,
             caller,
             mode,
@@ -156,7 +160,11 @@ impl Importer {
             lines.into_iter().filter(|line| !inserted.remove(&line.link.id())).collect()
         };
         if !conflicts.is_empty() {
-            let existing = transaction.links(&conflicts.iter().map(|line| line.link.id()).collect::<Vec<_>>()).await?;
+            let mut existing =
+                transaction.links(&conflicts.iter().map(|line| line.link.id()).collect::<Vec<_>>()).await?;
+            if conflicts.iter().any(|line| line.link.content.options.max_clicks.is_some()) {
+                transaction.count_clicks_of_unlimited(&mut existing).await?;
+            }
             let changed = merge_all(conflicts.into_iter(), existing, mode.overwrite, results);
             transaction.update_links(&changed.iter().collect::<Vec<_>>()).await?;
         }

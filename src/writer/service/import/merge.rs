@@ -22,6 +22,7 @@ pub struct ValidatedLine {
     pub chain: Option<RedirectChain>,
     pub has_created_at: bool,
     pub has_owner: bool,
+    pub has_clicks_used: bool,
     /// The click count is from another installation, and so may replace an earlier imported count.
     pub has_foreign_clicks: bool,
 }
@@ -55,6 +56,12 @@ impl ValidatedLine {
         if self.has_foreign_clicks && !merged.deleted {
             merged.imported_clicks = new.imported_clicks;
         }
+        if merged.options.max_clicks.is_some() {
+            // Further clicks at the source add to those that were used here, unless the line gives the whole number.
+            let further =
+                if self.has_clicks_used { 0 } else { merged.imported_clicks.saturating_sub(existing.imported_clicks) };
+            merged.clicks_used = new.clicks_used.max(existing.clicks_used + further);
+        }
         if merged == *existing {
             return ImportOutcome::Unchanged.into();
         }
@@ -78,7 +85,8 @@ impl ValidatedLine {
             (LinkState::Disabled, LinkState::Active | LinkState::Scheduled) => {
                 Some("the link is disabled in the file, and enabled here".into())
             }
-            (LinkState::Expired, LinkState::Active | LinkState::Scheduled) => {
+            // Used clicks are no conflict, since they are merged.
+            (LinkState::Expired, LinkState::Active | LinkState::Scheduled) if new.options.has_expired(now) => {
                 Some("the link has expired in the file, and not here".into())
             }
             _ => None,
@@ -148,7 +156,9 @@ pub fn merge_all<'a>(
             links.insert(id, line.link.clone());
             continue;
         };
+        let had_limit = link.content.options.max_clicks.is_some();
         results[line.index] = line.merge_into(&mut link.content, overwrite);
+        link.count_clicks_as_used(had_limit);
         if results[line.index].outcome == ImportOutcome::Updated {
             changed.insert(id);
         }

@@ -2,19 +2,22 @@
 
 use std::collections::HashMap;
 
+use sha2::{Digest, Sha256};
 use tokio::task::block_in_place;
 
 use super::domains::import_domain;
 use super::merge::{ValidatedLine, not_imported};
 use crate::link::{Code, Schemes};
-use crate::wire::api::{IMPORT_ROW_BYTES_MAX, ImportMode, ImportOutcome, Imported, Line, LinkChange};
+use crate::wire::api::{
+    IMPORT_ROW_BYTES_MAX, ImportMode, ImportOutcome, Imported, Line, LinkChange, REQUEST_PASSWORDS_MAX,
+};
 use crate::writer::error::{ErrorKind, ServiceError};
 use crate::writer::model::{LinkContent, OwnerId, StoredLink};
 use crate::writer::service::auth::Caller;
 use crate::writer::service::auth::keys::owner_name;
 use crate::writer::service::domains::DomainService;
 use crate::writer::service::json::parse_object;
-use crate::writer::service::links::{LinkValidator, RedirectChain};
+use crate::writer::service::links::{HashPool, LinkValidator, RedirectChain};
 use crate::writer::service::settings::SettingsSnapshot;
 use crate::writer::store::Store;
 
@@ -23,6 +26,8 @@ pub struct LineValidator<'a> {
     pub store: &'a Store,
     pub domains: &'a DomainService,
     pub schemes: &'a Schemes,
+    pub passwords: &'a HashPool,
+    pub passwords_hashed: usize,
     /// The name that this installation puts in its own exports.
     pub origin: &'a str,
     pub caller: &'a Caller,
@@ -53,7 +58,7 @@ impl LineValidator<'_> {
                     import_domain(self.domains, self.caller, &mut self.snapshot, domain, deleted, self.mode).await
                 }
                 Ok(Line { edge: Some(_), .. }) => Ok(ImportOutcome::Unchanged),
-                Ok(line) => match self.owner(line.owner.as_deref()).await {
+                Ok(mut line) => match self.prepare(&mut line).await {
                     Ok(owner) => {
                         links.push((index, line, owner));
                         Ok(ImportOutcome::Created)
@@ -98,6 +103,26 @@ impl LineValidator<'_> {
         Ok(())
     }
 
+    /// Replaces the line's password with its hash, and returns its owner.
+    async fn prepare(&mut self, line: &mut Line) -> Result<Option<OwnerId>, ServiceError> {
+        if let Some(password) = line.password.take() {
+            if line.password_hash.is_some() {
+                return Err(ServiceError::field("password", "give either password or password_hash"));
+            }
+            self.passwords_hashed += 1;
+            if self.passwords_hashed > REQUEST_PASSWORDS_MAX {
+                let why = format!("a request may have at most {REQUEST_PASSWORDS_MAX} passwords; send this line again");
+                return Err(ServiceError::field("password", why));
+            }
+
+            // The salt is the link's own but not random, so that importing the line again changes nothing.
+            let link = serde_json::json!([self.origin, line.domain, line.short_code, line.long_url]);
+            let salt = *Sha256::digest(link.to_string()).first_chunk().expect("SHA-256 has 32 bytes");
+            line.password_hash = Some(self.passwords.hash(self.caller, password, salt).await?);
+        }
+        self.owner(line.owner.as_deref()).await
+    }
+
     async fn owner(&mut self, name: Option<&str>) -> Result<Option<OwnerId>, ServiceError> {
         let Self { store, mode, owners: known, .. } = self;
         let Some(given) = name else { return Ok(None) };
@@ -139,6 +164,11 @@ impl LineValidator<'_> {
             return Err(ServiceError::field("click_count", "the count is too large"));
         }
 
+        let clicks_used = line.clicks_used.or(line.max_clicks.and(line.click_count)).unwrap_or(0);
+        if clicks_used >= 1 << 53 {
+            return Err(ServiceError::field("clicks_used", "the count is too large"));
+        }
+
         let blank = validator.blank(!line.generated && line.short_code.is_some());
         let mut content = LinkContent {
             owner: owner.unwrap_or(blank.owner),
@@ -174,6 +204,7 @@ impl LineValidator<'_> {
                     locked: line.disabled && line.locked,
                     deleted: line.deleted,
                     imported_clicks,
+                    clicks_used,
                     ..content
                 },
             ),
@@ -182,6 +213,7 @@ impl LineValidator<'_> {
             keep,
             locks: line.locked,
             has_owner: owner.is_some(),
+            has_clicks_used: line.clicks_used.is_some(),
             has_foreign_clicks: line.click_count.is_some() && line.origin.as_deref() != Some(self.origin),
         })
     }
@@ -189,7 +221,7 @@ impl LineValidator<'_> {
 
 /// An error in a line refuses only that line. An error on our side fails the whole request.
 fn refuse(error: ServiceError) -> Result<Imported, ServiceError> {
-    if error.kind == ErrorKind::Unavailable {
+    if matches!(error.kind, ErrorKind::Unavailable | ErrorKind::RateLimited { .. }) {
         Err(error)
     } else {
         Ok(not_imported(ImportOutcome::Refused, error.message))

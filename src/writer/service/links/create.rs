@@ -6,6 +6,7 @@ use tokio::task::block_in_place;
 
 use super::group_commit::{CreateBatch, GroupCommitter};
 use super::idempotency::{CreateResult, IdempotencyKey, ResponseReplayer, to_bulk_result};
+use super::passwords::HashPool;
 use super::validate::LinkValidator;
 use crate::link::{DomainId, Schemes};
 use crate::wire::api::{BulkResult, Link, NewLink};
@@ -32,9 +33,11 @@ pub struct LinkCreator {
     committer: Arc<GroupCommitter>,
     replayer: ResponseReplayer,
     signer: TokenSigner,
+    passwords: Arc<HashPool>,
 }
 
 impl LinkCreator {
+    #[expect(clippy::too_many_arguments, reason = "each is a service that it calls")]
     pub fn new(
         settings: Arc<SettingsCache>,
         schemes: Arc<Schemes>,
@@ -43,20 +46,24 @@ impl LinkCreator {
         committer: Arc<GroupCommitter>,
         replayer: ResponseReplayer,
         signer: TokenSigner,
+        passwords: Arc<HashPool>,
     ) -> Self {
-        Self { settings, schemes, limits, screener, committer, replayer, signer }
+        Self { settings, schemes, limits, screener, committer, replayer, signer, passwords }
     }
 
     async fn create(
         &self,
         caller: &Caller,
-        links: Vec<Result<NewLink, ServiceError>>,
-        idempotency: Option<IdempotencyKey>,
+        mut links: Vec<Result<NewLink, ServiceError>>,
+        mut idempotency: Option<IdempotencyKey>,
     ) -> Result<Created, ServiceError> {
         // This comes before the rate limit and validation: a retry was charged the first time, and must get the same
         // response whatever has changed since.
         let mut destinations = Vec::new();
-        if let Some(key) = &idempotency {
+        if let Some(key) = &mut idempotency {
+            if links.iter().flatten().any(|new| new.password.is_some()) {
+                self.passwords.slow_digest(caller, key).await?;
+            }
             destinations = links.iter().map(|new| Some(new.as_ref().ok()?.long_url.clone())).collect();
             if let Some(results) = self.replayer.replay(caller, key, &destinations).await? {
                 return Ok(Created::Earlier(results));
@@ -69,6 +76,7 @@ impl LinkCreator {
             .await?;
         snapshot.check_not_paused()?;
         self.limits.charge_links(caller, links.len()).await?;
+        self.passwords.hash_all(caller, &mut links).await?;
 
         // Validating many links takes milliseconds, so other requests are moved off this thread meanwhile.
         let is_large = links.len() > INLINE_LINKS_MAX;

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::etag::{ETag, IfMatch};
+use super::passwords::HashPool;
 use super::qr::{QrFormat, QrImage};
 use super::validate::LinkValidator;
 use super::{loops, qr};
@@ -26,6 +27,7 @@ pub struct LinkService {
     schemes: Arc<Schemes>,
     limits: Arc<RateLimits>,
     screener: Arc<Screener>,
+    passwords: Arc<HashPool>,
 }
 
 impl LinkService {
@@ -35,8 +37,9 @@ impl LinkService {
         schemes: Arc<Schemes>,
         limits: Arc<RateLimits>,
         screener: Arc<Screener>,
+        passwords: Arc<HashPool>,
     ) -> Self {
-        Self { store, settings, schemes, limits, screener }
+        Self { store, settings, schemes, limits, screener, passwords }
     }
 
     async fn locate(
@@ -103,11 +106,15 @@ impl LinkService {
         caller: &Caller,
         domain: Option<&str>,
         code: &str,
-        change: LinkChange,
+        mut change: LinkChange,
         condition: &IfMatch,
     ) -> Result<(Link, ETag), ServiceError> {
         let (snapshot, link) = self.find(caller, domain, code).await?;
         condition.check(&link.content)?;
+        if let Some(Some(password)) = change.password.take_if(|password| password.is_some()) {
+            change.password_hash = Some(Some(self.passwords.hash(caller, password, rand::random()).await?));
+        }
+
         let validator = LinkValidator { snapshot: &snapshot, schemes: &self.schemes, caller };
         // An unchanged destination is not validated again, so a block on it does not prevent other changes.
         let change = validator.check(LinkChange {
@@ -168,10 +175,12 @@ impl LinkService {
         condition.check(&link.content)?;
         let before = link.content.clone();
         edit(&mut link.content)?;
+        link.clicks = seen.clicks;
+        link.count_clicks_as_used(before.options.max_clicks.is_some());
         loops::check_edit(&mut transaction, &self.settings.get(), caller.origin.request_host.as_ref(), &before, &link)
             .await?;
         transaction.update_links(&[&link]).await?;
         transaction.commit().await?;
-        Ok(StoredLink { clicks: seen.clicks, ..link })
+        Ok(link)
     }
 }

@@ -9,6 +9,7 @@ mod insert;
 mod loops;
 mod manage;
 mod near_codes;
+mod passwords;
 mod qr;
 mod validate;
 
@@ -19,5 +20,6 @@ pub use group_commit::{CreateBatch, GroupCommitter};
 pub use idempotency::{IdempotencyKey, ResponseReplayer};
 pub use loops::{LoopCheck, RedirectChain, open_destination};
 pub use manage::LinkService;
+pub use passwords::HashPool;
 pub use qr::QrFormat;
 pub use validate::LinkValidator;

@@ -48,7 +48,10 @@ impl LinkValidator<'_> {
         };
         self.apply(self.check(change)?, &mut content)?;
         // Anonymous callers share an owner, so none of them has a link of their own to reuse.
-        Ok(LinkDraft { domain, code, content, reuse: new.reuse == Some(true) && self.caller.key().is_some() })
+        let may_reuse = self.caller.key().is_some();
+        // Whoever asks for a link with a limit needs all of its clicks.
+        let reuse = new.reuse == Some(true) && may_reuse && !content.options.is_guarded();
+        Ok(LinkDraft { domain, code, content, reuse })
     }
 
     fn alias(&self, given: &str) -> Result<Code, ServiceError> {
@@ -75,6 +78,7 @@ impl LinkValidator<'_> {
             blocked: false,
             deleted: false,
             imported_clicks: 0,
+            clicks_used: 0,
         }
     }
 

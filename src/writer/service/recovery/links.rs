@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::merge::{EdgeCopy, History};
 use crate::link::time::Time;
-use crate::link::{Code, DESTINATION_BYTES_MAX, DomainId, Host, Schemes, quoted};
+use crate::link::{CLICK_LIMIT_MAX, Code, DESTINATION_BYTES_MAX, DomainId, Host, Schemes, quoted};
 use crate::wire::api::{DomainSettings, Recovered, RecoveryMode, TableLink};
 use crate::writer::error::ServiceError;
 use crate::writer::model::{LinkContent, LinkId, OwnerId, StoredLink};
@@ -37,8 +37,12 @@ pub fn check_domain(domain: &DomainSettings) -> Result<(), ServiceError> {
 pub fn check(line: TableLink) -> Result<CheckedLink, ServiceError> {
     let refuse = |cause: String| ServiceError::field("links", format!("{}: {cause}", quoted(&line.short_code)));
     let code = Code::parse(&line.short_code).map_err(|cause| refuse(cause.to_string()))?;
-    if !line.long_url.as_deref().map_or(line.disabled || line.deleted, is_servable) {
+    if !line.long_url.as_deref().map_or(line.disabled || line.deleted || line.guard.is_some(), is_servable) {
         return Err(refuse("its long_url is missing, or is not a destination as an edge stores it".into()));
+    }
+    let is_count = |count| count <= CLICK_LIMIT_MAX;
+    if line.guard.is_some_and(|guard| !guard.max_clicks.is_none_or(is_count) || !is_count(guard.clicks_used)) {
+        return Err(refuse("its guard is not as an edge stores it".into()));
     }
     line.owner.as_deref().map(owner_name).transpose()?;
     Ok(CheckedLink { code, line })
@@ -93,8 +97,9 @@ fn copy_of(line: TableLink, owner: Option<OwnerId>, fallback_owner: OwnerId) -> 
         blocked: line.blocked,
         deleted: line.deleted,
         imported_clicks: 0,
+        clicks_used: 0,
     };
-    EdgeCopy { content, knows_owner: owner.is_some(), history }
+    EdgeCopy { content, knows_owner: owner.is_some(), history, guard: line.guard }
 }
 
 pub async fn recover(
@@ -133,9 +138,11 @@ pub async fn recover(
     let (mut updated, mut new_times) = (Vec::new(), Vec::new());
     for mut link in transaction.links(&ids).await? {
         let (id, before) = (link.id(), link.content.clone());
-        let (copy, times) = copies.remove(&id).zip(stored_times.remove(&id)).expect("it was asked for");
+        let (mut copy, times) = copies.remove(&id).zip(stored_times.remove(&id)).expect("it was asked for");
         let mut merged_times = times;
+        let is_incomplete = copy.fill_in_hidden(Some((&link.content, times)));
         copy.merge_into(&mut link.content, &mut merged_times);
+        recovered.incomplete += u64::from(is_incomplete && link.content != before);
 
         if !copy.agrees_with(&link.content) {
             recovered.superseded += 1;
@@ -156,7 +163,8 @@ pub async fn recover(
     }
 
     let mut created = Vec::new();
-    for ((domain, code), copy) in copies {
+    for ((domain, code), mut copy) in copies {
+        recovered.incomplete += u64::from(copy.fill_in_hidden(None));
         new_times.push(((domain, code.clone()), copy.times()));
         created.push(StoredLink::new(domain, code, copy.content));
     }

@@ -1,9 +1,12 @@
 //! Merging an edge's copy of a link into the database's. No I/O.
 //!
-//! Whichever side changed later wins, separately for the link's state, its destination and its options. So a change
-//! made after the restore stays, and does not also bring back the other columns as the backup had them.
+//! Whichever side changed later wins, separately for the link's state, destination, password, click limit and other
+//! options. So a change made after the restore stays, and does not also bring back the other columns as the backup had
+//! them.
 
 use crate::link::time::Time;
+use crate::link::{LinkOptions, PasswordHash};
+use crate::wire::Guard;
 use crate::writer::model::LinkContent;
 use crate::writer::store::{ChangeTimes, GroupTimes};
 
@@ -12,6 +15,8 @@ pub struct EdgeCopy {
     pub content: LinkContent,
     pub knows_owner: bool,
     pub history: History,
+    /// If present, `content` lacks the link's URLs and password until `fill_in_hidden` is called.
+    pub guard: Option<Guard>,
 }
 
 #[derive(Clone, Copy)]
@@ -31,6 +36,33 @@ fn revision_time(rev: u64) -> Time {
 }
 
 impl EdgeCopy {
+    /// Takes what an edge does not hold of a guarded link from the `stored` link. If that lacks the password or the
+    /// destination, this disables the copy and returns true.
+    pub fn fill_in_hidden(&mut self, stored: Option<(&LinkContent, ChangeTimes)>) -> bool {
+        let Some(guard) = self.guard else { return false };
+        let copy = &mut self.content;
+        (copy.options.max_clicks, copy.clicks_used) = (guard.max_clicks, guard.clicks_used);
+        copy.options.password_hash = guard.password_fingerprint.map(|_| PasswordHash::unmatchable());
+        let Some((stored, times)) = stored.filter(|(stored, _)| stored.long_url.is_some()) else {
+            copy.disabled = true;
+            return true;
+        };
+
+        let LinkOptions { rules, split, expired_url, password_hash, .. } = stored.options.clone();
+        (copy.options.rules, copy.options.split, copy.options.expired_url) = (rules, split, expired_url);
+        copy.long_url.clone_from(&stored.long_url);
+
+        let groups = times.groups.unwrap_or(GroupTimes::all(times.latest));
+        let mut is_incomplete = guard.long_url_changed_at_ms > Some(groups.long_url.unix_ms() as u64);
+        if password_hash.as_ref().map(PasswordHash::fingerprint) == guard.password_fingerprint {
+            copy.options.password_hash = password_hash;
+        } else if let (Some(_), History::EditedAt(time)) = (guard.password_fingerprint, self.history) {
+            is_incomplete |= time > groups.password;
+        }
+        copy.disabled |= is_incomplete;
+        is_incomplete
+    }
+
     /// The times to store if the database lacks the link.
     pub fn times(&self) -> ChangeTimes {
         let dated = |time| ChangeTimes { latest: time, groups: Some(GroupTimes::all(time)), rev: 0 };
@@ -64,6 +96,7 @@ impl EdgeCopy {
             History::EditedAt(time) => self.merge_edit(time, stored, times),
             History::AtRevision(rev) => self.merge_revision(revision_time(rev), stored, times),
         }
+        stored.clicks_used = stored.clicks_used.max(self.content.clicks_used);
         // Blocking is not an edit, and has no time. The sweep opens the link again if nothing lists it any more.
         stored.blocked |= self.content.blocked && !stored.deleted && stored.long_url == self.content.long_url;
     }
@@ -104,8 +137,15 @@ impl EdgeCopy {
                 groups.long_url = time;
             }
             if time > groups.options {
-                stored.options = self.content.options.clone();
+                let (password_hash, max_clicks) = (stored.options.password_hash.take(), stored.options.max_clicks);
+                stored.options = LinkOptions { password_hash, max_clicks, ..copy.options.clone() };
                 groups.options = time;
+            }
+            if time > groups.password {
+                (stored.options.password_hash, groups.password) = (copy.options.password_hash.clone(), time);
+            }
+            if time > groups.max_clicks {
+                (stored.options.max_clicks, groups.max_clicks) = (copy.options.max_clicks, time);
             }
         }
         if groups != times.groups.unwrap_or(GroupTimes::all(times.latest)) {
@@ -143,11 +183,17 @@ mod tests {
             blocked: false,
             deleted: false,
             imported_clicks: 0,
+            clicks_used: 0,
         }
     }
 
     fn released_copy(long_url: &str, rev: u64) -> EdgeCopy {
-        EdgeCopy { content: link(1, long_url, false), knows_owner: false, history: History::AtRevision(rev) }
+        EdgeCopy {
+            content: link(1, long_url, false),
+            knows_owner: false,
+            history: History::AtRevision(rev),
+            guard: None,
+        }
     }
 
     #[test]
@@ -168,7 +214,8 @@ mod tests {
         for (history, disabled) in [(History::NeverEdited, false), (History::EditedAt(time(9)), true)] {
             let first = released_copy("https://a.example/", 40);
             let (mut stored, mut times) = (first.content.clone(), first.times());
-            let second = EdgeCopy { content: link(7, "https://a.example/", disabled), knows_owner: true, history };
+            let second =
+                EdgeCopy { content: link(7, "https://a.example/", disabled), knows_owner: true, history, guard: None };
             second.merge_into(&mut stored, &mut times);
             assert_eq!(stored, second.content);
         }

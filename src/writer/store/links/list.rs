@@ -83,7 +83,7 @@ impl Store {
                  SELECT seq, CASE WHEN $7 IS NULL THEN 0 ELSE {TEXT_BYTES} END AS text_bytes,
                      coalesce(($2 IS NULL OR domain_id = $2) AND ($3 IS NULL OR $3 = ANY (tags)) AND ($4 IS NULL OR $4 = CASE
                      WHEN blocked THEN 'blocked' WHEN disabled THEN 'disabled'
-                     WHEN domain_id = ANY ($5) THEN 'domain_removed' WHEN expires_at <= now() THEN 'expired'
+                     WHEN domain_id = ANY ($5) THEN 'domain_removed' WHEN expires_at <= now() OR clicks_used >= max_clicks THEN 'expired'
                      WHEN starts_at > now() THEN 'scheduled' ELSE 'active' END), false) AS passes
                  FROM links WHERE NOT deleted AND ({in_ranges}) AND ($1 IS NULL OR owner_id = $1)
                  ORDER BY {order} DESC LIMIT $6),

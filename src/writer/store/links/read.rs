@@ -12,7 +12,7 @@ use crate::writer::store::rows::{column, time_of};
 use crate::writer::store::transaction::FeedTransaction;
 
 impl StoredLink {
-    pub(super) fn read(row: &Row) -> Self {
+    pub(in crate::writer::store) fn read(row: &Row) -> Self {
         let content = LinkContent {
             owner: OwnerId(row.get("owner_id")),
             is_alias: row.get("is_alias"),
@@ -26,6 +26,7 @@ impl StoredLink {
             blocked: row.get("blocked"),
             deleted: row.get("deleted"),
             imported_clicks: row.get::<_, i64>("imported_clicks") as u64,
+            clicks_used: row.get::<_, Option<i64>>("clicks_used").unwrap_or(0) as u64,
         };
         let (domain, code) = id_of(row);
         Self::new(domain, code, content)

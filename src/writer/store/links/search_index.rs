@@ -44,6 +44,7 @@ pub struct IndexableLink {
     /// Index terms such as `#owner7` for the link's owner, domain, tags and flags. See `LinkFilter::marks`.
     pub marks: Vec<String>,
     pub starts_at: Option<Timestamp>,
+    /// In the past if the link has used up its clicks.
     pub expires_at: Option<Timestamp>,
 }
 
@@ -195,7 +196,8 @@ impl Store {
         text_bytes: i64,
     ) -> Result<Vec<IndexableLink>, StoreError> {
         let sql = format!(
-            "SELECT owner_id, domain_id, tags, disabled, blocked, starts_at, expires_at,
+            "SELECT owner_id, domain_id, tags, disabled, blocked, starts_at,
+                 CASE WHEN clicks_used >= max_clicks THEN 'epoch' ELSE expires_at END AS expires_at,
                  CASE WHEN fits THEN long_url END AS destination, CASE WHEN fits THEN {LABELS} END AS labels
              FROM (SELECT *, sum({TEXT_BYTES}) OVER () <= $3 AS fits FROM links WHERE seq BETWEEN $1 AND $2 AND NOT deleted) AS block"
         );

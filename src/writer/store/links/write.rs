@@ -29,10 +29,12 @@ const TAGS: &str = r"string_to_array(nullif(joined_tags, ''), E'\n')";
 const EDIT_TIME: &str = "greatest(excluded.changed_at,
     (links.changed_at AT TIME ZONE 'UTC' + interval '1 millisecond') AT TIME ZONE 'UTC')";
 /// Each column that records when a group of columns last changed, with that group.
-const CHANGE_TIMES: [(&str, &str); 3] = [
+const CHANGE_TIMES: [(&str, &str); 5] = [
     ("state_changed_at", "owner_id, disabled, locked, deleted"),
     ("long_url_changed_at", "long_url"),
     ("options_changed_at", options::COLUMNS),
+    ("password_changed_at", "password_hash"),
+    ("max_clicks_changed_at", "max_clicks"),
 ];
 
 /// The parameters that `INPUT_ROWS` reads.
@@ -42,6 +44,7 @@ fn arrays<'a>(links: &'a [&'a StoredLink]) -> Vec<Box<dyn Param + 'a>> {
         Box::new(column(links, |link| link.domain.0 as i32)),
         Box::new(column(links, |link| link.content.tags.join("\n"))),
         Box::new(column(links, |link| spelling_of(link.domain, link.code.as_str()))),
+        Box::new(column(links, |link| Some(link.content.clicks_used as i64).filter(|&used| used > 0))),
         Box::new(column(links, |link| link.content.owner.0)),
         Box::new(column(links, |link| link.content.is_alias)),
         Box::new(column(links, |link| link.content.long_url.as_deref())),
@@ -60,7 +63,7 @@ fn arrays<'a>(links: &'a [&'a StoredLink]) -> Vec<Box<dyn Param + 'a>> {
 /// The links as a subquery, each with a new revision. `unnest` is in the select list because, in a FROM clause, it
 /// would first copy each array to a temporary store.
 static INPUT_ROWS: LazyLock<String> = LazyLock::new(|| {
-    let columns = format!("code, domain_id, joined_tags, spelling, {}", *COPIED_COLUMNS);
+    let columns = format!("code, domain_id, joined_tags, spelling, clicks_used, {}", *COPIED_COLUMNS);
     let arrays: Vec<String> = (1..=columns.split(',').count()).map(|number| format!("unnest(${number})")).collect();
     format!("(SELECT nextval('revs') AS new_rev, * FROM (SELECT {}) AS given ({columns})) AS given", arrays.join(", "))
 });
@@ -69,8 +72,8 @@ static INPUT_ROWS: LazyLock<String> = LazyLock::new(|| {
 fn insert_sql(changed_at: &str) -> String {
     let (copied, given) = (&*COPIED_COLUMNS, &*INPUT_ROWS);
     format!(
-        "INSERT INTO links (rev, seq, changed_at, code, domain_id, {copied}, tags, spelling)
-         SELECT new_rev, new_rev, {changed_at}, code, domain_id, {copied}, {TAGS}, spelling FROM {given}"
+        "INSERT INTO links (rev, seq, changed_at, code, domain_id, {copied}, tags, spelling, clicks_used)
+         SELECT new_rev, new_rev, {changed_at}, code, domain_id, {copied}, {TAGS}, spelling, clicks_used FROM {given}"
     )
 }
 
@@ -99,7 +102,7 @@ impl FeedTransaction {
     /// its own rows, and can draw their revisions.
     pub async fn update_links(&mut self, links: &[&StoredLink]) -> Result<(), StoreError> {
         let copied = &*COPIED_COLUMNS;
-        let [state, long_url, options] = CHANGE_TIMES.map(|(time, columns)| {
+        let times = CHANGE_TIMES.map(|(time, columns)| {
             let [old, new] = ["links.", "excluded."].map(|table| options::prefixed(table, columns));
             format!(
                 "{time} = CASE WHEN ({old}) IS DISTINCT FROM ({new}) THEN {EDIT_TIME} ELSE coalesce(links.{time}, links.changed_at) END"
@@ -108,11 +111,13 @@ impl FeedTransaction {
         let sql = format!(
             "WITH changed AS (
                  {} ON CONFLICT (code, domain_id) DO UPDATE
-                 SET (rev, changed_at, {copied}, tags) = (excluded.rev, {EDIT_TIME}, {}, excluded.tags), {state}, {long_url}, {options}
+                 SET (rev, changed_at, {copied}, tags) = (excluded.rev, {EDIT_TIME}, {}, excluded.tags),
+                     clicks_used = greatest(links.clicks_used, excluded.clicks_used), {}
                  RETURNING domain_id, code, rev)
              {QUEUE_PURGES}",
             insert_sql("statement_timestamp()"),
-            options::prefixed("excluded.", copied)
+            options::prefixed("excluded.", copied),
+            times.join(", ")
         );
         self.write(&sql, links).await.map(drop)
     }

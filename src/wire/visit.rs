@@ -1,0 +1,65 @@
+//! A visit to a link with a password or a click limit: what an edge asks a writer, and the writer's answer.
+
+use std::net::IpAddr;
+
+use serde::{Deserialize, Serialize};
+
+pub const VISIT_PATH: &str = "/edge/v1/visit";
+
+/// It has no `Debug`, because it may hold a password.
+#[derive(Serialize, Deserialize)]
+pub struct VisitRequest {
+    /// The domain's host, or `None` for the default domain. A restored database may have given its id to another.
+    pub domain: Option<String>,
+    pub code: String,
+    /// When the link was last edited, as far as the edge knows.
+    pub changed_at_ms: Option<u64>,
+    pub intent: Intent,
+    /// What follows a prefix's code in the path, still percent-encoded.
+    pub extra_path: Option<String>,
+    pub query: String,
+    pub address: IpAddr,
+    pub user_agent: String,
+    pub accept_language: String,
+    pub country: Option<[u8; 2]>,
+    /// The request crossed a network unencrypted, although the edge has a TLS listener.
+    pub could_use_tls: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Intent {
+    /// A HEAD request, a prefetch or a preview.
+    Look,
+    /// Any other GET request.
+    Open,
+    /// The page's form was sent. The password is empty if the form had none.
+    Submit { password: String },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum VisitAnswer {
+    /// The visitor gets the destination. This is a click.
+    Admitted {
+        location: String,
+        status: u16,
+    },
+    /// The link has expired or used up its clicks, and this is its `expired_url`.
+    Expired {
+        location: String,
+    },
+    /// The form for the password must be loaded over HTTPS.
+    UseHttps {
+        location: String,
+    },
+    AskForPassword,
+    WrongPassword,
+    TooManyAttempts {
+        retry_after_seconds: u64,
+    },
+    /// The request may not be a person's, so it must not use a click.
+    AskToContinue,
+    NotFound,
+    Gone,
+}

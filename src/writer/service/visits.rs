@@ -1,0 +1,177 @@
+//! Deciding on a visit to a link that has a password or a click limit.
+
+use std::sync::Arc;
+
+use tokio::task::block_in_place;
+
+use super::auth::RateLimits;
+use super::links::HashPool;
+use super::settings::{SettingsCache, SettingsSnapshot};
+use crate::admission::{Admission, CallerId, Concurrency, Permit, Work};
+use crate::clicks::is_person;
+use crate::link::time::Time;
+use crate::link::{Code, PASSWORD_BYTES_MAX, PasswordHash};
+use crate::routing::{Visit, destination_for};
+use crate::wire::api::LinkState;
+use crate::wire::visit::{Intent, VisitAnswer, VisitRequest};
+use crate::writer::error::{ErrorKind, ServiceError};
+use crate::writer::model::{LinkId, StoredLink};
+use crate::writer::store::{Store, StoreError};
+
+/// Half of the connections that visits share. More would only wait for the link's row, and keep other links waiting.
+const QUERIES_PER_LINK: Concurrency = Concurrency { small_creates: 0, others: 2 };
+
+pub struct VisitService {
+    store: Store,
+    settings: Arc<SettingsCache>,
+    limits: Arc<RateLimits>,
+    links: Admission,
+    passwords: HashPool,
+}
+
+/// After a restore, the database may lack a password or used clicks that only the edges know of.
+fn awaiting_recovery() -> ServiceError {
+    ServiceError::unavailable("an edge has changes that the database lacks; an admin should run `carom edges`")
+}
+
+impl VisitService {
+    pub fn new(store: Store, settings: Arc<SettingsCache>, limits: Arc<RateLimits>) -> Self {
+        let links = Admission::new(QUERIES_PER_LINK, QUERIES_PER_LINK);
+        Self { store, settings, limits, links, passwords: HashPool::default() }
+    }
+
+    pub async fn decide(&self, visit: VisitRequest) -> Result<VisitAnswer, ServiceError> {
+        let snapshot = self.settings.get_with_domains([visit.domain.as_deref()]).await?;
+        snapshot.check_not_paused().map_err(|_| awaiting_recovery())?;
+        let domain = snapshot.domain_of_links(visit.domain.as_deref())?;
+        let id = (domain, Code::parse(&visit.code).map_err(|cause| ServiceError::field("code", cause))?);
+
+        let link = self.read(&id, &visit).await?;
+        if let Some(answer) = answer_if_closed(&link) {
+            return Ok(answer);
+        }
+
+        let options = &link.content.options;
+        let refusal = match (&visit.intent, &options.password_hash) {
+            (Intent::Submit { password }, Some(hash)) => self.check_password(&id, &visit, password, hash).await?,
+            (_, Some(_)) => Some(ask_for_password(&snapshot, &id, &visit)),
+            // The guard has just been removed, and the edge has yet to learn of that.
+            (_, None) if options.max_clicks.is_none() => None,
+            (Intent::Look, None) => Some(VisitAnswer::AskToContinue),
+            (Intent::Open, None) if !block_in_place(|| is_person(&visit.user_agent)) => {
+                Some(VisitAnswer::AskToContinue)
+            }
+            (Intent::Open | Intent::Submit { .. }, None) => None,
+        };
+        if let Some(refusal) = refusal {
+            return Ok(refusal);
+        }
+
+        // This comes first, so that a path which the link refuses uses no click.
+        let Some(location) = destination(&link, &visit) else { return Ok(VisitAnswer::NotFound) };
+        if options.max_clicks.is_some() {
+            let _turn = self.wait_for_turn(&id).await?;
+            if !self.store.use_click(&id).await? {
+                return Ok(expired(&link));
+            }
+        }
+
+        // A 307 would send the password on to the destination.
+        let status = if matches!(visit.intent, Intent::Submit { .. }) { 303 } else { options.redirect_status.number() };
+        Ok(VisitAnswer::Admitted { location, status })
+    }
+
+    async fn wait_for_turn(&self, (domain, code): &LinkId) -> Result<Permit, ServiceError> {
+        let link = CallerId::link(*domain, code.as_str().as_bytes());
+        let turn = self.links.admit(link, Work::Other { body_bytes: 0 }).await;
+        turn.map_err(|_| ServiceError::unavailable("the link has too many visitors at once"))
+    }
+
+    /// Fails if the database has an older version of the link than the edge has.
+    async fn read(&self, id: &LinkId, visit: &VisitRequest) -> Result<StoredLink, ServiceError> {
+        let _turn = self.wait_for_turn(id).await?;
+        match self.store.visited_link(id).await? {
+            Some((link, changed_at)) if visit.changed_at_ms <= Some(changed_at.unix_ms() as u64) => Ok(link),
+            _ => Err(awaiting_recovery()),
+        }
+    }
+
+    /// `None` if the password is right.
+    async fn check_password(
+        &self,
+        id: &LinkId,
+        visit: &VisitRequest,
+        password: &str,
+        hash: &PasswordHash,
+    ) -> Result<Option<VisitAnswer>, ServiceError> {
+        if password.is_empty() || password.len() > PASSWORD_BYTES_MAX {
+            return Ok(Some(VisitAnswer::WrongPassword));
+        }
+
+        // An attempt is charged before the check, so that guesses sent at once cannot pass the limit. An address has
+        // one attempt in progress, so a crowd behind it that knows the password never runs out.
+        let checking = async {
+            let turn = self.passwords.wait_for_turn(CallerId::anonymous(visit.address)).await?;
+            self.limits.charge_password_attempt(id, visit.address).await?;
+            let (password, hash) = (password.to_owned(), hash.clone());
+            self.passwords.run(turn, move || hash.matches(&password)).await
+        };
+        match checking.await {
+            Ok(true) => {
+                self.limits.refund_password_attempt(id, visit.address);
+                Ok(None)
+            }
+            Ok(false) => Ok(Some(VisitAnswer::WrongPassword)),
+            Err(ServiceError { kind: ErrorKind::RateLimited { retry_after_seconds }, .. }) => {
+                Ok(Some(VisitAnswer::TooManyAttempts { retry_after_seconds }))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Puts the used clicks of a batch of links into the feed, so that recovery after a restore finds them on the edges.
+    /// Returns whether more links may be left.
+    pub async fn publish_used_clicks(&self) -> Result<bool, StoreError> {
+        self.store.publish_used_clicks().await
+    }
+}
+
+fn answer_if_closed(link: &StoredLink) -> Option<VisitAnswer> {
+    match link.content.state(Time::now()) {
+        _ if link.content.deleted => Some(VisitAnswer::Gone),
+        LinkState::Active => None,
+        LinkState::Scheduled => Some(VisitAnswer::NotFound),
+        LinkState::Expired => Some(expired(link)),
+        LinkState::Disabled | LinkState::Blocked | LinkState::DomainRemoved => Some(VisitAnswer::Gone),
+    }
+}
+
+fn expired(link: &StoredLink) -> VisitAnswer {
+    link.content.options.expired_url.clone().map_or(VisitAnswer::Gone, |location| VisitAnswer::Expired { location })
+}
+
+fn ask_for_password(snapshot: &SettingsSnapshot, (domain, code): &LinkId, visit: &VisitRequest) -> VisitAnswer {
+    if !(visit.could_use_tls && snapshot.public_url.is_https()) {
+        return VisitAnswer::AskForPassword;
+    }
+
+    let mut location = snapshot.short_url(*domain, code);
+    if let Some(path) = &visit.extra_path {
+        location = format!("{location}/{path}");
+    }
+    if !visit.query.is_empty() {
+        location = format!("{location}?{}", visit.query);
+    }
+    VisitAnswer::UseHttps { location }
+}
+
+fn destination(link: &StoredLink, visit: &VisitRequest) -> Option<String> {
+    let visitor = Visit {
+        user_agent: visit.user_agent.as_bytes(),
+        accept_language: visit.accept_language.as_bytes(),
+        country: visit.country,
+        query: visit.query.as_bytes(),
+        extra_path: visit.extra_path.as_deref().map(str::as_bytes),
+    };
+    destination_for(link.content.long_url.as_deref()?, &link.content.options, &visitor)
+}
