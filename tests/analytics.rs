@@ -162,8 +162,9 @@ fn logs_feed_the_same_breakdowns_at_their_own_times_and_old_hours_become_days() 
     stack.carom(&["import-logs", "log", "--geoip", &write_mmdb(&stack.edge.dir)]).success();
     stack.wait_for_folds();
 
-    let between =
-        |from: &str, to: &str| stack.api.get(&format!("urls/a/stats?from={from}T00:00:00Z&to={to}T00:00:00Z"));
+    let between = |from: &str, to: &str| {
+        stack.api.get(&format!("urls/a/stats?interval=day&from={from}T00:00:00Z&to={to}T00:00:00Z"))
+    };
     let march = between("2024-03-01", "2024-04-01").is(200).json();
     let point = |day: u8, clicks: u8, bots: u8| json!({"at": format!("2024-03-0{day}T00:00:00Z"), "clicks": clicks, "bot_clicks": bots});
     assert_eq!(march["series"], json!([point(1, 2, 0), point(2, 1, 0), point(5, 1, 1)]));

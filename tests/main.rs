@@ -24,6 +24,7 @@ mod bounded;
 mod cdn;
 mod certificates;
 mod citus;
+mod click_store;
 mod clicks;
 mod commands;
 mod console;
