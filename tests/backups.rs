@@ -393,7 +393,8 @@ fn the_systemd_recipe_works_as_it_is_written() {
 
 #[test]
 fn recovery_never_opens_a_guarded_link_nor_gives_back_its_clicks() {
-    let stack = Stack::with_own_postgres(&[], &[]);
+    // Never Citus, which `carom backup` refuses.
+    let stack = Stack::with_postgres(Postgres::start(), &[], &[]);
     let api = stack.api.clone();
     let submit = |code: &str, password: &str| {
         Client::connect(api.address).request("POST", &format!("/{code}"), "", &format!("password={password}"))
