@@ -1,4 +1,4 @@
-//! `make bench-store`: importing, finding links and counting clicks, with the whole stack on this machine.
+//! `make bench-store`: importing and finding links, with the whole stack on this machine.
 
 #[allow(dead_code, unused_imports, reason = "the tests use the rest")]
 #[path = "../tests/harness/mod.rs"]
@@ -9,7 +9,7 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use harness::{CAROM, LOADGEN, Links, Postgres, Process, Signal, Stack, Value, json, run};
+use harness::{CAROM, LOADGEN, Links, Postgres, Process, Signal, Stack, Value, json};
 
 const MILLION: u64 = 1_000_000;
 
@@ -78,42 +78,7 @@ fn slowest(call: &dyn Fn(u64)) -> f64 {
     (0..9).map(|round| seconds(|| call(round * 1_111_111))).fold(0.0, f64::max) * 1e3
 }
 
-fn clicks() {
-    let stack = stack();
-    let links = Links::seed(stack.edge.address, &stack.admin_key, 100_000);
-    let mut load = stack.command(
-        LOADGEN,
-        &["--json", "--cores", "0", "--duration", "10s", "--rate", "10000", "--mix", "uniform", "--links"],
-    );
-    let clicks = run(load.arg(&links.file)).success().parse::<Value>().unwrap()["redirects"].as_u64().unwrap();
-    println!(
-        "10,000 clicks a second over 100,000 links: all in stats {:.1} s after the last",
-        seconds(|| stack.expect_clicks(clicks))
-    );
-
-    // A year in which every day fills the lists of countries and referrers.
-    let (path, now) = (stack.api.shorten("https://a.example/"), harness::unix_seconds());
-    for day in 0..365 {
-        let hit = |number: i64| {
-            json!({"mark": number, "host": "", "code": &path[1..], "at": now - day * 86_400 - number * 72,
-    "traits": format!("C{}\tphone\tChrome\tAndroid\tsite{}.example", number % 97, (number * day) % 499)})
-        };
-        stack
-            .api
-            .post("cdn-hits", json!({"id": day.to_string(), "hits": (0..1200).map(hit).collect::<Vec<_>>()}))
-            .is(200);
-    }
-    harness::wait_for("the roll-up", || {
-        stack.postgres.sql(
-            "SELECT count(*) FROM click_periods WHERE hours = 1 AND hour < extract(epoch FROM now()) / 3600 - 8 * 24",
-        ) == "0"
-    });
-    let read = |_| drop(stack.api.get(&format!("urls{path}/stats?from=0")).is(200));
-    println!("stats of a year: slowest of 9 {:.1} ms", slowest(&read));
-}
-
 fn main() {
-    clicks();
     let dir = harness::scratch();
     let small = write_rows(dir.path().join("1.csv"), 0..MILLION);
     // Enough for a thousand creates to meet it, and the kernel's writeback and autovacuum as well.

@@ -13,7 +13,7 @@ pub fn parse_status(text: &str) -> Result<RedirectStatus, String> {
 }
 
 /// Parses a code or a short URL. For a short URL, the host is returned too.
-fn parse_code(text: &str) -> Result<(Code, Option<String>), String> {
+pub fn parse_code(text: &str) -> Result<(Code, Option<String>), String> {
     let (host, code) = split_short_url(text);
     Ok((Code::parse(&code).map_err(|cause| cause.to_string())?, host.map(|host| host.to_string())))
 }
@@ -22,11 +22,11 @@ fn parse_code(text: &str) -> Result<(Code, Option<String>), String> {
 pub struct LinkSelector {
     /// The link's code (sale), or its short URL (https://go.example.com/sale)
     #[arg(value_parser = parse_code)]
-    code: (Code, Option<String>),
+    pub code: (Code, Option<String>),
 
     /// The link's domain [default: the host of the short URL, or else the default domain]
     #[arg(long, value_name = "HOST")]
-    domain: Option<String>,
+    pub domain: Option<String>,
 }
 
 impl LinkSelector {

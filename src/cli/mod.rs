@@ -19,6 +19,7 @@ mod links;
 mod output;
 mod servers;
 mod shorten;
+mod stats;
 mod table;
 mod usage;
 
@@ -96,8 +97,8 @@ enum Command {
     Edge(servers::Edge),
     /// Create a link, and print its short URL
     Shorten(shorten::Shorten),
-    /// Show a link's clicks
-    Stats(shorten::Stats),
+    /// Show the clicks on a link, or on many links
+    Stats(stats::Stats),
     /// List, show, edit, disable, enable and delete links
     Links(links::Links),
     /// Create, list and revoke API keys

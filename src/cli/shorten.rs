@@ -1,14 +1,12 @@
-//! `carom shorten` and `carom stats`.
+//! `carom shorten`.
 
 use clap::Args;
 use reqwest::Method;
 
-use super::arguments::LinkSelector;
 use super::connect::ConnectArgs;
 use super::guard_options::GuardArgs;
 use super::link_options::NewOptionArgs;
 use super::output;
-use crate::wire::api;
 use crate::wire::api::{Link, NewLink};
 
 #[derive(Args)]
@@ -52,16 +50,6 @@ pub struct Shorten {
     connect: ConnectArgs,
 }
 
-#[derive(Args)]
-#[command(after_help = "Example:\n  carom stats https://go.example.com/sale")]
-pub struct Stats {
-    #[command(flatten)]
-    link: LinkSelector,
-
-    #[command(flatten)]
-    connect: ConnectArgs,
-}
-
 impl Shorten {
     pub async fn run(self) -> anyhow::Result<()> {
         let new = NewLink {
@@ -84,24 +72,5 @@ impl Shorten {
             eprintln!("To manage this link later, use CAROM_KEY={token}");
         }
         output::line(link.short_url)
-    }
-}
-
-impl Stats {
-    pub async fn run(self) -> anyhow::Result<()> {
-        let api = self.connect.client()?;
-        let stats: api::Stats = api.call(self.link.request(&api, Method::GET, "/stats").await?).await?;
-        if self.connect.json {
-            return output::json(&stats);
-        }
-        let top = |shares: &[api::Share]| {
-            shares.iter().take(5).map(|share| format!("{} {}", share.name, share.clicks)).collect::<Vec<_>>().join(", ")
-        };
-        let breakdowns = stats.report.breakdowns().into_iter().filter(|(_, shares)| !shares.is_empty());
-        let mut facts =
-            vec![("link", stats.short_url), ("leads to", stats.long_url), ("created", output::time(stats.created_at))];
-        facts.extend(breakdowns.map(|(name, shares)| (name, format!("{} (last 30 days)", top(shares)))));
-        facts.extend([("bots", stats.bot_clicks.to_string()), ("clicks", stats.clicks.to_string())]);
-        output::facts(&facts)
     }
 }

@@ -10,6 +10,7 @@ mod links;
 mod openapi;
 mod recovery;
 mod sharing;
+mod stats;
 mod transfer;
 mod yourls;
 
@@ -34,8 +35,8 @@ pub fn routes() -> Router<Arc<App>> {
     let (api, document) = OpenApiRouter::with_openapi(openapi::base_document())
         .routes(routes!(links::create, links::list))
         .routes(routes!(links::read, links::edit, links::delete))
-        .routes(routes!(sharing::stats))
-        .routes(routes!(sharing::overview))
+        .routes(routes!(stats::link))
+        .routes(routes!(stats::overview))
         .routes(routes!(sharing::qr))
         .routes(routes!(sharing::login_link))
         .routes(routes!(links::bulk))

@@ -1,4 +1,4 @@
-//! The endpoints for stats, QR codes and signing in to the console.
+//! The endpoints for QR codes and for signing in to the console.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -8,34 +8,11 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use crate::wire::Problem;
-use crate::wire::api::{LoginLink, Overview, Stats, StatsQuery};
+use crate::wire::api::LoginLink;
 use crate::writer::service::links::QrFormat;
 use crate::writer::web::callers::{Manager, Member};
 use crate::writer::web::extract::{Query, Segment};
 use crate::writer::web::state::State;
-
-/// Read a link's clicks
-#[utoipa::path(get, path = "/api/v1/urls/{code}/stats", tag = "links", operation_id = "read_stats", params(("code" = String, Path), StatsQuery),
-    responses((status = 200, description = "The link's clicks.", body = Stats)))]
-pub async fn stats(
-    app: State,
-    Manager(caller): Manager,
-    Query(query): Query<StatsQuery>,
-    Segment(code): Segment,
-) -> Result<Json<Stats>, Problem> {
-    Ok(Json(app.services.stats.for_link(&caller, &code, &query).await?))
-}
-
-/// Read the clicks on all of the caller's links
-#[utoipa::path(get, path = "/api/v1/stats", tag = "links", operation_id = "read_overview", params(StatsQuery),
-    responses((status = 200, description = "The clicks on all of the caller's links, and the most clicked links.", body = Overview)))]
-pub async fn overview(
-    app: State,
-    Member(caller): Member,
-    Query(query): Query<StatsQuery>,
-) -> Result<Json<Overview>, Problem> {
-    Ok(Json(app.services.stats.overview(&caller, &query).await?))
-}
 
 #[derive(Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]

@@ -1,4 +1,11 @@
-// The copy buttons. Everything else works without a script.
+// Every page works without this script.
+
+// Reports use the browser's time zone unless the reader chooses one. Visitors who have not signed in get no cookie.
+if (document.querySelector("header nav, #filters")) {
+  const zone = Intl.DateTimeFormat().resolvedOptions().timeZone;
+  document.cookie = `carom_timezone=${zone}; Path=/-/; Max-Age=1209600; SameSite=Lax`;
+}
+
 for (const button of document.querySelectorAll("[data-copy]")) {
   button.addEventListener("click", async () => {
     try {

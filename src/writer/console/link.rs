@@ -146,14 +146,14 @@ fn settings(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) ->
 }
 
 async fn page(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) -> Page {
-    let stats = request.services.stats.for_link(&request.caller, code(request), &report::stats_query(request)?).await?;
+    let clicks = report::link_section(request, code(request)).await?;
     let content = html! {
         (share(request, link))
-        (report::show(request, &stats.report, Some(stats.clicks), html! {}))
+        (clicks.markup)
         (settings(request, link, problem.filter(|_| request.form.get("action") != Some(guard::ACTION))))
         (guard::section(request, link, problem))
     };
-    Ok(request.page(&link.short_code, problem, content))
+    Ok(request.page(&link.short_code, problem.or(clicks.problem.as_ref()), content))
 }
 
 pub async fn show(request: ConsoleRequest) -> Page {
@@ -202,7 +202,7 @@ pub async fn change(request: ConsoleRequest) -> Page {
     loop {
         let (link, tag) = find(&request).await?;
         match edit(&request, &link, tag).await {
-            Ok(()) => return Ok(Redirect::to(&request.url_keeping("/-/link", &LINK_PARAMS)).into_response()),
+            Ok(()) => return Ok(Redirect::to(&report::link_page_keeping_period(&request)).into_response()),
             Err(problem) if problem.status != 412 => return page(&request, &link, Some(&problem)).await,
             Err(_) if retries < SAVE_RETRIES_MAX => retries += 1,
             Err(_) => {

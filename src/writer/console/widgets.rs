@@ -20,12 +20,25 @@ impl Form<'_> {
     }
 
     pub fn field(&self, name: &str, label: &str, kind: &str, hint: &str) -> Markup {
+        self.input(name, label, kind, hint, None)
+    }
+
+    /// A text field for which the browser suggests these values.
+    pub fn field_suggesting(&self, name: &str, label: &str, hint: &str, suggestions: &[String]) -> Markup {
+        let list_id = format!("{name}-suggestions");
+        html! {
+            (self.input(name, label, "text", hint, Some(&list_id)))
+            datalist id=(list_id) { @for value in suggestions { option value=(value) {} } }
+        }
+    }
+
+    fn input(&self, name: &str, label: &str, kind: &str, hint: &str, list_id: Option<&str>) -> Markup {
         let (error, error_id) = (self.error(name), format!("{name}-error"));
         html! {
             div.field {
                 label for=(name) { (label) }
                 input id=(name) name=(name) type=(kind) value=[self.values.0.get(name).filter(|_| kind != "password")]
-                    placeholder=(hint) autocapitalize="off" spellcheck="false"
+                    placeholder=(hint) list=[list_id] autocapitalize="off" spellcheck="false"
                     aria-invalid=[error.map(|_| "true")] aria-describedby=[error.map(|_| &error_id)] autofocus[error.is_some()];
                 @if let Some(error) = error { p.error.sentence id=(error_id) { (super::advisory::linked(error)) } }
             }

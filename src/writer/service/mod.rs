@@ -142,7 +142,7 @@ impl Services {
             search: LinkSearch::new(store.clone(), settings.clone()),
             importer: Arc::new(importer),
             exporter: Exporter::new(store.clone(), settings.clone(), origin),
-            stats: StatsService::new(store.clone(), settings.clone(), links.clone()),
+            stats: StatsService::new(store.clone(), settings.clone(), links.clone(), common.totals_only),
             clicks: ClickIngest::new(
                 store.clone(),
                 settings.clone(),
