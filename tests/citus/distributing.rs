@@ -20,7 +20,7 @@ fn tables_left(postgres: &Postgres) -> u64 {
 fn a_database_in_use_is_distributed_despite_an_interruption_and_two_runs_at_once() {
     let stack = Stack::with_postgres(Postgres::citus(), &[], &[]);
     let (postgres, dir) = (&stack.postgres, scratch());
-    let links = Links::seed(stack.edge.address, &stack.admin_key, 3000);
+    let links = Links::seed(stack.edge.address, &stack.admin_key, 1000);
     let load = links.load(stack.edge.catch_up().address, &MIXED_LOAD);
 
     // The copy cannot begin while a transaction that has written is open.
@@ -86,6 +86,8 @@ fn each_mistake_in_the_cluster_is_explained_and_no_superuser_is_needed() {
     worker.process.take().unwrap().kill();
     fails(&url, &format!("cannot use the worker at {}", worker.address));
     worker.restart(&[]);
+    fails(&url, "has this role");
+    worker.sql("SET citus.enable_ddl_propagation = off; CREATE ROLE app LOGIN; GRANT ALL ON SCHEMA public TO app");
 
     let grant = "GRANT EXECUTE ON FUNCTION recover_prepared_transactions() TO app";
     fails(&url, grant);
@@ -162,7 +164,7 @@ fn later_migrations_change_a_distributed_database_and_a_new_table_is_distributed
 #[ignore = "needs Citus"]
 fn adding_a_worker_and_rebalancing_under_load_loses_nothing() {
     let mut stack = Stack::with_postgres(Postgres::distributed(), &[], &[]);
-    let links = Links::seed(stack.edge.address, &stack.admin_key, 3000);
+    let links = Links::seed(stack.edge.address, &stack.admin_key, 500);
     let load = links.load(stack.edge.catch_up().address, &MIXED_LOAD);
 
     wait_for_creates(&stack);

@@ -29,8 +29,10 @@ fn interrupt_commit(stack: &mut Stack, victim: usize, api: &Api, request: &Value
     );
     // The wait for a standby comes between the coordinator's commit and the workers'.
     stack.postgres.sql("ALTER SYSTEM SET synchronous_standby_names = 'absent'");
-    stack.postgres.restart(&SETTINGS);
-    stack.edge.catch_up();
+    stack.postgres.sql("SELECT pg_reload_conf()");
+    wait_for("the setting", || stack.postgres.sql("SHOW synchronous_standby_names") == "absent");
+    // It is the checkpointer that puts the setting into effect.
+    stack.postgres.sql("CHECKPOINT");
 
     std::thread::scope(|scope| {
         let sending = scope.spawn(|| api.post("bulk", request.clone()));
@@ -56,6 +58,8 @@ fn allow_recovery(postgres: &Postgres) {
 #[ignore = "needs Citus"]
 fn a_commit_that_is_visible_in_part_is_never_skipped_denied_or_made_twice() {
     let mut stack = Stack::with_postgres(Postgres::distributed(), &[], &[]);
+    stack.postgres.restart(&SETTINGS);
+    stack.edge.catch_up();
     let bounded = Edge::launch(&[stack.writer.address], &stack.edge_key, &["--table-bytes-max", "1048576"]).ready();
     let known = stack.api.shorten(PAGE);
 
@@ -126,9 +130,9 @@ fn killing_nodes_at_random_under_load_loses_no_link_and_doubles_no_click() {
     let bounded = Edge::launch(&[stack.writer.address], &stack.edge_key, &["--table-bytes-max", "1048576"]).ready();
     // The first load fails the test at its first 503.
     let loads = [
-        known.load(stack.edge.catch_up().address, &["--rate", "100"]),
+        known.load(stack.edge.catch_up().address, &[]),
         links.load(stack.edge.address, &MIXED_LOAD),
-        links.load(bounded.address, &["--allow-outages", "--rate", "100"]),
+        links.load(bounded.address, &["--allow-outages"]),
     ];
 
     for round in 0..6 * soak() as usize {

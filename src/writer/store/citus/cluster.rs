@@ -66,7 +66,11 @@ async fn check_workers(connection: &mut Connection) -> anyhow::Result<()> {
         "SELECT nodename, nodeport, success, result FROM run_command_on_workers('SHOW max_prepared_transactions')";
     for row in connection.query(sql, &[]).await? {
         let (host, port, answered, result): (&str, i32, bool, &str) = (row.get(0), row.get(1), row.get(2), row.get(3));
-        ensure!(answered, "the coordinator cannot use the worker at {host}:{port}: {result}");
+        ensure!(
+            answered,
+            "the coordinator cannot use the worker at {host}:{port} ({result}); check that the worker is running, has \
+             this role and this database, and lets the coordinator sign in"
+        );
         ensure!(result != "0", "the worker at {host}:{port} has max_prepared_transactions = 0; raise it, and restart");
     }
     Ok(())
