@@ -1,11 +1,13 @@
 //! A link's options on the command line: the arguments that set them, and how `carom links show` prints them.
 //!
-//! `guard_options` has the password and the click limit. One that `shorten` and `links edit` spell alike goes in `SharedOptionArgs`.
+//! `routing_options` has the rules, and `guard_options` the password and the click limit. An option that `shorten` and
+//! `links edit` spell alike goes in `SharedOptionArgs`.
 
 use clap::Args;
 
 use super::arguments::parse_status;
 use super::output;
+use super::routing_options::{self, RoutingArgs};
 use super::usage::UsageError;
 use crate::link::time::Time;
 use crate::link::{OptionsChange, RedirectStatus};
@@ -16,6 +18,9 @@ struct SharedOptionArgs {
     /// The HTTP status of the redirect: 301, 302, 307 or 308 [default for a new link: 302]
     #[arg(long, value_name = "STATUS", value_parser = parse_status)]
     status: Option<RedirectStatus>,
+
+    #[command(flatten)]
+    routing: RoutingArgs,
 }
 
 // For `carom shorten`.
@@ -41,7 +46,12 @@ pub struct NewOptionArgs {
 impl NewOptionArgs {
     /// A request with these options, for filling in the other fields.
     pub fn into_request(self) -> NewLink {
+        let routing = self.shared.routing.change();
         NewLink {
+            rules: routing.rules,
+            split: routing.split,
+            forward_path: routing.forward_path,
+            expired_url: routing.expired_url.flatten(),
             expires_at: self.expires,
             starts_at: self.starts,
             redirect_status: self.shared.status,
@@ -93,17 +103,19 @@ impl EditOptionArgs {
             forward_query: self.forward_query,
             starts_at,
             expires_at,
-            ..OptionsChange::default()
+            ..self.shared.routing.change()
         })
     }
 }
 
 /// The options that say how a link redirects, as named values for `output::facts`.
 pub fn redirect_facts(link: &Link) -> Vec<(&'static str, String)> {
-    vec![
+    let mut facts = vec![
         ("status", link.redirect_status.number().to_string()),
         ("query", if link.forward_query { "forwarded" } else { "dropped" }.into()),
-    ]
+    ];
+    facts.extend(routing_options::facts(link));
+    facts
 }
 
 /// The options that say when a link redirects, as named values for `output::facts`.

@@ -10,6 +10,7 @@ use super::connect::ConnectArgs;
 use super::guard_options::{EditGuardArgs, guard_facts};
 use super::link_options::{self, EditOptionArgs};
 use super::output;
+use super::routing_options::{ShowRoute, print_warning};
 use super::usage::UsageError;
 use crate::client::ApiClient;
 use crate::wire::api::{Link, LinkChange, LinkPage, LinkQuery, LinkState, PAGE_LINKS_MAX};
@@ -36,6 +37,8 @@ enum Action {
     List(List),
     /// Show a link's destination, state, options and click count
     Show(LinkSelector),
+    /// Show which of a link's rules a visitor would get, and where it leads
+    Route(ShowRoute),
     /// Change a link. Options that you leave out stay as they are
     Edit(Edit),
     /// Make a link answer 410 until it is enabled
@@ -156,6 +159,7 @@ impl Links {
         let set_disabled = |disabled| Some(LinkChange { disabled: Some(disabled), ..LinkChange::default() });
         let (which, change) = match self.action {
             Action::List(list) => return list.run(&api, self.connect.json).await,
+            Action::Route(route) => return route.run(&api, self.connect.json).await,
             Action::Delete(which) => return api.send(which.request(&api, Method::DELETE).await?).await.map(drop),
             Action::Show(link) => (Target { link, if_match: None }, None),
             Action::Disable(which) => (which, set_disabled(true)),
@@ -172,6 +176,7 @@ impl Links {
             link: response.json().await.context("the server did not answer as Carom does; check --url or CAROM_URL")?,
             etag,
         };
+        print_warning(&link.link);
         if self.connect.json { output::json(&link) } else { show(link) }
     }
 }

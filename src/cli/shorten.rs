@@ -7,6 +7,7 @@ use super::connect::ConnectArgs;
 use super::guard_options::GuardArgs;
 use super::link_options::NewOptionArgs;
 use super::output;
+use super::routing_options::print_warning;
 use crate::wire::api::{Link, NewLink};
 
 #[derive(Args)]
@@ -65,6 +66,7 @@ impl Shorten {
         let api = self.connect.client()?;
         let new = self.guards.add_to(new)?;
         let link: Link = api.fetch(Method::POST, "urls", &new).await?;
+        print_warning(&link);
         if self.connect.json {
             return output::json(&link);
         }

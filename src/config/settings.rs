@@ -53,6 +53,13 @@ pub struct CommonSettings {
     pub otlp_endpoint: Option<PublicUrl>,
 }
 
+impl CommonSettings {
+    /// Whether an edge with these settings can tell a visitor's country.
+    pub fn knows_countries(&self) -> bool {
+        self.geoip.is_some() || self.cdn.is_some() && !self.trusted_proxy.is_empty()
+    }
+}
+
 #[derive(Args, Clone, Debug, Default)]
 #[command(next_help_heading = "HTTPS")]
 pub struct TlsSettings {

@@ -14,6 +14,7 @@ mod options;
 mod password;
 mod prefix;
 mod quote;
+mod rule_text;
 mod rules;
 pub mod spelling;
 mod status;

@@ -2,10 +2,12 @@
 //! CONTRIBUTING.md lists them.
 
 use serde::{Deserialize, Serialize};
+use url::Url;
 use utoipa::ToSchema;
 
 use super::password::PasswordHash;
-use super::rules::{ROUTING_BYTES_MAX, Rule, Variant, check_rules, check_split};
+use super::quote::quoted;
+use super::rules::{NO_DESTINATION, ROUTING_BYTES_MAX, Rule, Variant, check_rules, check_split};
 use super::status::RedirectStatus;
 use super::time::Time;
 
@@ -113,6 +115,11 @@ impl LinkOptions {
         rules.chain(split).chain(self.expired_url.as_deref().map(|url| ("expired_url", url)))
     }
 
+    /// The total length of `urls`.
+    pub fn url_bytes(&self) -> usize {
+        self.urls().map(|(_, url)| url.len()).sum()
+    }
+
     /// The rules, the split and `expired_url` as JSON, which reads back as `LinkOptions`. `None` if there are none.
     pub fn routing_json(&self) -> Option<String> {
         #[derive(Serialize)]
@@ -129,8 +136,31 @@ impl LinkOptions {
         self.has_routing().then(|| serde_json::to_string(&routing).expect("rules are plain data"))
     }
 
-    /// Checks the counts and sizes, which an edge's record depends on.
-    pub fn check_limits(&self) -> Result<(), OptionsError> {
+    /// Checks all that an edge depends on, apart from each URL by itself.
+    pub fn check(&self, long_url: Option<&str>) -> Result<(), OptionsError> {
+        self.check_limits()?;
+        if long_url == Some(NO_DESTINATION) && self.rules.is_empty() {
+            return Err(OptionsError {
+                field: "long_url",
+                cause: format!("only a link with rules can have {NO_DESTINATION}"),
+            });
+        }
+        if !self.forward_path {
+            return Ok(());
+        }
+
+        // Without a host before it, a visitor's path could supply one.
+        let urls = self.urls().filter(|(field, _)| *field != "expired_url").map(|(_, url)| url);
+        for url in long_url.into_iter().chain(urls).filter(|url| *url != NO_DESTINATION) {
+            if !Url::parse(url).is_ok_and(|url| url.has_host()) {
+                let cause = format!("{} has no host, so a path cannot be added to it", quoted(url));
+                return Err(OptionsError { field: "forward_path", cause });
+            }
+        }
+        Ok(())
+    }
+
+    fn check_limits(&self) -> Result<(), OptionsError> {
         check_rules(&self.rules).map_err(|cause| OptionsError { field: "rules", cause })?;
         check_split(&self.split).map_err(|cause| OptionsError { field: "split", cause })?;
         if self.max_clicks.is_some_and(|limit| !(1..=CLICK_LIMIT_MAX).contains(&limit)) {

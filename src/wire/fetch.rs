@@ -51,6 +51,8 @@ pub struct EdgeUsage {
     pub hits: u64,
     pub fetches: u64,
     pub evictions: u64,
+    /// Whether it can tell a visitor's country, which rules may depend on.
+    pub knows_countries: bool,
 }
 
 /// Asks for the next page of click totals, in the order of their codes.

@@ -250,7 +250,7 @@ mod tests {
         let rule = json!({"if": {"os": ["ios"]}, "url": url});
         let options: LinkOptions = serde_json::from_value(json!({"rules": vec![rule; 100]})).unwrap();
 
-        options.check_limits().unwrap();
+        options.check(None).unwrap();
         assert!(encoded(&[b'x'; DESTINATION_BYTES_MAX], &options).len() < 63 * 1024);
     }
 }

@@ -128,7 +128,11 @@ impl Replica {
 
     /// A bounded edge's fetches are from a writer, and a full edge's are from its disk.
     fn usage(&self) -> EdgeUsage {
-        let mut usage = EdgeUsage { is_bounded: self.is_bounded(), ..EdgeUsage::default() };
+        let mut usage = EdgeUsage {
+            is_bounded: self.is_bounded(),
+            knows_countries: self.shared.settings.knows_countries(),
+            ..EdgeUsage::default()
+        };
         let source = if usage.is_bounded { Source::Writer } else { Source::Disk };
         for core in &self.shared.cores {
             usage.hits += core.stats.hits();

@@ -212,6 +212,10 @@ pub struct Link {
     /// it has the attribution and the notice that Google's terms require.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advisory: Option<String>,
+    /// Present only if the link cannot work as it is set up: it has a rule for a country, and no edge knows countries.
+    /// Lists leave it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
     pub click_count: u64,
     /// A bearer token that manages this one link. Present only in the response to an anonymous create.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -244,6 +248,7 @@ impl Link {
             disabled: false,
             state,
             advisory: None,
+            warning: None,
             click_count: 0,
             manage_token: None,
         }

@@ -5,6 +5,7 @@ mod cdn;
 mod certificates;
 mod links;
 mod recovery;
+mod routes;
 mod schemas;
 mod stats;
 mod transfer;
@@ -15,6 +16,7 @@ pub use cdn::*;
 pub use certificates::*;
 pub use links::*;
 pub use recovery::*;
+pub use routes::*;
 pub use stats::*;
 pub use transfer::*;
 

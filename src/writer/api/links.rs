@@ -7,11 +7,14 @@ use serde_json::value::RawValue;
 
 use super::openapi::IfMatchHeader;
 use crate::wire::Problem;
-use crate::wire::api::{BULK_LINKS_MAX, Bulk, BulkResults, InDomain, Link, LinkChange, LinkPage, LinkQuery, NewLink};
+use crate::wire::api::{
+    BULK_LINKS_MAX, Bulk, BulkResult, BulkResults, InDomain, Link, LinkChange, LinkPage, LinkQuery, NewLink, Route,
+    RouteQuery,
+};
 use crate::writer::error::ServiceError;
 use crate::writer::service::auth::Caller;
 use crate::writer::service::json::parse_object;
-use crate::writer::service::links::{ETag, IdempotencyKey, IfMatch};
+use crate::writer::service::links::{ETag, IdempotencyKey, IfMatch, route_of};
 use crate::writer::web::callers::{Creator, Manager, Member};
 use crate::writer::web::extract::{Body, Query, RawBody, Segment};
 use crate::writer::web::state::State;
@@ -55,10 +58,9 @@ pub async fn create(
     RawBody(body): RawBody,
 ) -> Result<(StatusCode, Json<Link>), Problem> {
     let new = parse_link(&body, &query)?;
-    Ok((
-        StatusCode::CREATED,
-        Json(app.services.creator.create_one(&caller, new, idempotency(&caller, &headers, &uri, &body)?).await?),
-    ))
+    let mut link = app.services.creator.create_one(&caller, new, idempotency(&caller, &headers, &uri, &body)?).await?;
+    app.services.countries.warn(vec![&mut link]).await;
+    Ok((StatusCode::CREATED, Json(link)))
 }
 
 /// Create up to 1,000 links
@@ -81,9 +83,17 @@ pub async fn bulk(
         ));
     }
     let links = links.iter().map(|json| parse_link(json.get().as_bytes(), &query)).collect();
-    Ok(Json(BulkResults {
-        results: app.services.creator.create_many(&caller, links, idempotency(&caller, &headers, &uri, &body)?).await?,
-    }))
+    let mut results =
+        app.services.creator.create_many(&caller, links, idempotency(&caller, &headers, &uri, &body)?).await?;
+
+    let mut created = Vec::new();
+    for result in &mut results {
+        if let BulkResult::Link(link) = result {
+            created.push(&mut **link);
+        }
+    }
+    app.services.countries.warn(created).await;
+    Ok(Json(BulkResults { results }))
 }
 
 /// List or search the caller's links
@@ -127,8 +137,23 @@ pub async fn read(
     Segment(code): Segment,
     headers: HeaderMap,
 ) -> Result<Tagged, Problem> {
-    let (link, tag) = app.services.links.read(&caller, query.domain.as_deref(), &code, &if_match(&headers)).await?;
+    let (mut link, tag) = app.services.links.read(&caller, query.domain.as_deref(), &code, &if_match(&headers)).await?;
+    app.services.countries.warn(vec![&mut link]).await;
     Ok(tagged(link, &tag))
+}
+
+/// Show where a link would send a visitor
+#[utoipa::path(get, path = "/api/v1/urls/{code}/route", tag = "links", operation_id = "read_route",
+    params(("code" = String, Path), RouteQuery),
+    responses((status = 200, description = "The rule that matches, and the destinations. No click is counted.", body = Route)))]
+pub async fn route(
+    app: State,
+    Manager(caller): Manager,
+    Query(query): Query<RouteQuery>,
+    Segment(code): Segment,
+) -> Result<Json<Route>, Problem> {
+    let (link, _) = app.services.links.read(&caller, query.domain.as_deref(), &code, &IfMatch::Any).await?;
+    Ok(Json(route_of(&link, &query)?))
 }
 
 /// Edit, disable or enable a link
@@ -147,7 +172,8 @@ pub async fn edit(
     Body(change): Body<LinkChange>,
 ) -> Result<Tagged, Problem> {
     let condition = if_match(&headers);
-    let (link, tag) = app.services.links.edit(&caller, query.domain.as_deref(), &code, change, &condition).await?;
+    let (mut link, tag) = app.services.links.edit(&caller, query.domain.as_deref(), &code, change, &condition).await?;
+    app.services.countries.warn(vec![&mut link]).await;
     Ok(tagged(link, &tag))
 }
 

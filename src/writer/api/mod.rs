@@ -39,6 +39,7 @@ pub fn routes() -> Router<Arc<App>> {
         .routes(routes!(stats::overview))
         .routes(routes!(sharing::qr))
         .routes(routes!(sharing::login_link))
+        .routes(routes!(links::route))
         .routes(routes!(links::bulk))
         .routes(routes!(keys::create, keys::list))
         .routes(routes!(keys::revoke))

@@ -10,6 +10,7 @@ use super::layout::Page;
 use super::merge::{Merge, Setting, original_values};
 use super::report;
 use super::request::{ConsoleRequest, LINK_PARAMS};
+use super::routing;
 use super::widgets::{Form, confirm_button, copy_button, day, without_scheme};
 use crate::link::time::Time;
 use crate::link::{RedirectStatus, labels};
@@ -48,7 +49,10 @@ fn code(request: &ConsoleRequest) -> &str {
 
 async fn find(request: &ConsoleRequest) -> Result<(Link, ETag), Problem> {
     let caller = request.require(Access::Manager)?;
-    Ok(request.services.links.read(caller, request.query.get("domain"), code(request), &IfMatch::Any).await?)
+    let (mut link, tag) =
+        request.services.links.read(caller, request.query.get("domain"), code(request), &IfMatch::Any).await?;
+    request.services.countries.warn(vec![&mut link]).await;
+    Ok((link, tag))
 }
 
 fn minute(time: Time) -> String {
@@ -100,6 +104,8 @@ fn share(request: &ConsoleRequest, link: &Link) -> Markup {
                 @if let Some(title) = &link.title { p.title { (title) } }
                 div.row { h1 { a #short href=(link.short_url) rel="noreferrer" { (without_scheme(&link.short_url)) } (badge(link.state)) } (copy_button(&link.short_url)) }
                 p.destination { "→ " (link.long_url) }
+                @if !link.rules.is_empty() || !link.split.is_empty() { p.muted { a href="#routing" { "Rules or a split" } " may send visitors elsewhere." } }
+                @if let Some(text) = &link.warning { p.notice.sentence role="alert" { (text) } }
                 @if let Some(text) = &link.advisory { p.notice { (super::advisory::linked(text)) } }
                 p.muted { "Made " (day(link.created_at)) @if let Some(expiry) = link.expires_at { " · expires " (day(expiry)) } }
                 @if request.query.get("token").is_some() {
@@ -147,10 +153,12 @@ fn settings(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) ->
 
 async fn page(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) -> Page {
     let clicks = report::link_section(request, code(request)).await?;
+    let action = request.form.get("action").unwrap_or_default();
     let content = html! {
         (share(request, link))
         (clicks.markup)
-        (settings(request, link, problem.filter(|_| request.form.get("action") != Some(guard::ACTION))))
+        (routing::card(request, link, problem.filter(|_| action == routing::ACTION)))
+        (settings(request, link, problem.filter(|_| action != routing::ACTION && action != guard::ACTION)))
         (guard::section(request, link, problem))
     };
     Ok(request.page(&link.short_code, problem.or(clicks.problem.as_ref()), content))
@@ -179,6 +187,10 @@ async fn edit(request: &ConsoleRequest, link: &Link, tag: ETag) -> Result<(), Pr
             (LinkChange { disabled: Some(action == "disable"), ..LinkChange::default() }, IfMatch::Any)
         }
         Some(guard::ACTION) => (guard::change(&request.form, link)?, tag.into()),
+        Some(routing::ACTION) => match routing::edits(request, link)? {
+            Some(change) => (change, tag.into()),
+            None => return Ok(()),
+        },
         _ => {
             let merge = merge(request, link);
             merge.check_conflicts()?;

@@ -12,6 +12,7 @@ mod link;
 mod merge;
 mod report;
 mod request;
+mod routing;
 mod sign_in;
 mod widgets;
 

@@ -2,7 +2,7 @@
 
 use super::key::OwnerId;
 use crate::link::time::Time;
-use crate::link::{Code, DomainId, LinkOptions};
+use crate::link::{Code, DomainId, LinkOptions, NO_DESTINATION};
 use crate::wire::api::LinkState;
 
 pub type LinkId = (DomainId, Code);
@@ -40,6 +40,12 @@ pub struct StoredLink {
 impl LinkContent {
     pub fn is_used_up(&self) -> bool {
         self.options.max_clicks.is_some_and(|limit| self.clicks_used >= limit)
+    }
+
+    /// Every URL that the link can lead to, with the name of the field that has it.
+    pub fn destinations(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let long_url = self.long_url.as_deref().map(|url| ("long_url", url));
+        long_url.into_iter().chain(self.options.urls()).filter(|(_, url)| *url != NO_DESTINATION)
     }
 
     pub fn state(&self, now: Time) -> LinkState {

@@ -32,7 +32,7 @@ use certificates::{CertificateIssuer, CertificateService, TlsDistribution};
 use domains::DomainService;
 use export::Exporter;
 use import::Importer;
-use links::{CodeGenerator, GroupCommitter, HashPool, LinkCreator, LinkService, ResponseReplayer};
+use links::{CodeGenerator, CountrySources, GroupCommitter, HashPool, LinkCreator, LinkService, ResponseReplayer};
 use maintenance::Maintenance;
 use recovery::RecoveryService;
 use replication::{EntrySigner, ReplicationService};
@@ -53,6 +53,7 @@ pub struct Services {
     pub creator: LinkCreator,
     pub links: Arc<LinkService>,
     pub visits: VisitService,
+    pub countries: CountrySources,
     pub search: LinkSearch,
     pub domains: Arc<DomainService>,
     pub importer: Arc<Importer>,
@@ -139,6 +140,7 @@ impl Services {
             access: AccessPolicy { allows_anonymous: config.anonymous },
             sessions: SessionService::new(store.clone(), settings.clone(), common.management_host.clone()),
             visits: VisitService::new(store.clone(), settings.clone(), limits.clone()),
+            countries: CountrySources::new(store.clone(), common),
             search: LinkSearch::new(store.clone(), settings.clone()),
             importer: Arc::new(importer),
             exporter: Exporter::new(store.clone(), settings.clone(), origin),

@@ -14,21 +14,29 @@ impl Store {
     /// Records an edge's state and cursor. Returns whether an admin has allowed the edge to discard its newest commit.
     pub async fn report_edge(&self, edge: &FeedRequest, state: EdgeState) -> Result<bool, StoreError> {
         // This write does not wait for a standby. Otherwise a missing standby would delay the feed a second time.
-        let sql = "INSERT INTO edges (id, name, state, rev, nonce, seen_at, is_bounded, hits, fetches, evictions)
-                   SELECT $1, $2, $3, $4, $5, now(), $6, $7, $8, $9 FROM set_config('synchronous_commit', 'off', true)
+        let sql = "INSERT INTO edges (id, name, state, rev, nonce, seen_at, is_bounded, hits, fetches, evictions, knows_countries)
+                   SELECT $1, $2, $3, $4, $5, now(), $6, $7, $8, $9, $10 FROM set_config('synchronous_commit', 'off', true)
                    ON CONFLICT (id) DO UPDATE
-                   SET (name, state, rev, nonce, seen_at, is_bounded, hits, fetches, evictions) = ($2, $3, $4, $5, now(), $6, $7, $8, $9)
+                   SET (name, state, rev, nonce, seen_at, is_bounded, hits, fetches, evictions, knows_countries)
+                       = ($2, $3, $4, $5, now(), $6, $7, $8, $9, $10)
                    RETURNING coalesce(nonce = dismissed_nonce, false)";
         let (state, rev) = (state.to_string(), edge.cursor.rev as i64);
         let nonce = edge.cursor.latest_head.map(|head| head.nonce);
         let is_bounded = edge.usage.is_some_and(|usage| usage.is_bounded);
+        let knows_countries = edge.usage.is_some_and(|usage| usage.knows_countries);
         let count = |of: fn(EdgeUsage) -> u64| edge.usage.map(|usage| of(usage).try_into().unwrap_or(i64::MAX));
         let (hits, fetches, evictions) =
             (count(|usage| usage.hits), count(|usage| usage.fetches), count(|usage| usage.evictions));
 
         let params: [&dyn Param; _] =
-            [&edge.id, &edge.name, &state, &rev, &nonce, &is_bounded, &hits, &fetches, &evictions];
+            [&edge.id, &edge.name, &state, &rev, &nonce, &is_bounded, &hits, &fetches, &evictions, &knows_countries];
         Ok(self.feed.query(sql, &params).await?[0].get(0))
+    }
+
+    /// Whether any edge that has reported lately can tell a visitor's country.
+    pub async fn edges_know_countries(&self) -> Result<bool, StoreError> {
+        let sql = "SELECT FROM edges WHERE knows_countries AND seen_at > now() - interval '1 minute' LIMIT 1";
+        Ok(!self.requests.query(sql, &[]).await?.is_empty())
     }
 
     pub async fn edges(&self) -> Result<Vec<Edge>, StoreError> {

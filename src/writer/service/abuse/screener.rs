@@ -8,7 +8,7 @@ use crate::writer::service::auth::Caller;
 use crate::writer::service::settings::BlocklistEntry;
 use crate::writer::store::{ConfirmedHit, Store, StoreError};
 
-/// At most 3.2 MiB of destinations.
+/// At most 6.2 MiB of destinations.
 const URLS_PER_STEP_MAX: usize = 100;
 
 fn confirmed(hash: [u8; 16], url: String, verdict: Verdict) -> ConfirmedHit {
@@ -30,19 +30,34 @@ impl Screener {
         self.safe_browsing.is_some()
     }
 
-    /// Returns a verdict for each destination. If Safe Browsing is down, a key's links pass, since the holder is known
-    /// and a link is checked again once it is popular. An anonymous caller must try again later.
-    pub async fn screen(&self, caller: &Caller, urls: &[&str]) -> Result<Vec<Result<(), ServiceError>>, ServiceError> {
-        let Some(client) = &self.safe_browsing else { return Ok(vec![Ok(()); urls.len()]) };
-        let refuse = |verdict: Verdict| Err(ServiceError::field("long_url", verdict.threat.advisory()));
-        let verdicts = client.check(urls.iter().map(|url| url.to_string()).collect()).await;
-        match verdicts.inspect_err(|error| tracing::warn!("cannot ask Safe Browsing: {error:#}")) {
-            Ok(verdicts) => Ok(verdicts.into_iter().map(|verdict| verdict.map_or(Ok(()), refuse)).collect()),
-            Err(_) if caller.key().is_some() => Ok(vec![Ok(()); urls.len()]),
-            Err(_) => Err(ServiceError::unavailable(
-                "the destination cannot be checked for safety just now; try again shortly",
-            )),
+    /// Takes each link's destinations with the names of their fields, and returns a verdict for each link. If Safe
+    /// Browsing is down, a key's links pass, since the holder is known and a link is checked again once it is popular.
+    /// An anonymous caller must try again later.
+    pub async fn screen(
+        &self,
+        caller: &Caller,
+        links: &[Vec<(&'static str, &str)>],
+    ) -> Result<Vec<Result<(), ServiceError>>, ServiceError> {
+        let mut results = vec![Ok(()); links.len()];
+        let Some(client) = &self.safe_browsing else { return Ok(results) };
+        let verdicts = client.check(links.iter().flatten().map(|(_, url)| url.to_string()).collect()).await;
+        let mut verdicts = match verdicts.inspect_err(|error| tracing::warn!("cannot ask Safe Browsing: {error:#}")) {
+            Ok(verdicts) => verdicts.into_iter(),
+            Err(_) if caller.key().is_some() => return Ok(results),
+            Err(_) => {
+                let why = "the destination cannot be checked for safety just now; try again shortly";
+                return Err(ServiceError::unavailable(why));
+            }
+        };
+
+        for (result, destinations) in results.iter_mut().zip(links) {
+            for (field, _) in destinations {
+                if let Some(verdict) = verdicts.next().flatten() {
+                    *result = Err(ServiceError::field(field, verdict.threat.advisory()));
+                }
+            }
         }
+        Ok(results)
     }
 
     /// Queues the links that have been clicked often enough for `recheck_popular`.
@@ -62,8 +77,8 @@ impl Screener {
         }
 
         let links = self.store.links(&ids).await?;
-        let urls: Vec<String> =
-            links.into_iter().filter(|link| !link.content.blocked).filter_map(|link| link.content.long_url).collect();
+        let open = links.iter().filter(|link| !link.content.blocked);
+        let urls: Vec<String> = open.flat_map(|link| link.content.destinations()).map(|(_, url)| url.into()).collect();
         let verdicts = client.check(urls.clone()).await?;
 
         let hits = tokio::task::spawn_blocking(move || {

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use tokio::task::JoinSet;
 
-use super::loops::{may_loop, without_loops};
+use super::checks::{LineCheck, needs_checks};
 use super::merge::{ValidatedLine, merge_all, not_imported};
 use super::validate::{ImportBatch, LineValidator};
-use crate::link::{Code, Schemes};
+use crate::link::{Code, PublicUrl, Schemes};
 use crate::wire::api::{IMPORT_LINES_MAX, ImportMode, ImportOutcome, Imported};
 use crate::writer::error::ServiceError;
-use crate::writer::model::{CodeSpec, LinkDraft, StoredLink};
+use crate::writer::model::{CodeSpec, LinkContent, LinkDraft, StoredLink};
 use crate::writer::service::auth::Caller;
 use crate::writer::service::domains::DomainService;
 use crate::writer::service::links::{CreateBatch, GroupCommitter, HashPool};
@@ -113,7 +113,8 @@ impl Importer {
                 && results
                     .iter()
                     .all(|result| matches!(result.outcome, ImportOutcome::Created | ImportOutcome::Refused));
-            storing.spawn(self.clone().store_batch(batch, line_validator.snapshot.clone(), mode, looks_new));
+            let (snapshot, request_host) = (line_validator.snapshot.clone(), caller.origin.request_host.clone());
+            storing.spawn(self.clone().store_batch(batch, snapshot, request_host, mode, looks_new));
         }
     }
 
@@ -121,12 +122,15 @@ impl Importer {
         self: Arc<Self>,
         batch: ImportBatch,
         snapshot: SettingsSnapshot,
+        request_host: Option<PublicUrl>,
         mode: ImportMode,
         looks_new: bool,
     ) -> Result<(Vec<Imported>, Duration), ServiceError> {
         let (ImportBatch { mut results, with_codes, without_codes }, started) = (batch, Instant::now());
         if !with_codes.is_empty() {
-            self.import_with_codes(&snapshot, &with_codes, mode, looks_new, &mut results).await?;
+            let check =
+                LineCheck { snapshot: &snapshot, request_host: request_host.as_ref(), overwrite: mode.overwrite };
+            self.import_with_codes(&check, &with_codes, mode, looks_new, &mut results).await?;
         }
         for lines in without_codes.chunks(LINES_WITHOUT_CODES_MAX) {
             self.import_without_codes(&snapshot, lines, mode, &mut results).await?;
@@ -136,21 +140,21 @@ impl Importer {
 
     async fn import_with_codes(
         &self,
-        snapshot: &SettingsSnapshot,
+        check: &LineCheck<'_>,
         lines: &[ValidatedLine],
         mode: ImportMode,
         looks_new: bool,
         results: &mut [Imported],
     ) -> Result<(), ServiceError> {
         if mode.dry_run {
-            return self.preview_with_codes(snapshot, lines, mode, results).await;
+            return self.preview_with_codes(check, lines, mode, results).await;
         }
         let links: Vec<&StoredLink> = lines.iter().map(|line| &line.link).collect();
-        if looks_new && !may_loop(lines) && self.store.add_links(&links).await? {
+        if looks_new && !needs_checks(lines) && self.store.add_links(&links).await? {
             return Ok(());
         }
         let mut transaction = self.store.begin_change().await?;
-        let lines = without_loops(&mut transaction, snapshot, lines, mode.overwrite, results).await?;
+        let (lines, prefixes) = check.run(&mut transaction, lines, results).await?;
         let links: Vec<&StoredLink> = lines.iter().map(|line| &line.link).collect();
         let mut inserted = transaction.insert_links(&links).await?;
         // If two lines have the same code, the first was inserted.
@@ -168,6 +172,7 @@ impl Importer {
             let changed = merge_all(conflicts.into_iter(), existing, mode.overwrite, results);
             transaction.update_links(&changed.iter().collect::<Vec<_>>()).await?;
         }
+        prefixes.finish(&mut transaction).await?;
         Ok(transaction.commit().await?)
     }
 
@@ -175,16 +180,16 @@ impl Importer {
     /// the same code stay together and in order.
     async fn preview_with_codes(
         &self,
-        snapshot: &SettingsSnapshot,
+        check: &LineCheck<'_>,
         lines: &[ValidatedLine],
         mode: ImportMode,
         results: &mut [Imported],
     ) -> Result<(), ServiceError> {
         let mut sorted: Vec<&ValidatedLine> = Vec::new();
         for lines in lines.chunks(BATCH_LINES_MAX) {
-            if may_loop(lines) {
+            if needs_checks(lines) || mode.overwrite {
                 let mut transaction = self.store.begin_change().await?;
-                sorted.extend(without_loops(&mut transaction, snapshot, lines, mode.overwrite, results).await?);
+                sorted.extend(check.run(&mut transaction, lines, results).await?.0);
                 transaction.roll_back().await?;
             } else {
                 sorted.extend(lines);
@@ -218,7 +223,8 @@ impl Importer {
         let drafts: Vec<LinkDraft> = lines.iter().map(draft).collect();
         let mut destinations = HashSet::new();
         for (line, existing) in lines.iter().zip(self.store.reusable(&drafts.iter().collect::<Vec<_>>()).await?) {
-            if !destinations.insert((line.link.domain, &line.link.content.long_url)) || existing.is_some() {
+            let LinkContent { long_url, options, .. } = &line.link.content;
+            if !destinations.insert((line.link.domain, long_url, options)) || existing.is_some() {
                 results[line.index] = Imported {
                     short_url: existing.map(|link| snapshot.short_url(link.domain, &link.code)),
                     ..ImportOutcome::Unchanged.into()

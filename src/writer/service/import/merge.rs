@@ -6,7 +6,6 @@ use crate::link::OptionsChange;
 use crate::link::time::Time;
 use crate::wire::api::{ImportOutcome, Imported, LinkField, LinkState};
 use crate::writer::model::{LinkContent, LinkId, StoredLink};
-use crate::writer::service::links::RedirectChain;
 
 /// A valid line, with a record of which fields it left out.
 pub struct ValidatedLine {
@@ -18,8 +17,8 @@ pub struct ValidatedLine {
     pub options_change: OptionsChange,
     /// The line says `locked`. That locks a link which is disabled already, even if the line does not disable it.
     pub locks: bool,
-    /// Where the link leads, if that is one of our hosts.
-    pub chain: Option<RedirectChain>,
+    /// The link leads to one of our hosts.
+    pub may_loop: bool,
     pub has_created_at: bool,
     pub has_owner: bool,
     pub has_clicks_used: bool,
@@ -50,7 +49,7 @@ impl ValidatedLine {
         if merged.options.expires_before_start() {
             return not_imported(ImportOutcome::Refused, "the link would expire before it starts; give both times");
         }
-        if let Err(error) = merged.options.check_limits() {
+        if let Err(error) = merged.options.check(merged.long_url.as_deref()) {
             return not_imported(ImportOutcome::Refused, format!("{}: {}", error.field, error.cause));
         }
         if self.has_foreign_clicks && !merged.deleted {
@@ -101,11 +100,7 @@ impl ValidatedLine {
             return link;
         }
 
-        // A block is on the destination, and the new one has passed the blocklist.
-        if new.long_url.is_some() && new.long_url != existing.long_url {
-            link.long_url = new.long_url.clone();
-            link.blocked = false;
-        }
+        link.long_url = new.long_url.clone().or(link.long_url);
         if self.has_owner {
             link.owner = new.owner;
         }
@@ -113,6 +108,12 @@ impl ValidatedLine {
             link.created_at = new.created_at;
         }
         link.options.apply(self.options_change.clone());
+        // A block is on a destination, and the line's have passed the blocklist. If the link keeps others, the sweep
+        // decides.
+        if link.blocked && !link.destinations().eq(existing.destinations()) {
+            let keeps_others = link.destinations().any(|kept| !new.destinations().any(|passed| passed == kept));
+            link.blocked = keeps_others;
+        }
         let sets = |field| !self.keep.contains(&field);
         if sets(LinkField::Title) {
             link.title = new.title.clone();

@@ -1,8 +1,8 @@
 //! Importing links and domains from JSON Lines.
 
+mod checks;
 mod domains;
 mod importer;
-mod loops;
 mod merge;
 mod validate;
 

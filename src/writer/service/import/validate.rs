@@ -195,7 +195,7 @@ impl LineValidator<'_> {
         let is_ca_challenge = Code::is_ca_challenge(code.as_str().as_bytes());
         Ok(ValidatedLine {
             index,
-            chain: RedirectChain::of(&content, snapshot, caller.origin.request_host.as_ref()),
+            may_loop: RedirectChain::of(&content, snapshot, caller.origin.request_host.as_ref()).is_some(),
             link: StoredLink::new(
                 domain,
                 code,

@@ -83,7 +83,7 @@ impl LinkCreator {
         let validator = LinkValidator { snapshot: &snapshot, schemes: &self.schemes, caller };
         let check_all = || links.into_iter().map(|new| validator.draft(new?)).collect();
         let mut items: Vec<_> = if is_large { block_in_place(check_all) } else { check_all() };
-        let urls: Vec<&str> = items.iter().flatten().filter_map(|draft| draft.content.long_url.as_deref()).collect();
+        let urls = Vec::from_iter(items.iter().flatten().map(|draft| Vec::from_iter(draft.content.destinations())));
         let verdicts = self.screener.screen(caller, &urls).await?;
         for (item, verdict) in items.iter_mut().filter(|item| item.is_ok()).zip(verdicts) {
             if let Err(error) = verdict {

@@ -61,11 +61,12 @@ impl QueuedBatch {
                 .and_then(|draft| RedirectChain::of(&draft.content, snapshot, batch.request_host.as_ref()));
             let bytes = match item {
                 Ok(LinkDraft { content, .. }) => {
-                    content.long_url.iter().chain(&content.title).chain(&content.tags).map(String::len).sum()
+                    let texts = content.long_url.iter().chain(&content.title).chain(&content.tags);
+                    texts.map(String::len).sum::<usize>() + content.options.routing_json().map_or(0, |json| json.len())
                 }
                 Err(error) => error.message.len(),
             };
-            weight += 1 + bytes / BYTES_PER_WEIGHT + if chain.is_some() { HOPS_MAX } else { 0 };
+            weight += 1 + bytes / BYTES_PER_WEIGHT + chain.as_ref().map_or(0, |chain| chain.branches() * HOPS_MAX);
             chains.push(chain);
         }
         Self { batch, chains, weight }

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use super::codes::CodeGenerator;
 use super::loops::{LoopCheck, RedirectChain};
 use super::near_codes::{NearCodes, taken};
+use super::prefixes::{PrefixCheck, involves_prefixes};
 use crate::link::Code;
 use crate::writer::error::ServiceError;
 use crate::writer::model::{KeyId, LinkDraft, LinkId, ReuseKey, StoredLink};
@@ -46,6 +47,7 @@ struct Plan<'a> {
     quotas_left: HashMap<KeyId, i64>,
     near: NearCodes<'a>,
     loops: LoopCheck<'a>,
+    prefixes: PrefixCheck,
 }
 
 /// A result for each candidate, in order.
@@ -70,6 +72,7 @@ pub async fn insert_candidates(
     }
 
     plan.insert(transaction, codes).await?;
+    plan.prefixes.finish(transaction).await?;
     transaction.set_quotas_left(plan.quotas_left).await?;
 
     let result = |decision| match decision {
@@ -100,8 +103,17 @@ impl<'a> Plan<'a> {
         let mut loops = LoopCheck::new(snapshot);
         loops.load(transaction, candidates.iter().filter_map(|candidate| candidate.chain).collect()).await?;
 
+        // A generated code has no slash, and nobody could have guessed it to put a link below it.
+        let mut involved = Vec::new();
+        for Candidate { draft, .. } in candidates {
+            let alias = draft.alias().filter(|alias| involves_prefixes(alias, &draft.content));
+            involved.extend(alias.map(|alias| (draft.domain, alias, &draft.content)));
+        }
+        let mut prefixes = PrefixCheck::for_request();
+        prefixes.load(transaction, involved).await?;
+
         let reusable = candidates.iter().any(|candidate| candidate.draft.reuse).then(HashMap::new);
-        Ok(Self { accepted: Vec::new(), by_id: HashMap::new(), reusable, quotas_left, near, loops })
+        Ok(Self { accepted: Vec::new(), by_id: HashMap::new(), reusable, quotas_left, near, loops, prefixes })
     }
 
     async fn decide(&mut self, candidate: &Candidate<'a>, codes: &mut CodeGenerator) -> Result<Decision, StoreError> {
@@ -134,13 +146,14 @@ impl<'a> Plan<'a> {
         }
     }
 
-    fn check(&self, candidate: &Candidate, link: &StoredLink) -> Result<(), ServiceError> {
+    fn check(&mut self, candidate: &Candidate, link: &StoredLink) -> Result<(), ServiceError> {
         if candidate.quota_key.is_some_and(|key| self.quotas_left[&key] <= 0) {
             let why = "the key has made all the links that its quota allows; ask an admin for another key";
             return Err(ServiceError::forbidden(why));
         }
         if candidate.draft.alias().is_some() {
             self.near.check_alias(link)?;
+            self.prefixes.check(link)?;
         }
         candidate.chain.map_or(Ok(()), |chain| self.loops.check(link, chain))
     }
@@ -150,6 +163,7 @@ impl<'a> Plan<'a> {
         self.by_id.insert(accepted.link.id(), index);
         self.near.add(&accepted.link);
         self.loops.add(&accepted.link);
+        self.prefixes.add(&accepted.link);
         if let Some(key) = accepted.quota_key {
             *self.quotas_left.entry(key).or_default() -= 1;
         }

@@ -6,7 +6,7 @@ use super::etag::{ETag, IfMatch};
 use super::passwords::HashPool;
 use super::qr::{QrFormat, QrImage};
 use super::validate::LinkValidator;
-use super::{loops, qr};
+use super::{loops, prefixes, qr};
 use crate::link::{Code, Destination, Schemes, quoted};
 use crate::wire::api::{Link, LinkChange};
 use crate::writer::error::ServiceError;
@@ -119,10 +119,15 @@ impl LinkService {
         // An unchanged destination is not validated again, so a block on it does not prevent other changes.
         let change = validator.check(LinkChange {
             long_url: change.long_url.filter(|new| Some(new) != link.content.long_url.as_ref()),
+            rules: change.rules.filter(|new| *new != link.content.options.rules),
+            split: change.split.filter(|new| *new != link.content.options.split),
+            expired_url: change.expired_url.filter(|new| *new != link.content.options.expired_url),
             ..change
         })?;
         self.limits.charge_links(caller, 1).await?;
-        for verdict in self.screener.screen(caller, change.long_url().as_slice()).await? {
+        let urls = change.destinations();
+        let urls = Vec::from_iter(urls.iter().map(|(field, url)| (*field, url.as_str())));
+        for verdict in self.screener.screen(caller, &[urls]).await? {
             verdict?;
         }
 
@@ -179,7 +184,9 @@ impl LinkService {
         link.count_clicks_as_used(before.options.max_clicks.is_some());
         loops::check_edit(&mut transaction, &self.settings.get(), caller.origin.request_host.as_ref(), &before, &link)
             .await?;
+        let prefixes = prefixes::check_edit(&mut transaction, &before, &link).await?;
         transaction.update_links(&[&link]).await?;
+        prefixes.finish(&mut transaction).await?;
         transaction.commit().await?;
         Ok(link)
     }

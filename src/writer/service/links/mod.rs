@@ -1,6 +1,7 @@
 //! Creating, reading, editing and deleting links.
 
 mod codes;
+mod countries;
 mod create;
 mod etag;
 mod group_commit;
@@ -10,16 +11,21 @@ mod loops;
 mod manage;
 mod near_codes;
 mod passwords;
+mod prefixes;
 mod qr;
+mod route;
 mod validate;
 
 pub use codes::CodeGenerator;
+pub use countries::CountrySources;
 pub use create::LinkCreator;
 pub use etag::{ETag, IfMatch};
 pub use group_commit::{CreateBatch, GroupCommitter};
 pub use idempotency::{IdempotencyKey, ResponseReplayer};
-pub use loops::{LoopCheck, RedirectChain, open_destination};
+pub use loops::{LoopCheck, RedirectChain, is_rerouted};
 pub use manage::LinkService;
 pub use passwords::HashPool;
+pub use prefixes::{PrefixCheck, involves_prefixes, needs_prefix_check};
 pub use qr::QrFormat;
+pub use route::route_of;
 pub use validate::LinkValidator;

@@ -2,7 +2,9 @@
 
 use crate::link::labels::TITLE_BYTES_MAX;
 use crate::link::time::Time;
-use crate::link::{Code, Destination, LinkOptions, Rule, Schemes, Variant, check_rules, check_split, labels};
+use crate::link::{
+    Code, Destination, LinkOptions, NO_DESTINATION, Rule, Schemes, Variant, check_rules, check_split, labels,
+};
 use crate::wire::api::{LinkChange, NewLink};
 use crate::writer::error::ServiceError;
 use crate::writer::model::{CodeSpec, LinkContent, LinkDraft};
@@ -96,7 +98,7 @@ impl LinkValidator<'_> {
             rules: change.rules.map(|rules| self.rules(rules)).transpose()?,
             split: change.split.map(|split| self.split(split)).transpose()?,
             expired_url: change.expired_url.map(expired_url).transpose()?,
-            long_url: change.long_url.map(|given| self.destination("long_url", &given, true)).transpose()?,
+            long_url: change.long_url.map(|given| self.destination_or_none("long_url", &given)).transpose()?,
             title: change.title.map(title).transpose()?,
             tags: change
                 .tags
@@ -106,10 +108,14 @@ impl LinkValidator<'_> {
         }))
     }
 
+    fn destination_or_none(&self, field: &'static str, given: &str) -> Result<String, ServiceError> {
+        if given == NO_DESTINATION { Ok(given.into()) } else { self.destination(field, given, true) }
+    }
+
     fn rules(&self, mut rules: Vec<Rule>) -> Result<Vec<Rule>, ServiceError> {
         check_rules(&rules).map_err(|cause| ServiceError::field("rules", cause))?;
         for (number, rule) in (1..).zip(&mut rules) {
-            rule.url = self.destination("rules", &rule.url, true).map_err(|error| in_item(error, "rule", number))?;
+            rule.url = self.destination_or_none("rules", &rule.url).map_err(|error| in_item(error, "rule", number))?;
         }
         Ok(rules)
     }
@@ -125,13 +131,22 @@ impl LinkValidator<'_> {
 
     pub fn apply(&self, ValidatedChange(change): ValidatedChange, link: &mut LinkContent) -> Result<(), ServiceError> {
         let (is_admin, options) = (self.caller.is_admin(), change.options());
-        if let Some(long_url) = change.long_url.filter(|new| Some(new) != link.long_url.as_ref()) {
+        if options.forward_path == Some(true) && !link.options.forward_path && self.caller.key().is_none() {
+            return Err(ServiceError::forbidden("forward_path: only a caller with a key can make a prefix"));
+        }
+
+        let blocked_before = link.blocked.then(|| link.clone());
+        link.long_url = change.long_url.or(link.long_url.take());
+        link.options.apply(options);
+        if blocked_before.is_some_and(|before| !before.destinations().eq(link.destinations())) {
             // Otherwise a phisher could point a link that is already in people's inboxes at a new host.
-            if link.blocked && !is_admin {
+            if !is_admin {
                 return Err(ServiceError::forbidden("the link is blocked, so only an admin can change where it leads"));
             }
-            (link.long_url, link.blocked) = (Some(long_url), false);
+            let is_still_blocked = link.destinations().any(|(_, url)| self.snapshot.blocklist.covers_text(url));
+            link.blocked = is_still_blocked;
         }
+
         if let Some(disabled) = change.disabled {
             if link.locked && !is_admin && !disabled {
                 return Err(ServiceError::forbidden("an admin has disabled the link, so only an admin can enable it"));
@@ -145,13 +160,12 @@ impl LinkValidator<'_> {
             link.locked = disabled && (link.locked || is_admin_override);
             link.disabled = disabled;
         }
-        link.options.apply(options);
         link.title = change.title.unwrap_or(link.title.take());
         link.tags = change.tags.unwrap_or(std::mem::take(&mut link.tags));
         if link.options.expires_before_start() {
             return Err(ServiceError::field("starts_at", "the start must be before expires_at"));
         }
-        link.options.check_limits().map_err(|error| ServiceError::field(error.field, error.cause))
+        link.options.check(link.long_url.as_deref()).map_err(|error| ServiceError::field(error.field, error.cause))
     }
 
     /// Validates a URL, and returns it as it will be served. `is_for_link` is false for a domain's front page or
@@ -186,7 +200,11 @@ fn in_item(mut error: ServiceError, item: &str, number: usize) -> ServiceError {
 pub struct ValidatedChange(LinkChange);
 
 impl ValidatedChange {
-    pub fn long_url(&self) -> Option<&str> {
-        self.0.long_url.as_deref()
+    /// The URLs that the change sets, each with the name of its field.
+    pub fn destinations(&self) -> Vec<(&'static str, String)> {
+        let mut options = LinkOptions::default();
+        options.apply(self.0.options());
+        let urls = self.0.long_url.as_deref().map(|url| ("long_url", url)).into_iter().chain(options.urls());
+        urls.filter(|(_, url)| *url != NO_DESTINATION).map(|(field, url)| (field, url.into())).collect()
     }
 }

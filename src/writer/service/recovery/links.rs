@@ -9,6 +9,7 @@ use crate::wire::api::{DomainSettings, Recovered, RecoveryMode, TableLink};
 use crate::writer::error::ServiceError;
 use crate::writer::model::{LinkContent, LinkId, OwnerId, StoredLink};
 use crate::writer::service::auth::keys::owner_name;
+use crate::writer::service::links::{PrefixCheck, needs_prefix_check};
 use crate::writer::store::{FeedTransaction, StoreError};
 
 /// A line whose values are safe to store.
@@ -44,6 +45,12 @@ pub fn check(line: TableLink) -> Result<CheckedLink, ServiceError> {
     if line.guard.is_some_and(|guard| !guard.max_clicks.is_none_or(is_count) || !is_count(guard.clicks_used)) {
         return Err(refuse("its guard is not as an edge stores it".into()));
     }
+    if !line.options.urls().all(|(_, url)| is_servable(url)) {
+        return Err(refuse("one of its rules, its split or its expired_url is not as an edge stores it".into()));
+    }
+    line.options
+        .check(line.long_url.as_deref())
+        .map_err(|error| refuse(format!("{}: {}", error.field, error.cause)))?;
     line.owner.as_deref().map(owner_name).transpose()?;
     Ok(CheckedLink { code, line })
 }
@@ -135,7 +142,7 @@ pub async fn recover(
 
     let ids: Vec<LinkId> = copies.keys().cloned().collect();
     let mut stored_times = transaction.change_times(&ids).await?;
-    let (mut updated, mut new_times) = (Vec::new(), Vec::new());
+    let (mut updated, mut new_times, mut to_check) = (Vec::new(), Vec::new(), HashSet::new());
     for mut link in transaction.links(&ids).await? {
         let (id, before) = (link.id(), link.content.clone());
         let (mut copy, times) = copies.remove(&id).zip(stored_times.remove(&id)).expect("it was asked for");
@@ -143,12 +150,16 @@ pub async fn recover(
         let is_incomplete = copy.fill_in_hidden(Some((&link.content, times)));
         copy.merge_into(&mut link.content, &mut merged_times);
         recovered.incomplete += u64::from(is_incomplete && link.content != before);
+        // One side's destination may not suit the other side's options.
+        if link.content.options.check(link.content.long_url.as_deref()).is_err() {
+            close(&mut link.content);
+        }
+        if needs_prefix_check(Some(&before), &link) {
+            to_check.insert(id.clone());
+        }
 
         if !copy.agrees_with(&link.content) {
-            recovered.superseded += 1;
-            if recovered.examples.len() < Recovered::EXAMPLES_MAX {
-                recovered.examples.push(id.1.to_string());
-            }
+            count_superseded(&id.1, recovered);
         }
         if link.content == before {
             recovered.unchanged += 1;
@@ -171,7 +182,46 @@ pub async fn recover(
     created.sort_by_key(|link| link.content.created_at);
     recovered.created += created.len() as u64;
 
+    to_check.extend(created.iter().filter(|link| needs_prefix_check(None, link)).map(StoredLink::id));
+    let changed = updated.iter_mut().chain(&mut created).collect();
+    let prefixes = close_captures(transaction, changed, &to_check, recovered).await?;
+
     transaction.insert_links(&created.iter().collect::<Vec<_>>()).await?;
     transaction.update_links(&updated.iter().collect::<Vec<_>>()).await?;
+    prefixes.finish(transaction).await?;
     Ok(transaction.set_change_times(&new_times).await?)
+}
+
+fn close(link: &mut LinkContent) {
+    (link.disabled, link.locked) = (true, true);
+}
+
+fn count_superseded(code: &Code, recovered: &mut Recovered) {
+    recovered.superseded += 1;
+    if recovered.examples.len() < Recovered::EXAMPLES_MAX {
+        recovered.examples.push(code.to_string());
+    }
+}
+
+/// Since the restore, another owner may have made a prefix above a lost link, or links below a lost prefix. The lost
+/// one comes back closed, for an admin to decide.
+async fn close_captures(
+    transaction: &mut FeedTransaction,
+    links: Vec<&mut StoredLink>,
+    to_check: &HashSet<LinkId>,
+    recovered: &mut Recovered,
+) -> Result<PrefixCheck, StoreError> {
+    let mut prefixes = PrefixCheck::for_import();
+    let checked = links.iter().filter(|link| to_check.contains(&link.id()));
+    let checked = checked.map(|link| (link.domain, &link.code, &link.content)).collect();
+    prefixes.load(transaction, checked).await?;
+
+    for link in links {
+        if to_check.contains(&link.id()) && !link.content.deleted && prefixes.check(link).is_err() {
+            close(&mut link.content);
+            count_superseded(&link.code, recovered);
+        }
+        prefixes.add(link);
+    }
+    Ok(prefixes)
 }

@@ -101,6 +101,11 @@ impl BlocklistIndex {
         self.covers(url) || Destination::other_readings(stored, url).iter().any(|url| self.covers(url))
     }
 
+    /// Like `covers_stored`, for a destination that has not been parsed.
+    pub fn covers_text(&self, stored: &str) -> bool {
+        stored.parse().is_ok_and(|url| self.covers_stored(stored, &url))
+    }
+
     /// Google's advisory for a destination that is blocked only because Safe Browsing lists it.
     pub fn advisory(&self, stored: &str) -> Option<String> {
         if self.0.iter().all(|source| source.threat.is_none() || source.hashes.is_empty()) {

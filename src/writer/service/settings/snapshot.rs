@@ -211,15 +211,13 @@ impl SettingsSnapshot {
             _ if is_removed => LinkState::DomainRemoved,
             own => own,
         };
+        let advisory =
+            content.destinations().filter(|_| content.blocked).find_map(|(_, url)| self.blocklist.advisory(url));
 
         Link {
             short_url: self.short_url(domain, &code),
             short_code: code.to_string(),
-            advisory: content
-                .long_url
-                .as_ref()
-                .filter(|_| content.blocked)
-                .and_then(|url| self.blocklist.advisory(url)),
+            advisory,
             long_url: content.long_url.unwrap_or_default(),
             custom_alias: content.is_alias.then(|| code.to_string()),
             domain: self.host(domain).map(Into::into),

@@ -5,7 +5,7 @@
 use std::collections::HashMap;
 
 use super::options;
-use super::options::{COLUMNS, INDEXED_COLUMNS};
+use super::options::COLUMNS;
 use super::read::{find, id_of};
 use crate::writer::model::{KeyId, LinkDraft, LinkId, StoredLink};
 use crate::writer::store::clicks::count_clicks;
@@ -67,13 +67,13 @@ async fn indexed_candidates(
     let sql = format!(
         "WITH draft AS MATERIALIZED (
              SELECT place, len, hashtextextended(long_url, owner_id) AS destination_hash,
-                 hash_record(ROW (domain_id, {INDEXED_COLUMNS}, disabled, false)) AS options_hash
+                 hash_record(ROW (domain_id, {COLUMNS}, disabled, false)) AS options_hash
              FROM unnest({parameters}) WITH ORDINALITY AS given (long_url, owner_id, domain_id, disabled, len, {COLUMNS}, place)
              WHERE len IS NOT NULL)
          SELECT place, code, domain_id FROM draft, LATERAL /* on each shard */ (
              SELECT code, domain_id, seq, {CODE_LEN} AS code_len FROM links
              WHERE NOT deleted AND hashtextextended(long_url, owner_id) = destination_hash
-                 AND hash_record(ROW (domain_id, {INDEXED_COLUMNS}, disabled, blocked)) = options_hash AND {CODE_LEN} >= len
+                 AND hash_record(ROW (domain_id, {COLUMNS}, disabled, blocked)) = options_hash AND {CODE_LEN} >= len
              ORDER BY {CODE_LEN} LIMIT {CANDIDATES_MAX}) AS link
          ORDER BY code_len, seq LIMIT {}",
         i32::MAX

@@ -2,11 +2,13 @@
 
 mod create;
 pub mod export;
+mod hops;
 pub mod idempotency;
 pub mod ids;
 pub mod list;
 pub mod options;
 pub mod paging;
+pub mod prefixes;
 pub mod read;
 pub mod search_index;
 pub mod spellings;

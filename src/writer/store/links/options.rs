@@ -7,11 +7,9 @@ use crate::link::{LinkOptions, PasswordHash};
 use crate::writer::store::postgres::Param;
 use crate::writer::store::rows::{column, optional_time};
 
-/// The option columns, in the same order as [`arrays`].
+/// The option columns, in the same order as [`arrays`] and as in the index `links_by_destination`.
 pub const COLUMNS: &str =
     "redirect_status, forward_query, starts_at, expires_at, routing, forward_path, password_hash, max_clicks";
-/// The columns that the index `links_by_destination` hashes. A later option need not be among them.
-pub const INDEXED_COLUMNS: &str = "redirect_status, forward_query, starts_at, expires_at";
 
 /// A list of columns, each with `prefix` before its name.
 pub fn prefixed(prefix: &str, columns: &str) -> String {

@@ -53,20 +53,4 @@ impl FeedTransaction {
     pub async fn links(&mut self, ids: &[LinkId]) -> Result<Vec<StoredLink>, StoreError> {
         find(&mut self.connection, ids).await
     }
-
-    /// The links that have these ids. Each comes with the start of its destination, unless it is deleted, disabled or
-    /// expired. The destination's user and password are removed first, so the start is long enough for any host and
-    /// code.
-    pub async fn open_destinations(&mut self, ids: &[LinkId]) -> Result<Vec<(LinkId, Option<String>)>, StoreError> {
-        if ids.is_empty() {
-            return Ok(Vec::new());
-        }
-        let sql = format!(
-            "SELECT domain_id, code,
-                 CASE WHEN NOT (deleted OR disabled) AND coalesce(expires_at > now(), true)
-                     THEN left(regexp_replace(long_url, '^([^/]*//)[^/?#]*@', '\\1'), 2048) END
-             FROM links WHERE {IS_IN_ID_SET}"
-        );
-        Ok(column(&self.connection.query(&sql, &IdSet::of(ids).params()).await?, |row| (id_of(row), row.get(2))))
-    }
 }

@@ -12,15 +12,6 @@ CREATE INDEX links_by_spelling ON links (spelling) WHERE spelling IS NOT NULL;
 -- flag.
 ALTER TABLE installation ADD COLUMN has_spellings boolean NOT NULL DEFAULT false;
 
--- Finds a link to `reuse`. The index covers everything that must match, so a lookup reads one row however many links
--- share a destination.
-DROP INDEX links_by_destination;
-CREATE INDEX links_by_destination ON links (
-    hashtextextended(long_url, owner_id),
-    hash_record(ROW (domain_id, redirect_status, forward_query, starts_at, expires_at, disabled, blocked)),
-    (CASE WHEN is_alias THEN 7 ELSE greatest(length(code), 7) END)
-) WHERE NOT deleted;
-
 -- Whether a synchronous standby is known to have the stored response. If so, a retry can be answered without a write.
 ALTER TABLE answers ADD COLUMN is_replicated boolean NOT NULL DEFAULT false;
 

@@ -9,3 +9,20 @@ ALTER TABLE links
     -- Argon2id, or bcrypt if the link was imported.
     ADD COLUMN password_hash text,
     ADD COLUMN max_clicks bigint;
+
+-- Finds a link to `reuse`. The index covers everything that must match, so a lookup reads one row however many links
+-- share a destination.
+DROP INDEX links_by_destination;
+CREATE INDEX links_by_destination ON links (
+    hashtextextended(long_url, owner_id),
+    hash_record(ROW (domain_id, redirect_status, forward_query, starts_at, expires_at, routing, forward_path,
+                     password_hash, max_clicks, disabled, blocked)),
+    (CASE WHEN is_alias THEN 7 ELSE greatest(length(code), 7) END)
+) WHERE NOT deleted;
+
+-- On a domain that ignores case, this finds the prefixes above a code and the links below a prefix. The primary key
+-- finds those that have no capitals.
+CREATE INDEX links_with_capitals ON links (lower(code))
+    WHERE (forward_path OR strpos(code, '/') > 0) AND code <> lower(code);
+
+ALTER TABLE edges ADD COLUMN knows_countries boolean NOT NULL DEFAULT false;

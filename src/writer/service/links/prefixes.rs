@@ -1,0 +1,225 @@
+//! Keeping one owner's prefix and another owner's links apart.
+//!
+//! A link below a prefix would take some of its visits, and a prefix above a link would take its mistyped ones. Both
+//! are checked under the feed's lock, so two changes at once cannot each make half of such a pair.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::link::spelling::fold_case;
+use crate::link::{Code, DomainId, PREFIX_SEGMENTS_MAX, prefixes_of};
+use crate::writer::error::ServiceError;
+use crate::writer::model::{LinkContent, LinkId, OwnerId, StoredLink};
+use crate::writer::store::{FeedTransaction, Folder, StoreError, StoredPrefix};
+
+/// How many links below new prefixes one transaction may read.
+const ROWS_MAX: usize = 50_000;
+const IMPORT_ROWS_MAX: usize = 500_000;
+/// Most new prefixes have nothing below them, so many share one query. If that finds more links than this, each half is
+/// read by itself.
+const FOLDERS_PER_QUERY: usize = 100;
+const SHARED_QUERY_ROWS_MAX: usize = 1000;
+
+/// The links below one new prefix.
+#[derive(Default)]
+struct Below {
+    has_links: bool,
+    owners: HashSet<OwnerId>,
+    is_too_large: bool,
+}
+
+/// Checks one transaction's links. Call `load` once, then `check` and `add` for each link in order, and `finish` once
+/// the links are stored.
+#[derive(Default)]
+pub struct PrefixCheck {
+    ignoring_case: HashSet<DomainId>,
+    prefixes: HashMap<Folder, Vec<StoredPrefix>>,
+    below: HashMap<Folder, Below>,
+    /// The prefixes that edges must be told have links below them.
+    to_mark: HashSet<LinkId>,
+    rows_left: usize,
+}
+
+/// Whether a link is a prefix, or could be below one.
+pub fn involves_prefixes(code: &Code, link: &LinkContent) -> bool {
+    link.options.forward_path || code.as_str().contains('/')
+}
+
+/// Whether storing `link` in place of `before` needs a `PrefixCheck`. Recovery disables a link that fails the check, so
+/// enabling one needs it too.
+pub fn needs_prefix_check(before: Option<&LinkContent>, StoredLink { code, content, .. }: &StoredLink) -> bool {
+    involves_prefixes(code, content)
+        && before.is_none_or(|before| {
+            before.owner != content.owner
+                || content.options.forward_path && !before.options.forward_path
+                || before.disabled && !content.disabled
+                || before.deleted && !content.deleted
+        })
+}
+
+/// Anonymous callers share an owner, but are strangers to each other.
+fn are_strangers(a: OwnerId, b: OwnerId) -> bool {
+    a != b || a == OwnerId::ANONYMOUS
+}
+
+impl PrefixCheck {
+    pub fn for_request() -> Self {
+        Self { rows_left: ROWS_MAX, ..Self::default() }
+    }
+
+    /// Only admins can import or recover.
+    pub fn for_import() -> Self {
+        Self { rows_left: IMPORT_ROWS_MAX, ..Self::default() }
+    }
+
+    fn folder(&self, domain: DomainId, code: &str) -> Folder {
+        let ignores_case = self.ignoring_case.contains(&domain);
+        Folder { domain, code: if ignores_case { fold_case(code).collect() } else { code.into() }, ignores_case }
+    }
+
+    fn folders_above(&self, domain: DomainId, code: &Code) -> Vec<Folder> {
+        let code = code.as_str();
+        prefixes_of(code.as_bytes()).map(|prefix| self.folder(domain, &code[..prefix.len()])).collect()
+    }
+
+    pub async fn load(
+        &mut self,
+        transaction: &mut FeedTransaction,
+        links: Vec<(DomainId, &Code, &LinkContent)>,
+    ) -> Result<(), StoreError> {
+        if links.is_empty() {
+            return Ok(());
+        }
+        let domains = Vec::from_iter(links.iter().map(|(domain, ..)| *domain));
+        self.ignoring_case.extend(transaction.domains_ignoring_case(&domains).await?);
+
+        let (mut above, mut new_prefixes) = (HashSet::new(), Vec::new());
+        for (domain, code, link) in links {
+            above.extend(self.folders_above(domain, code));
+            if link.options.forward_path {
+                let folder = self.folder(domain, code.as_str());
+                self.below.insert(folder.clone(), Below::default());
+                new_prefixes.push((folder, code.to_string()));
+            }
+        }
+
+        for prefix in transaction.prefixes_at(&Vec::from_iter(above)).await? {
+            self.prefixes.entry(self.folder(prefix.id.0, prefix.id.1.as_str())).or_default().push(prefix);
+        }
+
+        let mut unread = Vec::from_iter(new_prefixes.chunks(FOLDERS_PER_QUERY));
+        while let Some(folders) = unread.pop() {
+            let rows_max = if folders.len() > 1 { self.rows_left.min(SHARED_QUERY_ROWS_MAX) } else { self.rows_left };
+            let found = transaction.links_below(folders, rows_max + 1).await?;
+            self.rows_left = self.rows_left.saturating_sub(found.len());
+
+            if found.len() > rows_max && folders.len() > 1 && self.rows_left > 0 {
+                let (first, second) = folders.split_at(folders.len() / 2);
+                unread.extend([first, second]);
+                continue;
+            }
+            if found.len() > rows_max {
+                for (folder, _) in folders {
+                    self.below.entry(folder.clone()).or_default().is_too_large = true;
+                }
+            }
+            for link in found {
+                self.add_below(&link.id, link.owner);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_below(&mut self, (domain, code): &LinkId, owner: Option<OwnerId>) {
+        for folder in self.folders_above(*domain, code) {
+            if let Some(below) = self.below.get_mut(&folder) {
+                below.has_links = true;
+                below.owners.extend(owner);
+            }
+        }
+    }
+
+    /// The link must have been among those given to `load`.
+    pub fn check(&self, StoredLink { domain, code, content, .. }: &StoredLink) -> Result<(), ServiceError> {
+        let is_prefix = content.options.forward_path;
+        if content.deleted && !is_prefix {
+            return Ok(());
+        }
+
+        for folder in self.folders_above(*domain, code) {
+            let mut prefixes = self.prefixes.get(&folder).into_iter().flatten();
+            if let Some(prefix) = prefixes.find(|prefix| are_strangers(prefix.owner, content.owner)) {
+                let (code, prefix) = (code.as_str(), prefix.id.1.as_str());
+                let why = format!("{code:?} is below someone else's prefix {prefix:?}; choose another");
+                return Err(ServiceError::conflict(format!("custom_alias: {why}")));
+            }
+        }
+        if !is_prefix {
+            return Ok(());
+        }
+
+        if code.as_str().split('/').count() > PREFIX_SEGMENTS_MAX {
+            let why = format!("a prefix's code can have at most {PREFIX_SEGMENTS_MAX} segments");
+            return Err(ServiceError::field("forward_path", why));
+        }
+        if code.as_str().eq_ignore_ascii_case(".well-known") {
+            let why = "paths under .well-known/ speak for the whole domain, so each must be a link of its own";
+            return Err(ServiceError::field("forward_path", why));
+        }
+
+        let Some(below) = self.below.get(&self.folder(*domain, code.as_str())) else { return Ok(()) };
+        let why = if below.owners.iter().any(|&owner| are_strangers(owner, content.owner)) {
+            format!("someone else has links below {:?}, so it cannot be a prefix", code.as_str())
+        } else if below.is_too_large {
+            format!(
+                "too many links are below this request's prefixes to check who owns them; send this one alone, or if more than {ROWS_MAX} are below it, have an admin import it"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(ServiceError::conflict(format!("forward_path: {why}")))
+    }
+
+    /// Notes a link that the transaction will store or change.
+    pub fn add(&mut self, link: &StoredLink) {
+        let StoredLink { domain, code, content, .. } = link;
+        if !involves_prefixes(code, content) {
+            return;
+        }
+
+        let is_prefix = content.options.forward_path;
+        self.add_below(&link.id(), (is_prefix || !content.deleted).then_some(content.owner));
+        for folder in self.folders_above(*domain, code) {
+            let unmarked = self.prefixes.get(&folder).into_iter().flatten().filter(|prefix| !prefix.has_links_below);
+            self.to_mark.extend(unmarked.map(|prefix| prefix.id.clone()));
+        }
+
+        let folder = self.folder(*domain, code.as_str());
+        if is_prefix && self.below.get(&folder).is_some_and(|below| below.has_links || below.is_too_large) {
+            self.to_mark.insert(link.id());
+        }
+        let prefixes = self.prefixes.entry(folder).or_default();
+        prefixes.retain(|prefix| prefix.id.1 != *code);
+        if is_prefix {
+            prefixes.push(StoredPrefix { id: link.id(), owner: content.owner, has_links_below: false });
+        }
+    }
+
+    pub async fn finish(self, transaction: &mut FeedTransaction) -> Result<(), StoreError> {
+        transaction.mark_links_below(&Vec::from_iter(self.to_mark)).await
+    }
+}
+
+/// Checks a link that is being edited. Call `finish` on the result once the link is stored.
+pub async fn check_edit(
+    transaction: &mut FeedTransaction,
+    before: &LinkContent,
+    link: &StoredLink,
+) -> Result<PrefixCheck, ServiceError> {
+    let mut prefixes = PrefixCheck::for_request();
+    if needs_prefix_check(Some(before), link) {
+        prefixes.load(transaction, vec![(link.domain, &link.code, &link.content)]).await?;
+        prefixes.check(link)?;
+        prefixes.add(link);
+    }
+    Ok(prefixes)
+}
