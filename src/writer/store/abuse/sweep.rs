@@ -1,5 +1,7 @@
 //! The SQL for sweeps, which check existing links against the blocklist and block or unblock them.
 
+use crate::link::LinkOptions;
+use crate::writer::store::links::options::read_routing;
 use crate::writer::store::links::paging::{DESTINATION_BYTES, LinkScan};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
@@ -37,6 +39,8 @@ pub struct SweepCursor {
 pub struct SweptLink {
     pub rev: i64,
     pub long_url: Option<String>,
+    /// Only the rules, the split and `expired_url`.
+    pub routing: LinkOptions,
     pub blocked: bool,
 }
 
@@ -79,9 +83,9 @@ impl Store {
         let end = scan.page_end(&mut connection, after..head).await?;
 
         let sql = format!(
-            "SELECT rev, long_url, blocked, total_bytes FROM (
+            "SELECT rev, long_url, blocked, routing, total_bytes FROM (
                  SELECT *, sum(bytes) OVER (ORDER BY rev ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
-                     SELECT rev, long_url, blocked, coalesce(octet_length(long_url), 0) AS bytes
+                     SELECT rev, long_url, blocked, routing, {DESTINATION_BYTES} AS bytes
                      FROM links WHERE rev > $1 AND rev <= $2 AND {condition} ORDER BY rev LIMIT $3) AS next
              ) AS sized WHERE total_bytes - bytes < $4 ORDER BY rev"
         );
@@ -90,7 +94,12 @@ impl Store {
         let is_last = end == head
             && (rows.len() as i64) < PAGE_LINKS_MAX
             && rows.last().is_none_or(|row| row.get::<_, i64>("total_bytes") < PAGE_BYTES_TARGET);
-        let links = column(&rows, |row| SweptLink { rev: row.get(0), long_url: row.get(1), blocked: row.get(2) });
+        let links = column(&rows, |row| SweptLink {
+            rev: row.get(0),
+            long_url: row.get(1),
+            routing: read_routing(row),
+            blocked: row.get(2),
+        });
         Ok(SweepPage { links, is_last })
     }
 
