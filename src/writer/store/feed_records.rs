@@ -149,6 +149,7 @@ fn guard_of(row: &Row, options: &LinkOptions) -> Guard {
     let long_url_changed_at: Option<Timestamp> = row.get("long_url_changed_at");
     Guard {
         password_fingerprint: options.password_hash.as_ref().map(PasswordHash::fingerprint),
+        routing_fingerprint: Guard::routing_fingerprint_of(options),
         max_clicks: options.max_clicks,
         clicks_used: row.get::<_, Option<i64>>("clicks_used").unwrap_or(0) as u64,
         long_url_changed_at_ms: long_url_changed_at.map(|time| time.as_millisecond() as u64),

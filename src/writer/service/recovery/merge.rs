@@ -36,7 +36,7 @@ fn revision_time(rev: u64) -> Time {
 }
 
 impl EdgeCopy {
-    /// Takes what an edge does not hold of a guarded link from the `stored` link. If that lacks the password or the
+    /// Takes what an edge does not hold of a guarded link from the `stored` link. If that lacks the password or a
     /// destination, this disables the copy and returns true.
     pub fn fill_in_hidden(&mut self, stored: Option<(&LinkContent, ChangeTimes)>) -> bool {
         let Some(guard) = self.guard else { return false };
@@ -58,6 +58,10 @@ impl EdgeCopy {
             copy.options.password_hash = password_hash;
         } else if let (Some(_), History::EditedAt(time)) = (guard.password_fingerprint, self.history) {
             is_incomplete |= time > groups.password;
+        }
+        if let History::EditedAt(time) = self.history {
+            is_incomplete |=
+                time > groups.options && Guard::routing_fingerprint_of(&copy.options) != guard.routing_fingerprint;
         }
         copy.disabled |= is_incomplete;
         is_incomplete
