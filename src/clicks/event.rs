@@ -15,8 +15,8 @@ pub const EVENT_BUFFER_BYTES: usize = 128 * 1024;
 /// In-app browsers have user agents of 300 bytes and more, and the part that identifies them comes last.
 const FIELD_BYTES_MAX: usize = 512;
 /// The user agent and the referrer, unless they are in the buffer already; then the code, the country, the forwarding
-/// hops and the peer.
-const FIELDS: usize = 6;
+/// hops, the peer and the destination.
+const FIELDS: usize = 7;
 /// The time, the hash and the offset of the user agent and the referrer, the domain, and the length of each field.
 const PREFIX_BYTES: usize = 24 + 2 * FIELDS;
 const EVENT_BYTES_MAX: usize = PREFIX_BYTES + FIELDS * FIELD_BYTES_MAX;
@@ -31,6 +31,8 @@ pub struct ClickEvent<'a> {
     pub country: &'a [u8],
     pub forwarded_for: &'a [u8],
     pub peer: Option<IpAddr>,
+    /// Empty unless the link has rules or a split.
+    pub destination: &'a [u8],
 }
 
 /// Where a buffer has a user agent and a referrer.
@@ -90,7 +92,8 @@ impl EventEncoder {
         // Proxies append to `X-Forwarded-For`, so a long value is cut from the left.
         let hops = &event.forwarded_for[event.forwarded_for.len().saturating_sub(FIELD_BYTES_MAX)..];
         let peer = peer.as_ref().map_or(&[][..], |peer| peer);
-        let fields = [agent, referrer, event.link.code, shortened(event.country), hops, peer];
+        let fields =
+            [agent, referrer, event.link.code, shortened(event.country), hops, peer, shortened(event.destination)];
 
         let mut prefix = [0; PREFIX_BYTES];
         prefix[..8].copy_from_slice(&event.at_ms.to_le_bytes());
@@ -119,7 +122,7 @@ fn shortened(field: &[u8]) -> &[u8] {
 pub fn decode_events(buffer: &[u8]) -> impl Iterator<Item = (ClickEvent<'_>, u64)> {
     let mut rest = buffer;
     std::iter::from_fn(move || {
-        let (prefix, [_, _, code, country, forwarded_for, peer]) = take_event(&mut rest)?;
+        let (prefix, [_, _, code, country, forwarded_for, peer, destination]) = take_event(&mut rest)?;
         let number = |start: usize| u32::from_le_bytes(*prefix[start..].first_chunk().expect("it is in the prefix"));
         let (_, [agent, referrer, ..]) = take_event(&mut &buffer[number(16) as usize..])?;
 
@@ -131,6 +134,7 @@ pub fn decode_events(buffer: &[u8]) -> impl Iterator<Item = (ClickEvent<'_>, u64
             country,
             forwarded_for,
             peer: <[u8; 16]>::try_from(peer).ok().map(|peer| IpAddr::from(peer).to_canonical()),
+            destination,
         };
         Some((event, u64::from_le_bytes(*prefix[8..].first_chunk()?)))
     })
@@ -163,6 +167,7 @@ mod tests {
             country: [&b""[..], b"DE", b"AT"][number % 3],
             forwarded_for: [&b""[..], b"192.0.2.1"][number / 7 % 2],
             peer: number.is_multiple_of(5).then_some([192, 0, 2, number as u8].into()),
+            destination: [&b""[..], b"https://shop.example/a"][number / 11 % 2],
         }));
 
         let (mut encoder, mut buffers) = (EventEncoder::default(), Vec::new());

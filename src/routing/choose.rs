@@ -71,9 +71,16 @@ pub struct Visit<'a> {
     pub extra_path: Option<&'a [u8]>,
 }
 
-/// The `Location` that an edge would give the visit, if the link is open. `None` if the path may not be added, or if
+pub struct Chosen {
+    pub location: String,
+    /// What reports call the choice, such as `rule 2` or `split 1`. Empty if the link has no rules and no split. It is
+    /// not the URL, because it passes through an edge's spool, and an edge must not keep a guarded link's URLs.
+    pub destination: String,
+}
+
+/// What an edge would give the visit, if the link is open. `None` if the path may not be added, or if
 /// the visit gets `NO_DESTINATION`.
-pub fn destination_for(long_url: &str, options: &LinkOptions, visit: &Visit) -> Option<String> {
+pub fn destination_for(long_url: &str, options: &LinkOptions, visit: &Visit) -> Option<Chosen> {
     if visit.extra_path.is_some_and(|added| !options.forward_path || !is_safe_to_add(added)) {
         return None;
     }
@@ -87,9 +94,12 @@ pub fn destination_for(long_url: &str, options: &LinkOptions, visit: &Visit) -> 
         accept_language: visit.accept_language,
         query: visit.query,
     };
-    let destination = match matching_rule(&routing, &visitor) {
-        Some((_, url)) => url,
-        None => draw_variant(&routing, &mut rand::rng()).unwrap_or(long_url.as_bytes()),
+    let (destination, name) = if let Some((index, url)) = matching_rule(&routing, &visitor) {
+        (url, format!("rule {}", index + 1))
+    } else if let Some(url) = draw_variant(&routing, &mut rand::rng()) {
+        (url, format!("split {}", routing.split().position(|variant| variant.url == url)? + 1))
+    } else {
+        (long_url.as_bytes(), if routing.varies() { "long_url" } else { "" }.into())
     };
     if destination == NO_DESTINATION.as_bytes() {
         return None;
@@ -97,7 +107,7 @@ pub fn destination_for(long_url: &str, options: &LinkOptions, visit: &Visit) -> 
 
     let mut location = Vec::new();
     write_location(&mut location, destination, visit.extra_path, if options.forward_query { visit.query } else { b"" });
-    String::from_utf8(location).ok()
+    Some(Chosen { location: String::from_utf8(location).ok()?, destination: name })
 }
 
 #[cfg(test)]
@@ -122,7 +132,7 @@ mod tests {
             ("", "default"),
         ] {
             let visit = Visit { query: query.as_bytes(), ..Visit::default() };
-            assert_eq!(destination_for("default", &options, &visit).unwrap(), expected, "{query}");
+            assert_eq!(destination_for("default", &options, &visit).unwrap().location, expected, "{query}");
         }
     }
 

@@ -44,6 +44,8 @@ pub enum VisitAnswer {
     Admitted {
         location: String,
         status: u16,
+        /// For reports: which of the link's destinations that is, such as `rule 2`. Empty if it has only one.
+        destination: String,
     },
     /// The link has expired or used up its clicks, and this is its `expired_url`.
     Expired {

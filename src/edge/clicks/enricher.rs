@@ -50,12 +50,18 @@ impl ClickEnricher {
     /// writers'.
     pub fn enrich(&mut self, events: &[u8], behind_ms: i64) {
         for (event, agent_and_referrer) in decode_events(events) {
-            let ClickEvent { link, at_ms, agent, referrer, country, forwarded_for, peer } = event;
+            let ClickEvent { link, at_ms, agent, referrer, country, forwarded_for, peer, destination } = event;
             let country = peer.and_then(|peer| self.countries.find(country, forwarded_for, peer));
             let hour = hour_of(at_ms + behind_ms);
-            let identity = self.identities.hash_one((hour, agent_and_referrer, country));
+            let mut identity = self.identities.hash_one((hour, agent_and_referrer, country));
+            if !destination.is_empty() {
+                identity = self.identities.hash_one((identity, destination));
+            }
             let write_traits = |traits: &mut String| {
                 self.classifier.write_traits(agent, referrer, &country.unwrap_or_default(), traits);
+                if !traits.is_empty() && !destination.is_empty() {
+                    traits.extend(["\t", &String::from_utf8_lossy(destination)]);
+                }
                 hour
             };
             self.writer.push(link, 1, identity, write_traits).expect("a Vec takes any write");

@@ -95,9 +95,9 @@ impl Visits {
         let referrer = origin_of(referrer.as_ref().map_or(head.visitor.referrer, String::as_bytes));
 
         let response = match self.ask(&visit, &head, intent, writers).await {
-            Some(VisitAnswer::Admitted { location, status }) => {
+            Some(VisitAnswer::Admitted { location, status, destination }) => {
                 let head = visit.request.slice(..head.raw.len());
-                let click = AdmittedVisit { link: visit.link, head, peer: visit.peer, referrer };
+                let click = AdmittedVisit { link: visit.link, head, peer: visit.peer, referrer, destination };
                 return (redirect(status, &location), Some(click));
             }
             Some(VisitAnswer::Expired { location } | VisitAnswer::UseHttps { location }) => {

@@ -29,4 +29,6 @@ pub struct AdmittedVisit {
     pub peer: Option<std::net::IpAddr>,
     /// Where the visitor came from, before any form.
     pub referrer: String,
+    /// As in `VisitAnswer::Admitted`.
+    pub destination: String,
 }

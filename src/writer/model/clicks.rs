@@ -46,6 +46,8 @@ pub struct ClickReport {
     pub hours: BTreeMap<i32, Clicks>,
     /// For each trait, the names with the most clicks by people, in that order. Other names make up the rest.
     pub breakdowns: [Vec<(String, u64)>; Detail::TRAITS],
+    /// Likewise for the destinations of links with rules or a split.
+    pub destinations: Vec<(String, u64)>,
     /// The range has part of a day whose breakdowns are no longer kept by the hour, and those were taken in proportion.
     pub has_estimated_breakdowns: bool,
     /// The clicks that release 0.1.0 rolled up into days. They are counted at noon in UTC.

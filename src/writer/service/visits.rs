@@ -11,7 +11,7 @@ use crate::admission::{Admission, CallerId, Concurrency, Permit, Work};
 use crate::clicks::is_person;
 use crate::link::time::Time;
 use crate::link::{Code, PASSWORD_BYTES_MAX, PasswordHash};
-use crate::routing::{Visit, destination_for};
+use crate::routing::{Chosen, Visit, destination_for};
 use crate::wire::api::LinkState;
 use crate::wire::visit::{Intent, VisitAnswer, VisitRequest};
 use crate::writer::error::{ErrorKind, ServiceError};
@@ -68,7 +68,9 @@ impl VisitService {
         }
 
         // This comes first, so that a path which the link refuses uses no click.
-        let Some(location) = destination(&link, &visit) else { return Ok(VisitAnswer::NotFound) };
+        let Some(Chosen { location, destination }) = destination(&link, &visit) else {
+            return Ok(VisitAnswer::NotFound);
+        };
         if options.max_clicks.is_some() {
             let _turn = self.wait_for_turn(&id).await?;
             if !self.store.use_click(&id).await? {
@@ -78,7 +80,7 @@ impl VisitService {
 
         // A 307 would send the password on to the destination.
         let status = if matches!(visit.intent, Intent::Submit { .. }) { 303 } else { options.redirect_status.number() };
-        Ok(VisitAnswer::Admitted { location, status })
+        Ok(VisitAnswer::Admitted { location, status, destination })
     }
 
     async fn wait_for_turn(&self, (domain, code): &LinkId) -> Result<Permit, ServiceError> {
@@ -165,7 +167,7 @@ fn ask_for_password(snapshot: &SettingsSnapshot, (domain, code): &LinkId, visit:
     VisitAnswer::UseHttps { location }
 }
 
-fn destination(link: &StoredLink, visit: &VisitRequest) -> Option<String> {
+fn destination(link: &StoredLink, visit: &VisitRequest) -> Option<Chosen> {
     let visitor = Visit {
         user_agent: visit.user_agent.as_bytes(),
         accept_language: visit.accept_language.as_bytes(),

@@ -1,6 +1,9 @@
 //! Recording the details of one core's clicks. A core only copies the headers; `ClickEnricher` classifies them later.
 
+use std::io::Write;
 use std::net::IpAddr;
+
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::clicks::{ClickEvent, EventEncoder};
 use crate::edge::shared::Shared;
@@ -8,6 +11,11 @@ use crate::edge::shared::buffer_channel::Producer;
 use crate::edge::shared::country::CountryFinder;
 use crate::http::VisitorHeaders;
 use crate::link::{Cdn, LinkKey};
+use crate::wire::clicks::Detail;
+
+const NAME_BYTES: usize = Detail::DESTINATION_BYTES_MAX;
+/// The end of a destination that has been cut: three dots, a space and eight digits.
+const HASH_BYTES: usize = 12;
 
 pub struct ClickRecorder {
     is_on: bool,
@@ -31,6 +39,23 @@ impl ClickRecorder {
 
     #[inline]
     pub fn record(&mut self, link: LinkKey, visitor: &VisitorHeaders, now_ms: i64) {
+        self.push(link, visitor, &[], now_ms);
+    }
+
+    /// Records a click on a link with rules or a split, and which destination it got. A long destination is cut, and
+    /// ends in a hash that tells it from others that start alike.
+    pub fn record_routed(&mut self, link: LinkKey, visitor: &VisitorHeaders, destination: &[u8], now_ms: i64) {
+        let Some(&(mut name)) = destination.split_last().and_then(|(_, start)| start.first_chunk::<NAME_BYTES>())
+        else {
+            return self.push(link, visitor, destination, now_ms);
+        };
+        let mut end = &mut name[NAME_BYTES - HASH_BYTES..];
+        write!(end, "... {:08x}", xxh3_64(destination) as u32).expect("it fits");
+        self.push(link, visitor, &name, now_ms);
+    }
+
+    #[inline]
+    fn push(&mut self, link: LinkKey, visitor: &VisitorHeaders, destination: &[u8], now_ms: i64) {
         if !self.is_on {
             return;
         }
@@ -42,7 +67,16 @@ impl ClickRecorder {
         let VisitorHeaders { referrer, forwarded_for, .. } = *visitor;
         // Record a prefetch without its user agent, so that it is counted as a bot.
         let agent = if visitor.is_prefetch { &[] } else { visitor.agent };
-        self.events.push(&ClickEvent { link, at_ms: now_ms, agent, referrer, country, forwarded_for, peer: self.peer });
+        self.events.push(&ClickEvent {
+            link,
+            at_ms: now_ms,
+            agent,
+            referrer,
+            country,
+            forwarded_for,
+            peer: self.peer,
+            destination,
+        });
     }
 
     /// Sends the events to the collector. Returns false if the channel is full.

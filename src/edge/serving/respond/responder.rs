@@ -134,7 +134,12 @@ impl Responder {
 
         let target = Target { destination, added: routed.added };
         redirect::write(out, record, target, head.query, self.now_ms, Caching::Nobody);
-        self.finish_redirect(hash, record.key, head, out);
+        if head.method != Method::Head {
+            self.counter.add_one(hash, record.key);
+            let reported = if routed.routing.varies() { destination } else { b"" };
+            self.recorder.record_routed(record.key, &head.visitor, reported, self.now_ms);
+        }
+        end_head(out, &self.date, head.persistence);
     }
 
     /// A visit to a link that has expired is not a click.
@@ -159,7 +164,7 @@ impl Responder {
         if head.method != Method::Head {
             self.set_peer(visit.peer);
             self.counter.add_one(hash, visit.link.key());
-            self.recorder.record(visit.link.key(), &head.visitor, self.now_ms);
+            self.recorder.record_routed(visit.link.key(), &head.visitor, visit.destination.as_bytes(), self.now_ms);
         }
     }
 

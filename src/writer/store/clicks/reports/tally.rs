@@ -60,7 +60,8 @@ pub struct Tally {
     range: Range<i32>,
     hours: HashMap<i32, SignedClicks>,
     /// Clicks by name. They have fractions if only part of a rolled-up day is in the range.
-    breakdowns: [HashMap<String, f64>; Detail::TRAITS],
+    /// The last has the destinations.
+    breakdowns: [HashMap<String, f64>; Detail::TRAITS + 1],
     has_estimated_breakdowns: bool,
     clicks_without_hour: i64,
 }
@@ -111,9 +112,12 @@ impl Tally {
         }
         let people = hours.values().fold(0, |sum: u64, clicks| sum.saturating_add(clicks.all - clicks.bots));
 
+        let [breakdowns @ .., destinations] =
+            self.breakdowns.map(|names| rounded(leaders(names, REPORTED_NAMES_MAX), people));
         ClickReport {
             hours,
-            breakdowns: self.breakdowns.map(|names| rounded(leaders(names, REPORTED_NAMES_MAX), people)),
+            breakdowns,
+            destinations,
             has_estimated_breakdowns: self.has_estimated_breakdowns,
             clicks_without_hour: self.clicks_without_hour.max(0) as u64,
             ..ClickReport::default()
