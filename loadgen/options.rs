@@ -111,6 +111,11 @@ pub struct Options {
     #[arg(long, default_value_t = 302)]
     pub status: u16,
 
+    /// Compare only this many bytes at the start of each Location with the link's destination, for links whose rules
+    /// give several [default: the whole Location]
+    #[arg(long, value_name = "N")]
+    pub location_bytes: Option<usize>,
+
     /// The status to expect for a code that does not exist
     #[arg(long, value_name = "STATUS", default_value_t = 404)]
     pub miss_status: u16,

@@ -448,9 +448,10 @@ impl Checker<'_> {
         let (expected, is_right, count) = match *request {
             Request::Follow(target) => {
                 let is_redirect = target.status / 100 == 3;
+                let compared = self.job.options.location_bytes.and_then(|len| response.location.get(..len));
                 (
                     target.status,
-                    !is_redirect || xxh3_64(response.location) == target.location_hash,
+                    !is_redirect || xxh3_64(compared.unwrap_or(response.location)) == target.location_hash,
                     &mut self.counts.redirects,
                 )
             }

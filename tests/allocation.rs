@@ -1,13 +1,19 @@
 //! A redirect allocates nothing. This is a binary of its own because it replaces the allocator.
 
+#[path = "harness/geoip.rs"]
+mod geoip;
 #[path = "harness/in_process.rs"]
 mod in_process;
 
-use carom::edge::serving::{Fetched, ParkedFetches, Wait};
+use std::sync::atomic::Ordering;
+
+use carom::config::CommonSettings;
+use carom::edge::serving::{Connection, Fetched, Layers, ParkedFetches, Wait};
 use carom::edge::{Answer, ConnectionToken, Source};
 use carom::link::RedirectStatus;
 use carom::table::{Residency, SHARDS};
 use carom::wire::Record;
+use carom::wire::routing::{Prefix, Routing};
 use in_process::{Core, code, link, request};
 
 #[test]
@@ -46,6 +52,48 @@ fn a_redirect_allocates_nothing() {
         1,
         "the counter must be able to see one"
     );
+}
+
+#[test]
+fn rules_splits_and_prefixes_allocate_nothing() {
+    let options = serde_json::json!({
+        "rules": [
+            {"if": {"os": ["ios"], "device": ["phone"]}, "url": "https://ios.example/"},
+            {"if": {"language": ["en"], "query": {"a": ["1", "é"]}}, "url": "https://query.example/"},
+            {"if": {"country": ["FR"]}, "url": "https://fr.example/"},
+        ],
+        "split": [{"url": "https://split.example/a", "weight": 1}, {"url": "https://split.example/b", "weight": 1}],
+        "expired_url": "https://ended.example/",
+    });
+    let mut optional = Vec::new();
+    Prefix { has_links_below: false }.encode(&mut optional);
+    Routing::encode(Some(b"https://shop.example/"), &serde_json::from_value(options).unwrap(), &mut optional);
+    let routed = Record { destination: None, must_understand: true, optional: &optional, ..link("docs") };
+    let expired = Record { key: link("ended").key, expires_at_ms: Some(1), ..routed };
+
+    let dir = tempfile::tempdir().unwrap();
+    let settings = CommonSettings { geoip: Some(geoip::write_mmdb(&dir).into()), ..CommonSettings::default() };
+    let mut core = Core::with_settings(0, &[routed, expired], settings);
+    core.shared.synced.store(true, Ordering::Release);
+
+    let long_path = format!("/docs/{}", "a.%20/".repeat(10_000));
+    for (target, peer, location) in [
+        ("/docs?a=%C3%A9", "192.0.2.1", "https://query.example/"),
+        ("/docs/a/b/c", "198.51.100.7", "https://fr.example/a/b/c"),
+        ("/docs", "192.0.2.1", "https://split.example/"),
+        (&long_path, "2001:db8::1", "https://split.example/"),
+        ("/ended/a", "192.0.2.1", "https://ended.example/"),
+    ] {
+        let (family, server) = if peer.contains(':') { ("TCP6", "::1") } else { ("TCP4", "127.0.0.1") };
+        core.connection = Connection::new(0, Layers { proxy_header: true, tls: false });
+        core.exchange(format!("PROXY {family} {peer} {server} 50000 80\r\n").as_bytes(), |_| ());
+
+        let (request, mut is_found) = (request(target), false);
+        let allocations = allocation_counter::measure(|| {
+            is_found = core.exchange(&request, |output| memchr::memmem::find(output, location.as_bytes()).is_some());
+        });
+        assert_eq!((is_found, allocations.count_total), (true, 0), "{target:.50}");
+    }
 }
 
 /// The table's files are cut off, so touching one of its mappings would end this test with SIGBUS.

@@ -1,10 +1,5 @@
 //! Clicks by time and by visitor.
 
-use std::collections::BTreeMap;
-
-use maxminddb_writer::Database;
-use maxminddb_writer::paths::IpAddrWithMask;
-
 use crate::harness::*;
 
 const PAGE: &str = "https://shop.example/a";
@@ -31,16 +26,6 @@ fn shares(list: &Value) -> String {
     let shares =
         list.as_array().unwrap().iter().map(|share| format!("{} {}", share["name"].as_str().unwrap(), share["clicks"]));
     shares.collect::<Vec<_>>().join(", ")
-}
-
-/// It puts 198.51.100.0/24 in France.
-fn write_mmdb(dir: &TempDir) -> String {
-    let (mut countries, path) = (Database::default(), dir.path().join("countries.mmdb"));
-    countries.metadata.binary_format_major_version = 2;
-    let france = countries.insert_value(BTreeMap::from([("country", BTreeMap::from([("iso_code", "FR")]))])).unwrap();
-    countries.insert_node("198.51.100.0/24".parse::<IpAddrWithMask>().unwrap(), france);
-    countries.write_to(std::fs::File::create(&path).unwrap()).unwrap();
-    path.to_str().unwrap().into()
 }
 
 #[test]

@@ -43,6 +43,32 @@ fn a_released_edge_serves_no_link_more_openly_than_a_new_one() {
 }
 
 #[test]
+fn a_released_edge_answers_410_for_rules_splits_and_prefixes_until_it_is_upgraded() {
+    const OTHER: &str = "https://shop.example/b";
+    let stack = Stack::start();
+    let mut edge = released_edge(&stack.writer, &stack.edge_key);
+    let fields = [
+        ("rules", json!([{"if": {"query": {"q": true}}, "url": OTHER}])),
+        ("split", json!([{"url": OTHER, "weight": 1}])),
+        ("forward_path", json!(true)),
+        ("expired_url", json!(OTHER)),
+    ];
+    for (field, value) in fields {
+        let path = stack.api.create(json!({"long_url": PAGE, "custom_alias": field}));
+        (0..3).for_each(|_| drop(edge.get(&path).is(302)));
+        stack.api.patch(&format!("urls{path}"), json!({field: value})).is(200);
+        assert!(!edge.catch_up().get(&path).is(410).body.contains("shop.example"));
+    }
+    edge.get("/forward_path/b").is(404);
+
+    edge.use_binary(CAROM);
+    edge.get("/rules?q").leads_to(OTHER);
+    edge.get("/split").leads_to(OTHER);
+    edge.get("/forward_path/b").leads_to("https://shop.example/a/b");
+    edge.get("/expired_url").leads_to(PAGE);
+}
+
+#[test]
 fn a_released_installation_upgrades_writers_first_and_its_edges_then_learn_the_owners() {
     let postgres = Postgres::empty_database();
     let released =

@@ -70,6 +70,25 @@ fn assert_has_advisory(text: &str) {
 }
 
 #[test]
+fn every_destination_of_a_link_is_screened() {
+    let service = Service::start(0, &[("phish.example/", MALWARE)]);
+    let stack = service.stack();
+    let with = |field: &str, value: Value| json!({"long_url": "https://shop.example/", field: value});
+    let links = [
+        with("rules", json!([{"if": {"os": ["ios"]}, "url": "https://phish.example/"}])),
+        with("expired_url", json!("https://fine.example/")),
+        with("split", json!([{"url": "https://phish.example/", "weight": 1}])),
+        with("expired_url", json!("https://phish.example/")),
+    ];
+
+    let results = stack.api.post("bulk", json!({"links": links})).is(200).json()["results"].take();
+    let fields = [0, 1, 2, 3].map(|place| results[place]["detail"].as_str().and_then(|text| text.split(':').next()));
+    assert_eq!(fields, [Some("rules"), None, Some("split"), Some("expired_url")]);
+    let url = format!("urls/{}", results[1]["short_code"].as_str().unwrap());
+    assert_has_advisory(&stack.api.patch(&url, links[0].clone()).is(400).body);
+}
+
+#[test]
 fn safe_browsing_is_asked_by_prefix_when_a_link_is_created_or_edited() {
     let listed =
         [("phish.example/kit/", SOCIAL_ENGINEERING), ("canary.example/", CANARY), ("new.example/", NOT_YET_DEFINED)];

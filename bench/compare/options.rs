@@ -27,7 +27,7 @@ pub struct Options {
     /// The number of links. The large table has ten times as many, and the limits on memory and disk scale with it
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = RangedU64ValueParser::<usize>::new().range(1000..))]
     pub links: usize,
-    /// Another carom binary, whose edge joins the throughput and latency comparisons, and the TLS one if it can. Its
+    /// Another carom binary, whose edge joins the throughput, latency and rules comparisons, and the TLS one if it can. Its
     /// figures are printed, and never written to the docs. Keep it outside target/, which this build overwrites
     #[arg(long, value_name = "PATH", value_parser = existing_path)]
     pub baseline: Option<PathBuf>,
@@ -70,6 +70,8 @@ pub enum Part {
     Memory,
     /// With the writer and Postgres at work
     Stack,
+    /// Links with rules, and prefixes. It comes last, because it adds them to the table
+    Rules,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

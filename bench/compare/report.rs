@@ -131,6 +131,11 @@ impl Report {
         self.baseline_row(load, "p99.9, ms", 3, ours, baseline, |run| run.p99_9_ms);
     }
 
+    pub fn baseline_size(&mut self, what: &str, ours: usize, baseline: usize) {
+        let ratio = ours as f64 / baseline as f64;
+        self.baseline_rows.push(format!("| {what} | bytes | {ours} | {baseline} | {ratio:.3} × | |"));
+    }
+
     /// The ratio is taken within each round, where the two servers ran closest in time.
     fn baseline_row(
         &mut self,

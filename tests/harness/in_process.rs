@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use carom::config::CommonSettings;
 use carom::edge::Shared;
 use carom::edge::serving::{Connection, Context, Layers};
 use carom::table::{OpenTable, SHARDS, Table};
@@ -39,6 +40,10 @@ pub fn request(target: &str) -> Vec<u8> {
 impl Core {
     /// With the links `code(0)` to `code(count - 1)`, and `others`.
     pub fn new(count: usize, others: &[Record]) -> Self {
+        Self::with_settings(count, others, CommonSettings::default())
+    }
+
+    pub fn with_settings(count: usize, others: &[Record], settings: CommonSettings) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let mut opened = Table::open(dir.path()).unwrap();
         let mut by_shard = vec![Vec::new(); SHARDS];
@@ -47,9 +52,7 @@ impl Core {
         others.iter().for_each(add);
         opened.writers.iter_mut().zip(by_shard).for_each(|(writer, records)| writer.apply(&records).unwrap());
         let shared = Arc::new(
-            Shared::new(opened.table.clone(), opened.manifest.get(), &opened.domains, Default::default(), 1, 1)
-                .unwrap()
-                .0,
+            Shared::new(opened.table.clone(), opened.manifest.get(), &opened.domains, settings, 1, 1).unwrap().0,
         );
         let mut context = Context::new(shared.clone(), 0);
         context.handler.set_time(1_800_000_000_000);

@@ -3,6 +3,7 @@
 mod browser;
 mod citus;
 mod client;
+mod geoip;
 mod hits;
 mod load;
 mod manual;
@@ -27,6 +28,7 @@ use std::time::{Duration, Instant};
 pub use browser::Browser;
 pub use citus::tests_use_citus;
 pub use client::{Api, Client, Response};
+pub use geoip::write_mmdb;
 pub use hits::{hit, visitor};
 pub use load::{Links, Load};
 pub use manual::{recipe, shell};

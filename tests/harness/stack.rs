@@ -220,6 +220,15 @@ impl Stack {
         Edge::launch(&[self.writer.address], &self.edge_key, &[]).ready()
     }
 
+    /// An edge that keeps none of its table in memory, and a bounded one.
+    pub fn other_kinds_of_edge(&self, args: &[&str]) -> [Edge; 2] {
+        let (writers, mut cold) = ([self.writer.address], command(CAROM, &[]));
+        cold.env("CAROM_TEST_TABLE_MEMORY_BYTES", "0");
+        let cold = Edge::launch_with(cold, scratch(), &writers, &self.edge_key, args);
+        let bounded = Edge::launch(&writers, &self.edge_key, &[args, &["--table-bytes-max", "8388608"]].concat());
+        [cold.ready(), bounded.ready()]
+    }
+
     /// One of our binaries, set up to call the edge as an admin.
     pub fn command(&self, binary: &str, args: &[&str]) -> Command {
         let mut command = command(binary, args);

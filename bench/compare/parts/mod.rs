@@ -3,6 +3,7 @@
 pub mod large;
 pub mod latency;
 pub mod memory;
+pub mod rules;
 pub mod stack;
 pub mod sweep;
 pub mod throughput;
