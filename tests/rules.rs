@@ -104,6 +104,53 @@ fn every_kind_of_edge_follows_the_first_matching_rule_and_lets_nothing_cache_it(
 }
 
 #[test]
+fn a_report_counts_peoples_clicks_for_each_destination() {
+    let stack = Stack::start();
+    let long = |end: &str| format!("{PAGE}{}{end}", "x".repeat(600));
+    let rules = json!([
+        {"if": {"os": ["ios"]}, "url": IOS},
+        {"if": {"query": {"to": "a"}}, "url": long("a")},
+        {"if": {"query": {"to": "b"}}, "url": long("b")},
+    ]);
+    let link = json!({"long_url": PAGE, "rules": rules, "forward_path": true});
+    let (open, limited) = (stack.api.create(link.clone()), stack.api.create(with(link, json!({"max_clicks": 9}))));
+    let plain = stack.api.shorten(PAGE);
+    stack.edge.catch_up();
+
+    for (rest, software, times) in
+        [("/a", IPHONE, 4), ("", GALAXY_TAB, 3), ("?to=a", GALAXY_TAB, 2), ("?to=b", GALAXY_TAB, 1), ("", "curl/8", 1)]
+    {
+        (0..times).for_each(|_| drop(visit(&stack.edge, &format!("{open}{rest}"), &agent(software)).is(302)));
+    }
+    for path in [&limited, &plain] {
+        visit(&stack.edge, path, &agent(IPHONE)).is(302);
+    }
+    let destinations = |path: &str, clicks: u64| {
+        let read = || stack.api.get(&format!("urls{path}/stats")).is(200).json();
+        let dated =
+            |stats: Value| stats["series"].as_array().unwrap().iter().flat_map(|at| at["clicks"].as_u64()).sum::<u64>();
+        wait_for("the details", || clicks == dated(read()));
+        read()["destinations"].take()
+    };
+
+    let shares = destinations(&open, 11);
+    assert_eq!([&shares[0], &shares[1]], [&json!({"name": IOS, "clicks": 4}), &json!({"name": PAGE, "clicks": 3})]);
+    assert_eq!([&shares[2]["clicks"], &shares[3]["clicks"], &shares[4]], [&json!(2), &json!(1), &Value::Null]);
+    assert!(shares[2]["name"].as_str().is_some_and(|name| name.len() == 200 && name.starts_with(PAGE)));
+    assert_eq!(destinations(&limited, 1), json!([{"name": "rule 1", "clicks": 1}]));
+    assert_eq!(destinations(&plain, 1), json!([]));
+
+    assert!(stack.carom(&["stats", &open[1..]]).success().contains(&format!("{IOS} 4, {PAGE} 3")));
+    let form = format!("key={}", stack.admin_key);
+    let signed_in =
+        stack.edge.connect().request("POST", "/-/sign-in", "Sec-Fetch-Site: same-origin\r\n", &form).is(303);
+    let cookie = format!("Cookie: {}\r\n", signed_in.header("set-cookie").unwrap().split(';').next().unwrap());
+    let console = |page: &str| visit(&stack.edge, &format!("/-/{page}?code={}", &open[1..]), &cookie).is(200);
+    assert!(console("clicks.csv").body.contains(&format!("destinations,{IOS},4,")));
+    assert!(console("link").body.contains(">destinations<"));
+}
+
+#[test]
 fn an_expired_link_leads_to_its_expired_url_unless_it_is_closed() {
     let stack = Stack::start();
     let link = json!({"long_url": PAGE, "expired_url": "https://shop.example/ended", "redirect_status": 308});

@@ -196,6 +196,9 @@ pub struct Report {
     pub browsers: Vec<Share>,
     pub systems: Vec<Share>,
     pub referrers: Vec<Share>,
+    /// People's clicks on links that had rules or a split, by the URL that they got. It has no `other`. A link with a
+    /// password or a click limit has names such as `rule 2` in place of its URLs.
+    pub destinations: Vec<Share>,
     /// Null without `compare`, and if the range is in the future or the period before it cannot be read.
     #[schema(required)]
     pub previous: Option<PreviousPeriod>,
@@ -218,8 +221,9 @@ impl Report {
         self.series.iter().fold((0, 0), |(all, bots), point| (all + point.clicks, bots + point.bot_clicks))
     }
 
-    pub fn breakdowns(&self) -> [(&'static str, &[Share]); 5] {
+    pub fn breakdowns(&self) -> [(&'static str, &[Share]); 6] {
         [
+            ("destinations", &self.destinations),
             ("referrers", &self.referrers),
             ("countries", &self.countries),
             ("devices", &self.devices),

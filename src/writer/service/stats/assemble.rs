@@ -133,6 +133,7 @@ pub fn report(
         browsers,
         systems,
         referrers,
+        destinations: shares(stored.destinations, 0),
         previous,
         days_rounded,
         breakdowns_estimated: stored.has_estimated_breakdowns,
