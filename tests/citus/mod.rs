@@ -4,3 +4,4 @@ mod backups;
 mod checks;
 mod distributing;
 mod faults;
+mod standby;
