@@ -233,7 +233,7 @@ pub struct ImportMode {
 #[serde(rename_all = "lowercase")]
 pub enum ImportOutcome {
     Created,
-    /// The link's imported clicks were replaced, or the link was overwritten.
+    /// The link's imported clicks were replaced, it got options that it lacked, or it was overwritten.
     Updated,
     Unchanged,
     /// The code already exists with another destination, or the existing link works and the line's does not.
@@ -245,7 +245,7 @@ pub enum ImportOutcome {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Imported {
     pub outcome: ImportOutcome,
-    /// Why the line was not imported.
+    /// Why the line was not imported, or why a link that it updated stays disabled.
     pub detail: Option<String>,
     /// Present if the link's code was generated.
     pub short_url: Option<String>,

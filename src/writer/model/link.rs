@@ -35,6 +35,8 @@ pub struct StoredLink {
     /// The clicks that Carom has counted itself, which excludes imported ones. Counting them takes another read, so
     /// this is 0 unless the link comes from a list, an export, `reuse` or `Store::with_clicks`.
     pub clicks: u64,
+    /// Whether anything has changed the link since it was first stored.
+    pub is_edited: bool,
 }
 
 impl LinkContent {
@@ -61,7 +63,7 @@ impl LinkContent {
 
 impl StoredLink {
     pub fn new(domain: DomainId, code: Code, content: LinkContent) -> Self {
-        Self { domain, code, content, clicks: 0 }
+        Self { domain, code, content, clicks: 0, is_edited: false }
     }
 
     /// Call this after a change. If that has given the link a limit, its clicks so far count as used.

@@ -66,7 +66,7 @@ impl Exporter {
     fn line_of(
         &self,
         snapshot: &SettingsSnapshot,
-        StoredLink { domain, code, content, clicks }: StoredLink,
+        StoredLink { domain, code, content, clicks, .. }: StoredLink,
         owner: String,
     ) -> Line {
         let clicks_used = content.options.max_clicks.map(|_| content.clicks_used);

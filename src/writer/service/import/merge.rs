@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::completion;
 use crate::link::OptionsChange;
 use crate::link::time::Time;
 use crate::wire::api::{ImportOutcome, Imported, LinkField, LinkState};
@@ -32,7 +33,8 @@ pub fn not_imported(outcome: ImportOutcome, detail: impl Into<String>) -> Import
 
 impl ValidatedLine {
     /// Applies this line to the link that already has the code, and returns the outcome.
-    fn merge_into(&self, existing: &mut LinkContent, overwrite: bool) -> Imported {
+    fn merge_into(&self, stored: &mut StoredLink, overwrite: bool) -> Imported {
+        let (existing, is_edited) = (&mut stored.content, stored.is_edited);
         let (new, now) = (&self.link.content, Time::now());
         if existing.deleted {
             if new.deleted || matches!(new.state(now), LinkState::Disabled | LinkState::Expired) {
@@ -41,11 +43,23 @@ impl ValidatedLine {
             let why = "a link with this code was deleted here, and a code is never given out again";
             return not_imported(ImportOutcome::Conflict, why);
         }
-        if !overwrite && let Some(what) = self.conflict(existing, now) {
+        if !overwrite
+            && let Some(what) =
+                self.conflict(existing, now).or_else(|| completion::conflict(existing, is_edited, &new.options))
+        {
             return not_imported(ImportOutcome::Conflict, format!("{what}; --overwrite replaces it"));
         }
 
         let mut merged = if overwrite { self.overwritten(existing) } else { existing.clone() };
+        if !overwrite {
+            completion::complete(&mut merged.options, &new.options);
+        }
+        let mut detail = None;
+        if merged.disabled && !new.disabled && completion::gains_restriction(&existing.options, &merged.options) {
+            merged.disabled = is_edited || existing.locked || existing.blocked;
+            detail = merged.disabled.then(|| completion::STAYS_DISABLED.into());
+        }
+
         if merged.options.expires_before_start() {
             return not_imported(ImportOutcome::Refused, "the link would expire before it starts; give both times");
         }
@@ -65,7 +79,7 @@ impl ValidatedLine {
             return ImportOutcome::Unchanged.into();
         }
         *existing = merged;
-        ImportOutcome::Updated.into()
+        Imported { detail, ..ImportOutcome::Updated.into() }
     }
 
     /// A difference from the stored link that is too important to pass over as "unchanged".
@@ -158,7 +172,7 @@ pub fn merge_all<'a>(
             continue;
         };
         let had_limit = link.content.options.max_clicks.is_some();
-        results[line.index] = line.merge_into(&mut link.content, overwrite);
+        results[line.index] = line.merge_into(link, overwrite);
         link.count_clicks_as_used(had_limit);
         if results[line.index].outcome == ImportOutcome::Updated {
             changed.insert(id);

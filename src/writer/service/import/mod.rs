@@ -1,6 +1,7 @@
 //! Importing links and domains from JSON Lines.
 
 mod checks;
+mod completion;
 mod domains;
 mod importer;
 mod merge;

@@ -204,7 +204,7 @@ impl SettingsSnapshot {
         }
     }
 
-    pub fn to_api_link(&self, StoredLink { domain, code, content, clicks }: StoredLink) -> Link {
+    pub fn to_api_link(&self, StoredLink { domain, code, content, clicks, .. }: StoredLink) -> Link {
         let is_removed = self.domains.get(&domain).is_some_and(|stored| stored.domain.removed);
         let state = match content.state(Time::now()) {
             own @ (LinkState::Blocked | LinkState::Disabled) => own,

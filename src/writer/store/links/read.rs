@@ -29,7 +29,9 @@ impl StoredLink {
             clicks_used: row.get::<_, Option<i64>>("clicks_used").unwrap_or(0) as u64,
         };
         let (domain, code) = id_of(row);
-        Self::new(domain, code, content)
+        let is_edited = row.get::<_, i64>("rev") != row.get::<_, i64>("seq")
+            || row.get::<_, Option<jiff::Timestamp>>("state_changed_at").is_some();
+        Self { is_edited, ..Self::new(domain, code, content) }
     }
 }
 
