@@ -3,7 +3,7 @@
 use tokio::sync::mpsc;
 
 use crate::link::Host;
-use crate::transfer::import::{Format, ROW_LINKS_MAX, ReadOptions, Row, Source, read};
+use crate::transfer::import::{Format, ROW_LINKS_MAX, ReadOptions, Row, Source, read, read_combined};
 use crate::wire::api::{IMPORT_LINES_MAX, Line, REQUEST_PASSWORDS_MAX};
 
 pub const CHUNK_LINES: usize = IMPORT_LINES_MAX - ROW_LINKS_MAX;
@@ -18,6 +18,8 @@ pub struct InputFile {
     pub source: Source,
     pub format: Format,
     pub options: ReadOptions,
+    /// The number of rows, if they have to be combined.
+    pub rows_to_combine: Option<u64>,
 }
 
 /// Rows, and their links as the body of one request.
@@ -45,7 +47,7 @@ impl Encoder {
     pub fn read_chunks(&self, mut file: InputFile, chunks: &mpsc::Sender<Chunk>) -> anyhow::Result<Vec<String>> {
         let mut chunk = Chunk::default();
         let pass_on = |chunk: Chunk| chunks.blocking_send(chunk).map_err(|_| anyhow::anyhow!("the import has stopped"));
-        let notes = read(&file.source, file.format, &mut file.options, &mut |row| {
+        let mut sink = |row| {
             self.add(row, &mut chunk);
             let bytes = chunk.body.len().max(chunk.text_bytes);
             if chunk.lines.max(chunk.rows.len()) >= self.chunk_lines
@@ -55,7 +57,11 @@ impl Encoder {
                 pass_on(std::mem::take(&mut chunk))?;
             }
             Ok(())
-        })?;
+        };
+        let notes = match file.rows_to_combine {
+            Some(rows) => read_combined(&file.source, file.format, &mut file.options, rows, &mut sink)?,
+            None => read(&file.source, file.format, &mut file.options, &mut sink)?,
+        };
         if !chunk.rows.is_empty() {
             pass_on(chunk)?;
         }
@@ -89,7 +95,7 @@ impl Encoder {
                 chunk.passwords += links.iter().filter(|link| link.password.is_some()).count();
             }
         }
-        chunk.text_bytes += row.text.len();
+        chunk.text_bytes += row.text.len() + row.merged.iter().map(|merged| merged.text.len()).sum::<usize>();
         chunk.rows.push(row);
     }
 }

@@ -3,6 +3,7 @@
 mod args;
 mod chunks;
 mod front_pages;
+mod losses;
 mod prescan;
 mod recover;
 mod report;
@@ -57,13 +58,15 @@ pub async fn run(args: &ImportArgs) -> anyhow::Result<()> {
         dates: Dates::new(args.timezone.clone(), args.date_order),
         base_url: args.base_url.as_ref().map(|base| base.url().clone()),
         status: args.status,
+        ..ReadOptions::default()
     };
     let format = args.format.map_or_else(|| detect(&source, &options), Ok)?;
     let prescan = Prescan::run(&source, format, &mut options, args)?;
     let registrations = prescan.registrations(&registered, args)?;
+    options.own_hosts = &prescan.known_hosts(&registered) | &prescan.hosts;
     let mut report = Report::new(args, format, &prescan)?;
 
-    let file = InputFile { source, format, options };
+    let file = InputFile { source, format, options, rows_to_combine: prescan.needs_combining.then_some(prescan.rows) };
     let notes = match send_file(args, &api, file, &prescan, &registrations, &mut report).await {
         Ok(notes) => notes,
         Err(error) => return Err(report.explain_failure(error)),
@@ -119,7 +122,7 @@ async fn send_file(
                 report.record_front_page(row, page, front_pages.set(page).await.with_context(stopped)?)?;
             }
         }
-        progress.inc(rows.len() as u64);
+        progress.inc(rows.iter().map(|row| 1 + row.merged.len() as u64).sum());
         report.record_rows(rows, results.into_iter().skip(domain_lines.len()), &progress)?;
     }
     progress.finish_and_clear();

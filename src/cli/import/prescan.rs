@@ -6,7 +6,7 @@ use anyhow::{anyhow, bail, ensure};
 
 use super::args::ImportArgs;
 use crate::link::Host;
-use crate::transfer::import::{Format, ReadOptions, Source, read};
+use crate::transfer::import::{Format, Matcher, ReadOptions, Source, read};
 use crate::wire::api::{DomainSettings, Domains, Line};
 
 const HOSTS_MAX: usize = 2000;
@@ -15,6 +15,8 @@ const HOSTS_MAX: usize = 2000;
 pub struct Prescan {
     pub rows: u64,
     pub links: u64,
+    /// Whether some rows may depend on others, as rows for one path do.
+    pub needs_combining: bool,
     /// If the file is the export of an edge's table, that edge's ID.
     pub edge: Option<String>,
     /// The hosts that have links or a front page in the file.
@@ -28,6 +30,11 @@ impl Prescan {
         let mut prescan = Self::default();
         read(source, format, options, &mut |row| {
             prescan.rows += 1;
+            if let Matcher::Route(route) = &row.matcher {
+                prescan.needs_combining = true;
+                // Even a refused row may get a link, which keeps a prefix from taking its path.
+                prescan.links += u64::from(row.links.is_err() && !route.code.is_empty());
+            }
             if let Some(page) = row.front_page {
                 prescan.hosts.extend(args.domain.as_ref().map(Host::to_string).or(page.domain));
             }
@@ -61,17 +68,17 @@ impl Prescan {
         hosts.filter(|host| self.hosts.contains(*host)).map(|host| bare_registration(host)).collect()
     }
 
+    /// The hosts that the server has, or that the file registers.
+    pub fn known_hosts(&self, server: &Domains) -> BTreeSet<String> {
+        let own_host = server.public_url.parse().ok().and_then(|url| Host::of(&url)).map(|host| host.to_string());
+        let domains = server.domains.iter().chain(self.domains.iter().filter_map(|line| line.register.as_ref()));
+        domains.map(|domain| domain.host.clone()).chain(own_host).collect()
+    }
+
     /// The lines that give the server every domain that the links need.
     pub fn registrations(&self, server: &Domains, args: &ImportArgs) -> anyhow::Result<Vec<Line>> {
-        let own_host = server.public_url.parse().ok().and_then(|url| Host::of(&url)).map(|host| host.to_string());
-        let known = server
-            .domains
-            .iter()
-            .chain(self.domains.iter().filter_map(|line| line.register.as_ref()))
-            .map(|domain| &domain.host)
-            .chain(&own_host);
-        let known: BTreeSet<&String> = known.collect();
-        let missing: Vec<&String> = self.hosts.iter().filter(|host| !known.contains(host)).collect();
+        let known = self.known_hosts(server);
+        let missing: Vec<&String> = self.hosts.iter().filter(|host| !known.contains(*host)).collect();
         if !missing.is_empty() && !args.create_domains {
             let first_few = &missing[..missing.len().min(10)];
             let more = if missing.len() > 10 { format!(" and {} more", missing.len() - 10) } else { String::new() };

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use indicatif::{HumanCount, ProgressBar};
 use serde::Serialize;
 
 use super::args::ImportArgs;
+use super::losses::LossLog;
 use super::prescan::Prescan;
 use crate::cli::output;
 use crate::transfer::import::{Format, FrontPage, Row};
@@ -28,11 +29,15 @@ struct Summary {
     unchanged: u64,
     conflicts: u64,
     refused: u64,
+    /// The rows that went into another row's link, and are not counted above.
+    merged: u64,
     domains_created: Vec<String>,
     /// The domains that got new settings, or that had been removed and are back.
     domains_updated: Vec<String>,
     /// Each feature that Carom does not support, and the number of rows that used it.
-    not_carried: BTreeMap<&'static str, u64>,
+    not_carried: BTreeMap<String, u64>,
+    /// The first few of those rows' lines.
+    not_carried_lines: BTreeMap<String, Vec<u64>>,
     notes: Vec<String>,
     /// The first few rows that were not imported.
     examples: Vec<String>,
@@ -41,6 +46,7 @@ struct Summary {
 
 pub struct Report {
     summary: Summary,
+    losses: LossLog,
     overwrite: bool,
     /// In a dry run, the links that earlier requests would have created. The server does not remember them.
     simulated: Option<DiskMap>,
@@ -57,6 +63,7 @@ impl Report {
         let name = args.file.file_name().filter(|&name| name != "-").unwrap_or("import".as_ref());
         Ok(Self {
             summary: Summary { format: format.to_string(), dry_run: args.dry_run, ..Summary::default() },
+            losses: LossLog::default(),
             overwrite: args.overwrite,
             simulated: args.dry_run.then(|| DiskMap::new(prescan.links)).transpose()?,
             empty_domains: BTreeSet::new(),
@@ -120,7 +127,11 @@ impl Report {
         if let Some(domain) = domain.filter(|_| result.outcome == ImportOutcome::Created) {
             self.empty_domains.remove(domain);
         }
-        result.detail.as_ref().map_or(Ok(()), |reason| self.reject(row, reason))
+        match &result.detail {
+            None => Ok(()),
+            Some(remark) if result.outcome == ImportOutcome::Updated => self.losses.add(remark, row.line),
+            Some(reason) => std::iter::once(row).chain(&row.merged).try_for_each(|row| self.reject(row, reason)),
+        }
     }
 
     pub fn record_rows(
@@ -131,8 +142,11 @@ impl Report {
     ) -> anyhow::Result<()> {
         let mut short_urls = String::new();
         for row in rows {
-            for &loss in &row.losses {
-                *self.summary.not_carried.entry(loss).or_default() += 1;
+            self.summary.merged += row.merged.len() as u64;
+            for part in std::iter::once(&row).chain(&row.merged) {
+                for loss in BTreeSet::from_iter(&part.losses) {
+                    self.losses.add(loss, part.line)?;
+                }
             }
             if let Err(reason) = &row.links {
                 self.summary.refused += 1;
@@ -202,6 +216,11 @@ impl Report {
         self.rejects.as_mut().map(csv::Writer::flush).transpose()?;
         let left_out = self.left_out();
         let mut summary = self.summary;
+        summary.not_carried = self.losses.counts();
+        summary.not_carried_lines = self.losses.first_lines();
+        if self.losses.is_abridged() {
+            summary.notes.push(save_losses(&mut self.losses, self.rejects_path.as_deref()));
+        }
         summary.rejects_file = self.rejects_path.filter(|_| self.rejects.is_some());
         summary.notes.extend(notes);
         if !self.empty_domains.is_empty() {
@@ -211,7 +230,7 @@ impl Report {
             ));
         }
 
-        let text = if as_json { serde_json::to_string_pretty(&summary)? } else { summary.describe() };
+        let text = if as_json { serde_json::to_string_pretty(&summary)? } else { summary.describe(&self.losses) };
         if self.prints_links {
             eprintln!("{text}");
         } else {
@@ -230,8 +249,21 @@ impl Report {
     }
 }
 
+/// Puts the whole list beside the file of rejects, and returns a note on where it is.
+fn save_losses(losses: &mut LossLog, rejects_path: Option<&Path>) -> String {
+    let Some(rejects_path) = rejects_path else {
+        return "With --rejects FILE, a file beside that one lists every line with something not carried over.".into();
+    };
+    let stem = rejects_path.to_string_lossy();
+    let path = format!("{}.not-carried.csv", stem.trim_end_matches(".csv").trim_end_matches(".rejects"));
+    match losses.save(path.as_ref()) {
+        Ok(()) => format!("{path} lists every line with something not carried over."),
+        Err(cause) => format!("Warning: cannot write {path}: {cause}. Choose another place with --rejects."),
+    }
+}
+
 impl Summary {
-    fn describe(&self) -> String {
+    fn describe(&self, losses: &LossLog) -> String {
         let [created, updated, unchanged, conflicts, refused] =
             [self.created, self.updated, self.unchanged, self.conflicts, self.refused].map(HumanCount);
         let run = if self.dry_run { "Dry run, nothing changed. " } else { "" };
@@ -245,9 +277,10 @@ impl Summary {
         if !self.domains_updated.is_empty() {
             lines.push(format!("Changed or restored domains: {}", self.domains_updated.join(", ")));
         }
-        lines.extend(
-            self.not_carried.iter().map(|(what, &rows)| format!("Not carried over: {} with {what}", HumanCount(rows))),
-        );
+        if self.merged > 0 {
+            lines.push(format!("Rows merged into another row's link, for the same path: {}", HumanCount(self.merged)));
+        }
+        lines.extend(losses.describe());
         lines.extend(self.notes.iter().cloned());
         lines.extend(self.examples.iter().map(|example| format!("  {example}")));
         lines.join("\n")

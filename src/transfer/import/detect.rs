@@ -79,6 +79,7 @@ fn json_format(sample: &str, first_line: &str) -> Format {
     let has = |keys: &[&str]| keys.iter().all(|key| has_key(key));
     match () {
         _ if serde_json::from_str::<crate::wire::api::Line>(first_line).is_ok() => Format::Carom,
+        _ if has(&["redirects"]) && (has(&["plugin"]) || has(&["action_code"])) => Format::Redirection,
         _ if has(&["shortCode"]) => Format::Shlink,
         _ if has(&["visit_count"]) => Format::Kutt,
         _ if has(&["custom_bitlinks"]) || has(&["links", "link", "long_url"]) => Format::Bitly,

@@ -13,7 +13,7 @@ pub enum Format {
     Yourls,
     /// Shlink's CSV export, or JSON responses from its API
     Shlink,
-    /// JSON responses from Kutt's API
+    /// JSON responses from Kutt's API, or a CSV of its database
     Kutt,
     /// Dub's CSV export, or JSON responses from its API
     Dub,
@@ -21,7 +21,7 @@ pub enum Format {
     Firebase,
     /// The JSON Lines of Tailscale's golink
     Golink,
-    /// The CSV of the WordPress Redirection plug-in
+    /// The CSV or JSON of the WordPress Redirection plug-in
     Redirection,
     /// The CSV of Cloudflare's Bulk Redirects
     Cloudflare,
@@ -29,7 +29,7 @@ pub enum Format {
     Nginx,
     /// An HAProxy map file
     Haproxy,
-    /// Apache's `Redirect` directives, as in `.htaccess`
+    /// Apache's `Redirect` and `RedirectMatch` directives, as in `.htaccess`
     #[value(alias = "htaccess")]
     Apache,
     /// A text file for Apache's `RewriteMap`: a path and a target on each line

@@ -1,4 +1,4 @@
-//! The columns of Carom's own CSV that other products' files have under the same names, with other meanings.
+//! The columns that hold a link's field just as Carom's own CSV does.
 
 use serde::de::DeserializeOwned;
 

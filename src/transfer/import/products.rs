@@ -1,7 +1,7 @@
 //! What a product does with all of its links, which its files therefore do not say.
 
 use super::format::Format;
-use super::row::{FrontPage, Row, is_given};
+use super::row::{FrontPage, PREFIX_LOSS, Row, forward_path, is_given, unsupported};
 use crate::link::time::Time;
 use crate::wire::api::LinkField;
 
@@ -23,6 +23,28 @@ pub(super) fn adapt(row: &mut Row, format: Format) {
     if format == Format::Dub {
         take_dub_front_page(row);
     }
+    if format == Format::Golink {
+        make_golink_prefix(row);
+    }
+}
+
+/// golink adds the rest of the path to a destination, unless that is a template, which then says where the rest goes.
+fn make_golink_prefix(row: &mut Row) {
+    let Ok([link]) = row.links.as_deref_mut() else { return };
+    let Some(target) = link.long_url.as_deref() else { return };
+
+    let folder = target.strip_suffix("{{.Path}}").filter(|base| base.ends_with('/'));
+    let base = folder.or(target.strip_suffix("{{with .Path}}/{{.}}{{end}}")).unwrap_or(target).to_owned();
+    if base.contains("{{") {
+        row.links = unsupported("a destination with a template", &mut row.losses);
+        return;
+    }
+    if base.contains(['?', '#']) {
+        row.losses.push(PREFIX_LOSS);
+    } else {
+        forward_path(link);
+    }
+    link.long_url = Some(base);
 }
 
 /// Dub stores a key that is not ASCII as if it were a host name: in Punycode, a part between dots at a time.
@@ -42,6 +64,8 @@ fn take_dub_front_page(row: &mut Row) {
         row.losses.push("a disabled or expired front page (no root URL is set)");
     } else if link.expires_at.is_some() {
         row.links = Err("a front page cannot expire; set it with `carom domains edit HOST --root-url URL`".into());
+    } else if link.password.is_some() || !link.options().is_plain() {
+        row.links = Err("a front page cannot have a password, rules or a split".into());
     } else {
         // Every domain has this link, with no destination until one is set.
         row.front_page = link.long_url.map(|url| FrontPage { domain: link.domain, url });
@@ -54,10 +78,12 @@ pub(super) fn note(format: Format) -> Option<&'static str> {
         Format::Dub => "Dub ignores case in codes. `carom domains edit HOST --ignore-case` does the same.",
         Format::Nginx => "nginx ignores case in keys. `carom domains edit HOST --ignore-case` does the same.",
         Format::Golink => {
-            "golink ignores case and hyphens in codes, and passes on the rest of a longer path. \
-             `carom domains edit HOST --ignore-case` ignores case; the other two are not carried over."
+            "golink ignores case and hyphens in codes. `carom domains edit HOST --ignore-case` ignores case; hyphens \
+             must be typed as they are in the code."
         }
-        Format::Apache => "Apache's Redirect also matches the paths below a path. Only the exact paths were imported.",
+        Format::Redirection => {
+            "Redirection usually ignores case in paths. `carom domains edit HOST --ignore-case` does the same."
+        }
         _ => return None,
     })
 }
@@ -68,6 +94,10 @@ pub(super) fn note_on_csv(format: Format) -> Option<&'static str> {
         Format::Shlink => {
             "Shlink's CSV leaves out expiry, limits on visits and query forwarding, so every link is imported without restrictions. \
              To keep them, import the JSON responses of its API (/rest/v3/short-urls) instead."
+        }
+        Format::Redirection => {
+            "Redirection's CSV leaves out each redirect's position and whether it passes on the query, so rows are tried in \
+             the file's order and no query is passed on. To keep them, import its JSON export instead."
         }
         Format::Dub => {
             "Dub's CSV leaves out passwords, expiry and whether a link is disabled, so every link is imported without restrictions. \

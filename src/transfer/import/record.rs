@@ -2,17 +2,20 @@
 
 use anyhow::bail;
 
+use super::fields::record::{Record, title_of};
+use super::fields::{redirection, routing, state};
 use super::format::Format;
+use super::matcher::Matcher;
 use super::options::ReadOptions;
 use super::own_columns;
 use super::products::DUB_FRONT_PAGE;
 use super::row::{Links, Losses, ROW_LINKS_MAX, Row, blank_link, mark_given, unsupported};
-use super::values::cells::{count, flag, is_placeholder, is_unset, list, list_of_urls, short_link};
+use super::values::cells::{count, is_placeholder, list, list_of_urls};
 use super::values::columns::{Field, Layout};
+use super::values::paths::{old_address, short_link};
 use super::values::restrictions::Restriction;
 use crate::link::labels::{TAG_BYTES_MAX, TAGS_MAX};
-use crate::link::time::Time;
-use crate::link::{Host, RedirectStatus, labels, quoted, split_short_url};
+use crate::link::{Host, labels, quoted, split_short_url};
 use crate::transfer::spreadsheet::from_spreadsheet_text;
 use crate::wire::api::{Line, LinkField};
 
@@ -45,11 +48,15 @@ impl RecordReader {
         for (field, cell) in self.layout.fields.iter().zip(cells) {
             match *field {
                 Some(Field::Code) => record.values.push((Field::Code, from_spreadsheet_text(cell.trim()))),
+                Some(Field::PlainPassword) => record.values.push((Field::PlainPassword, from_spreadsheet_text(cell))),
                 Some(field) => record.values.push((field, value_of(cell, format))),
                 None => {}
             }
         }
-        let row = Row::new(line, text, |losses| record.links(options, losses));
+        let row = Row::with_matcher(line, text, |losses, matcher| match format {
+            Format::Redirection => redirection::links(&record, line, options, losses, matcher),
+            _ => record.links(options, losses, matcher),
+        });
 
         if row.links.iter().flatten().any(|link| !link.disabled && !link.deleted) {
             for &(index, restriction) in &self.possible_restrictions {
@@ -76,43 +83,9 @@ fn value_of(cell: &str, format: Format) -> &str {
     }
 }
 
-/// The known cells of one row, empty ones included.
-struct Record<'a> {
-    values: Vec<(Field, &'a str)>,
-    format: Format,
-}
-
-impl<'a> Record<'a> {
-    fn cells(&self, field: Field) -> impl Iterator<Item = &'a str> {
-        self.values.iter().filter(move |(found, _)| *found == field).map(|(_, text)| *text)
-    }
-
-    fn has_column(&self, field: Field) -> bool {
-        self.cells(field).next().is_some()
-    }
-
-    fn get(&self, field: Field) -> Option<&'a str> {
-        self.cells(field).find(|text| !text.is_empty())
-    }
-
-    fn flag(&self, field: Field) -> Result<bool, String> {
-        self.get(field).map_or(Ok(false), flag)
-    }
-
-    /// For a field such as a password, which some give as a flag and others as the value itself.
-    fn is_set(&self, field: Field) -> bool {
-        self.cells(field).any(|text| !is_unset(text))
-    }
-
-    /// A start or an expiry, for which many write 0 or "never" when there is none.
-    fn time_limit(&self, field: Field, options: &mut ReadOptions) -> Result<Option<Time>, String> {
-        match self.get(field) {
-            Some(text) if text != "0" && !text.eq_ignore_ascii_case("never") => options.dates.parse(text),
-            _ => Ok(None),
-        }
-    }
-
-    fn links(&self, options: &mut ReadOptions, losses: &mut Losses) -> Links {
+impl Record<'_> {
+    fn links(&self, options: &mut ReadOptions, losses: &mut Losses, matcher: &mut Matcher) -> Links {
+        let names = self.names(matcher);
         // All dates are read before any fault ends the row, since each may show the order of the file's dates.
         let starts_at = self.time_limit(Field::Starts, options);
         let expires_at = self.time_limit(Field::Expires, options);
@@ -123,13 +96,13 @@ impl<'a> Record<'a> {
             }
             _ => self.time_limit(Field::Created, options),
         };
-        if let Some(what) = self.unsupported_feature() {
-            return unsupported(what, losses);
+        if self.is_set(Field::Pattern) {
+            return unsupported("a pattern", losses);
         }
 
         let only_bars = matches!(self.format, Format::Shlink | Format::Carom);
         let mut link = Line {
-            long_url: self.get(Field::Url).map(|target| absolute(target, options)).transpose()?,
+            long_url: self.get(Field::Url).map(|target| options.absolute(target)).transpose()?,
             created_at: created_at?,
             starts_at: starts_at?,
             expires_at: expires_at?,
@@ -162,24 +135,14 @@ impl<'a> Record<'a> {
             }
         }
         link.clicks_used = self.get(Field::ClicksUsed).map(count).transpose()?;
-        self.read_state(&mut link, options, losses)?;
+        link.click_count = self.clicks(losses);
+        state::read(self, &mut link, options, losses)?;
+        routing::read(self, &mut link, options, losses)?;
 
-        match self.get(Field::Clicks).map(count) {
-            Some(Err(_)) => losses.push("a count of clicks that is not a whole number (the link has no count)"),
-            clicks => link.click_count = clicks.transpose()?,
-        }
-        if self.is_set(Field::Rules) {
-            losses.push("rules by device, country or language (everyone gets the main destination)");
-        }
-        if self.is_set(Field::ExpiredUrl) {
-            losses.push("a destination for after the expiry (the link answers 410 then)");
-        }
-
-        let names = self.names()?;
+        let names = names?;
         let is_front_page = self.format == Format::Dub && names[0].short_code.as_deref() == Some(DUB_FRONT_PAGE);
         // In another file, a closed row with no destination is more likely a row of totals.
-        let may_be_closed = matches!(self.format, Format::Carom | Format::Redirection);
-        let needs_none = is_front_page || may_be_closed && (link.deleted || link.disabled);
+        let needs_none = is_front_page || self.format == Format::Carom && (link.deleted || link.disabled);
         if link.long_url.is_none() && !needs_none {
             return Err("the row has no destination".into());
         }
@@ -192,163 +155,45 @@ impl<'a> Record<'a> {
         Ok(links)
     }
 
-    fn unsupported_feature(&self) -> Option<&'static str> {
-        let target = self.get(Field::Url).unwrap_or_default();
-        if self.is_set(Field::Pattern) {
-            Some("a pattern")
-        } else if self.get(Field::Action).is_some_and(|action| !matches!(&*action.to_lowercase(), "url" | "error")) {
-            Some("an action other than a redirect")
-        } else if self.format == Format::Redirection && target == "/unknown" {
-            // The plug-in writes this for a rule whose target depends on the visitor.
-            Some("a condition")
-        } else if self.format == Format::Golink && target.contains("{{") {
-            Some("a destination with a template")
-        } else {
-            None
-        }
-    }
-
-    /// Sets the link's status, and whether it is disabled. Any one column is enough to disable the link.
-    fn read_state(&self, link: &mut Line, options: &mut ReadOptions, losses: &mut Losses) -> Result<(), String> {
-        for text in self.cells(Field::Status) {
-            match text {
-                // Beside a column of HTTP statuses, an empty cell may be in a column of states.
-                "" if self.cells(Field::Status).count() > 1 => {}
-                "" => mark_given(link, LinkField::RedirectStatus),
-                _ => Status::parse(text, self.format, losses)?.apply(link),
-            }
-        }
-        for text in self.cells(Field::Disabled) {
-            // A column such as `disabledAt` has a time.
-            link.disabled |= match flag(text) {
-                Ok(is_disabled) => is_disabled,
-                Err(cause) => options.dates.parse(text).map_err(|_| cause)?.is_some(),
-            };
-        }
-        for text in self.cells(Field::Enabled) {
-            if text.is_empty() {
-                losses.push("an empty cell for whether it is active (taken as active)");
-            } else {
-                link.disabled |= !flag(text)?;
-                mark_given(link, LinkField::Disabled);
-            }
-        }
-
-        for (field, loss) in [
-            (Field::Password, "a password or a secret key (imported as disabled)"),
-            (Field::ClickLimit, "a limit on clicks (imported as disabled)"),
-            (Field::Banned, "a ban (imported as disabled)"),
-        ] {
-            if self.is_set(field) {
-                losses.push(loss);
-                link.disabled = true;
-                mark_given(link, LinkField::Disabled);
-            }
-        }
-        if self.is_set(Field::Banned) {
-            link.locked = true;
-            mark_given(link, LinkField::Locked);
-        }
-        Ok(())
-    }
-
     /// The code and domain of each link in the record. There is at least one.
-    fn names(&self) -> Links {
+    fn names(&self, matcher: &mut Matcher) -> Links {
         let customs = self.get(Field::CustomUrls).map(list_of_urls).unwrap_or_default();
         if customs.len() >= ROW_LINKS_MAX {
             return Err(format!("the row has more than {ROW_LINKS_MAX} short URLs"));
         }
         let mut names = customs.iter().map(|url| short_link(url, true)).collect::<Links>()?;
 
-        let short_url = self.get(Field::ShortUrl).map(|url| match split_short_url(url) {
-            (Some(host), code) if code.is_empty() && self.format == Format::Dub => {
-                Ok(Line { short_code: Some(DUB_FRONT_PAGE.into()), domain: Some(host.to_string()), ..blank_link() })
-            }
-            _ => short_link(url, true),
-        });
-        let mut main = match (self.get(Field::Code), short_url) {
+        // A shortener's own codes have no queries, but a table of an old site's paths may.
+        let may_have_query = names.is_empty() && matches!(self.format, Format::Csv | Format::Json | Format::Yourls);
+        let mut address = |text, may_omit_scheme| match may_have_query {
+            true => old_address(text, may_omit_scheme, matcher),
+            false => short_link(text, may_omit_scheme),
+        };
+        let mut main = match (self.get(Field::Code), self.get(Field::ShortUrl)) {
             (Some(code), short_url) => {
-                let named = short_link(code, false)?;
-                Line { domain: named.domain.or_else(|| short_url?.ok()?.domain), ..named }
+                let named = address(code, false)?;
+                Line { domain: named.domain.or_else(|| short_link(short_url?, true).ok()?.domain), ..named }
             }
-            (None, Some(short_url)) => short_url?,
+            (None, Some(url)) => match split_short_url(url) {
+                (Some(host), code) if code.is_empty() && self.format == Format::Dub => {
+                    Line { short_code: Some(DUB_FRONT_PAGE.into()), domain: Some(host.to_string()), ..blank_link() }
+                }
+                _ => address(url, true)?,
+            },
             (None, None) if names.is_empty() => blank_link(),
             (None, None) => return Ok(names),
         };
         if let Some(name) = self.get(Field::Domain).filter(|name| !name.eq_ignore_ascii_case("default")) {
             main.domain = Some(name.parse::<Host>().map_err(|cause| cause.to_string())?.to_string());
         }
+        if let Matcher::Route(route) = matcher {
+            route.domain = main.domain.clone();
+        }
         if !names.contains(&main) {
             names.push(main);
         }
         Ok(names)
     }
-}
-
-/// Completes a target that begins with a slash.
-pub(super) fn absolute(target: &str, options: &ReadOptions) -> Result<String, String> {
-    if !target.starts_with('/') {
-        return Ok(target.into());
-    }
-    let base = options.base_for(target)?;
-    if target.starts_with("//") {
-        Ok(format!("{}:{target}", base.scheme()))
-    } else {
-        Ok(format!("{}{target}", base.origin().ascii_serialization()))
-    }
-}
-
-/// What a cell of a status column says: some products have an HTTP status there, and others a state.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Status {
-    Redirect(RedirectStatus),
-    Open,
-    Closed,
-}
-
-impl Status {
-    pub fn parse(text: &str, format: Format, losses: &mut Losses) -> Result<Self, String> {
-        match (count(text), text.to_lowercase().as_str()) {
-            (Ok(303), _) => {
-                losses.push("the status 303 (302 is used)");
-                Ok(Self::Redirect(RedirectStatus::Found))
-            }
-            // Bitly's archived and hidden links still redirect.
-            (_, "archived" | "hidden") if format == Format::Bitly => Ok(Self::Open),
-            (Ok(0 | 400..=499), _)
-            | (_, "deleted" | "disabled" | "inactive" | "deactivated" | "blocked" | "banned" | "paused")
-            | (_, "expired" | "draft" | "archived" | "hidden") => {
-                losses.push("a state other than active (imported as disabled)");
-                Ok(Self::Closed)
-            }
-            (Ok(1), _) | (_, "active" | "enabled" | "live" | "published") => Ok(Self::Open),
-            (Ok(number), _) => Ok(Self::Redirect(RedirectStatus::try_from(number as i64)?)),
-            (_, "permanent") => Ok(Self::Redirect(RedirectStatus::Moved)),
-            (_, "temporary") => Ok(Self::Redirect(RedirectStatus::Found)),
-            _ => Err(format!(
-                "the status {} is not known; if the column means something else, give --column ignore=NAME",
-                quoted(text)
-            )),
-        }
-    }
-
-    pub fn apply(self, link: &mut Line) {
-        match self {
-            Self::Redirect(status) => {
-                link.redirect_status = link.redirect_status.or(Some(status));
-                mark_given(link, LinkField::RedirectStatus);
-            }
-            Self::Open | Self::Closed => {
-                link.disabled |= self == Self::Closed;
-                mark_given(link, LinkField::Disabled);
-            }
-        }
-    }
-}
-
-fn title_of(given: &str, losses: &mut Losses) -> Option<String> {
-    losses.extend((given.len() > labels::TITLE_BYTES_MAX).then_some("the end of a title of over 1,000 bytes"));
-    labels::sanitize_title(given)
 }
 
 fn tags_of(given: Vec<String>, losses: &mut Losses) -> Vec<String> {

@@ -2,11 +2,15 @@
 
 use strum::VariantArray;
 
+use super::matcher::{DISABLED_RANK, Matcher, Route};
 use super::source;
 use crate::wire::api::{Line, LinkField};
 
 /// The most links that one row may make.
 pub const ROW_LINKS_MAX: usize = 100;
+
+pub(super) const PREFIX_LOSS: &str =
+    "a prefix that does not add the rest of the path to its target's path (only the exact path is imported)";
 
 /// A row's links, or why it has none.
 pub(super) type Links = Result<Vec<Line>, String>;
@@ -26,6 +30,9 @@ pub struct Row {
     pub front_page: Option<FrontPage>,
     /// The row's features that Carom does not support.
     pub losses: Losses,
+    pub matcher: Matcher,
+    /// The other rows that went into this row's link.
+    pub merged: Vec<Row>,
 }
 
 #[derive(Debug)]
@@ -37,8 +44,25 @@ pub struct FrontPage {
 impl Row {
     /// `read` may note losses even if it fails.
     pub(super) fn new(line: u64, text: String, read: impl FnOnce(&mut Losses) -> Links) -> Self {
-        let mut losses = Vec::new();
-        Self { line, text, links: read(&mut losses), front_page: None, losses }
+        Self::with_matcher(line, text, |losses, _| read(losses))
+    }
+
+    /// `read` may also set the matcher, even if it fails.
+    pub(super) fn with_matcher(line: u64, text: String, read: impl FnOnce(&mut Losses, &mut Matcher) -> Links) -> Self {
+        let (mut losses, mut matcher) = (Vec::new(), Matcher::Code);
+        let links = read(&mut losses, &mut matcher);
+        Self { line, text, links, front_page: None, losses, matcher, merged: Vec::new() }
+    }
+
+    /// For a row whose requests all went to `winner` on the old server.
+    pub(super) fn leave_out_as_unreached(&mut self, route: &Route, winner: &str) {
+        if route.rank == Some(DISABLED_RANK) {
+            self.links = Ok(Vec::new());
+            self.losses = vec!["a disabled redirect whose path an active one covers (left out)"];
+        } else if self.links.is_ok() {
+            self.links = Err(format!("{winner} comes first and takes all of this row's requests"));
+            self.losses.clear();
+        }
     }
 
     pub(super) fn too_long(line: u64, start: String) -> Self {
@@ -62,6 +86,11 @@ pub(super) fn mark_given(link: &mut Line, field: LinkField) {
     if let Some(keep) = &mut link.keep {
         keep.retain(|kept| *kept != field);
     }
+}
+
+pub(super) fn forward_path(link: &mut Line) {
+    link.forward_path = true;
+    mark_given(link, LinkField::ForwardPath);
 }
 
 pub(super) fn is_given(link: &Line, field: LinkField) -> bool {

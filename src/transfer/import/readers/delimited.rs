@@ -8,15 +8,18 @@ use csv::StringRecord;
 use super::delimited_rows::{Dialect, TableRow, each_row, is_blank};
 use crate::link::{RedirectStatus, quoted};
 use crate::transfer::import::format::Format;
+use crate::transfer::import::matcher::{Matcher, Reach, Route};
 use crate::transfer::import::options::ReadOptions;
 use crate::transfer::import::products;
-use crate::transfer::import::record::{RecordReader, Status, absolute};
-use crate::transfer::import::row::{Links, Losses, Row, Sink, mark_given};
+use crate::transfer::import::record::RecordReader;
+use crate::transfer::import::row::{Links, Losses, PREFIX_LOSS, Row, Sink, forward_path, mark_given};
 use crate::transfer::import::source::Source;
-use crate::transfer::import::values::cells::{count, flag, is_url, short_link};
+use crate::transfer::import::values::cells::{count, flag, is_url};
 use crate::transfer::import::values::columns::{
     Column, Field, Layout, check_nothing_unread, list_names, normalize_name,
 };
+use crate::transfer::import::values::paths::{link_at, old_address, route};
+use crate::transfer::import::values::status::Status;
 use crate::wire::api::LinkField;
 
 const SEPARATORS: [u8; 4] = *b",;\t|";
@@ -69,7 +72,8 @@ impl Header {
             _ if has(&["shortcode", "longurl", "domain", "tags"]) => Format::Shlink,
             _ if has(&["engagements"]) || has(&["bitlink"]) => Format::Bitly,
             _ if has(&["source", "target", "regex", "code"]) => Format::Redirection,
-            _ if has(&["shortlink", "deeplink", "androidpackagename"]) => Format::Firebase,
+            _ if has(&["shortlink", "deeplink"]) || has(&["shortlink", "link", "apn"]) => Format::Firebase,
+            _ if has(&["address", "target", "visitcount"]) => Format::Kutt,
             _ if has(&["keyword", "url"]) || has(&["source", "target", "hits"]) => Format::Yourls,
             _ if has(&["shortlink", "destinationurl"]) => Format::Dub,
             _ => Format::Csv,
@@ -81,14 +85,18 @@ impl Header {
 pub fn find_headerless(sample: &str) -> Option<(u8, Format)> {
     SEPARATORS.into_iter().find_map(|separator| {
         let rows: Vec<StringRecord> = first_rows(sample, separator).filter(|row| !is_blank(row)).collect();
+        let leads_to_url = |row: &StringRecord| row.get(1).is_some_and(|target| is_url(target.trim()));
+        // One URL may have another in its query, after a comma, but not on every line of a list.
+        let are_all_pairs = rows.len() > 1 && rows.iter().all(leads_to_url);
         let is_pair = |row: &&StringRecord| {
-            row.get(1).is_some_and(|target| is_url(target.trim())) && !row[0].trim().contains([' ', '?'])
+            let source = row[0].trim();
+            let may_be_one_url = source.contains('?') && !source.starts_with('/') && !are_all_pairs;
+            leads_to_url(row) && !source.contains(' ') && !may_be_one_url
         };
         let pairs: Vec<&StringRecord> = rows.iter().filter(is_pair).collect();
         let has_bare_host = |row: &StringRecord| {
-            !is_url(row[0].trim())
-                && row[0].contains('/')
-                && short_link(row[0].trim(), true).is_ok_and(|link| link.domain.is_some())
+            let path = row[0].trim().split('?').next().unwrap_or_default();
+            !is_url(path) && path.contains('/') && route(path, true).is_ok_and(|route| route.domain.is_some())
         };
         let is_cloudflare = |row: &&StringRecord| {
             has_bare_host(row)
@@ -172,13 +180,21 @@ pub fn read_headerless(
     each_row(source, Dialect::quoted(separator), skipped, |TableRow { line, text, cells }| match cells {
         None => sink(Row::too_long(line, text)),
         Some(cells) if cells[0].trim().starts_with('#') => Ok(()),
-        Some(cells) => sink(Row::new(line, text, |losses| headerless_row(cells, format, options, losses))),
+        Some(cells) => sink(Row::with_matcher(line, text, |losses, matcher| {
+            headerless_row(cells, format, options, losses, matcher)
+        })),
     })?;
     Ok(Vec::new())
 }
 
 /// Cloudflare's columns are source, target, status, keep the query, subdomains, subpaths and keep the suffix.
-fn headerless_row(cells: &StringRecord, format: Format, options: &ReadOptions, losses: &mut Losses) -> Links {
+fn headerless_row(
+    cells: &StringRecord,
+    format: Format,
+    options: &ReadOptions,
+    losses: &mut Losses,
+    matcher: &mut Matcher,
+) -> Links {
     let cell = |index: usize| cells.get(index).unwrap_or_default().trim();
     let is_cloudflare = format == Format::Cloudflare;
     let width = if is_cloudflare { 7 } else { 3 };
@@ -188,8 +204,16 @@ fn headerless_row(cells: &StringRecord, format: Format, options: &ReadOptions, l
         );
     }
 
-    let mut link = short_link(cell(0), is_cloudflare)?;
-    link.long_url = Some(absolute(cell(1), options)?);
+    let has_subpaths = flag(cell(5))?;
+    let mut link = if has_subpaths {
+        let reach = if cell(0).ends_with('/') { Reach::Below } else { Reach::Prefix };
+        let route = Route { reach, ..route(cell(0), true)? };
+        *matcher = Matcher::Route(route.clone());
+        link_at(&route)?
+    } else {
+        old_address(cell(0), is_cloudflare, matcher)?
+    };
+    link.long_url = Some(options.absolute(cell(1))?);
     match cell(2) {
         "" if is_cloudflare => link.redirect_status = Some(RedirectStatus::Moved),
         "" => {}
@@ -204,6 +228,11 @@ fn headerless_row(cells: &StringRecord, format: Format, options: &ReadOptions, l
         mark_given(&mut link, LinkField::ForwardQuery);
     }
     losses.extend(flag(cell(4))?.then_some("matching subdomains (only the host itself is imported)"));
-    losses.extend(flag(cell(5))?.then_some("a prefix rule for subpaths (only the exact path is imported)"));
+    // In the CSV, unlike in Cloudflare's API, the suffix is dropped unless the row says otherwise.
+    if has_subpaths && flag(cell(6))? {
+        forward_path(&mut link);
+    } else if has_subpaths {
+        losses.push(PREFIX_LOSS);
+    }
     Ok(vec![link])
 }

@@ -22,6 +22,8 @@ use crate::wire::api::{IMPORT_ROW_BYTES_MAX, Line};
 
 /// The keys under which pages keep their lists of links.
 const WRAPPERS: [&str; 5] = ["shortUrls", "data", "links", "results", "result"];
+/// The same for the WordPress Redirection plug-in.
+const REDIRECTION_WRAPPERS: [&str; 1] = ["redirects"];
 /// Fields that add nothing to the others, and so are not reported as left out.
 const REDUNDANT: [&str; 5] = ["id", "updatedat", "crawlable", "visitssummarynonbots", "visitssummarybots"];
 /// Where pages say how many links the whole list has.
@@ -66,9 +68,11 @@ pub fn read(source: &Source, format: Format, options: &mut ReadOptions, sink: Si
     let mut visit = |object: Object| objects.take(object).map_err(|error| failure = Some(error));
 
     let mut json = serde_json::Deserializer::from_reader(CountingReader { text: source.text()?, progress: &progress });
+    let wrappers: &[&str] = if format == Format::Redirection { &REDIRECTION_WRAPPERS } else { &WRAPPERS };
     let mut outcome = Ok(());
     while outcome.is_ok() && json.end().is_err() {
-        outcome = ObjectVisitor { progress: &progress, visit: &mut visit, is_wrapped: false }.deserialize(&mut json);
+        outcome = ObjectVisitor { progress: &progress, visit: &mut visit, wrappers, is_wrapped: false }
+            .deserialize(&mut json);
     }
     if let Some(failure) = failure {
         return Err(failure);
@@ -223,6 +227,7 @@ impl<R: Read> Read for CountingReader<'_, R> {
 struct ObjectVisitor<'a> {
     progress: &'a Progress,
     visit: &'a mut dyn FnMut(Object) -> Result<(), ()>,
+    wrappers: &'a [&'a str],
     /// It is directly under one of the wrappers' keys.
     is_wrapped: bool,
 }
@@ -243,19 +248,19 @@ impl<'de> Visitor<'de> for ObjectVisitor<'_> {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
-        let Self { progress, visit, .. } = self;
-        while items.next_element_seed(ObjectVisitor { progress, visit, is_wrapped: false })?.is_some() {}
+        let Self { progress, visit, wrappers, .. } = self;
+        while items.next_element_seed(ObjectVisitor { progress, visit, wrappers, is_wrapped: false })?.is_some() {}
         Ok(())
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
-        let Self { progress, visit, is_wrapped } = self;
+        let Self { progress, visit, wrappers, is_wrapped } = self;
         progress.begin_object();
         let (line, mut fields, mut may_be_page) = (progress.line.get(), Map::new(), is_wrapped);
         while let Some(key) = entries.next_key::<String>()? {
-            if WRAPPERS.contains(&key.as_str()) {
+            if wrappers.contains(&key.as_str()) {
                 let own_bytes = progress.object_bytes.get();
-                entries.next_value_seed(ObjectVisitor { progress, visit, is_wrapped: true })?;
+                entries.next_value_seed(ObjectVisitor { progress, visit, wrappers, is_wrapped: true })?;
                 progress.object_line.set(line);
                 progress.object_bytes.set(own_bytes);
                 may_be_page = true;

@@ -4,5 +4,6 @@ pub mod apache;
 pub mod delimited;
 mod delimited_rows;
 pub mod json;
+mod netlify;
 pub mod nginx;
 pub mod redirect_lists;

@@ -4,6 +4,7 @@ use anyhow::ensure;
 
 use super::redirect_lists::pair;
 use crate::transfer::export::maps::NGINX_DOLLAR;
+use crate::transfer::import::matcher::Matcher;
 use crate::transfer::import::options::ReadOptions;
 use crate::transfer::import::row::{Links, Losses, Row, Sink, unsupported};
 use crate::transfer::import::source::{Source, TextLine, too_long};
@@ -87,8 +88,8 @@ pub fn read(source: &Source, options: &ReadOptions, sink: Sink) -> anyhow::Resul
                     | ["map_hash_max_size" | "map_hash_bucket_size", _],
                 ) => {}
                 (_, words) if blocks.last() == Some(&true) => {
-                    sink(Row::new(statements.first_line, words.join(" "), |losses| {
-                        nginx_entry(words, options, losses)
+                    sink(Row::with_matcher(statements.first_line, words.join(" "), |losses, matcher| {
+                        nginx_entry(words, options, losses, matcher)
                     }))?
                 }
                 _ => {}
@@ -105,7 +106,7 @@ pub fn read(source: &Source, options: &ReadOptions, sink: Sink) -> anyhow::Resul
     Ok(Vec::new())
 }
 
-fn nginx_entry(words: &[&str], options: &ReadOptions, losses: &mut Losses) -> Links {
+fn nginx_entry(words: &[&str], options: &ReadOptions, losses: &mut Losses, matcher: &mut Matcher) -> Links {
     match *words {
         ["default", _] => {
             Err("a map's `default` is the destination for unknown codes; set it with `carom domains edit HOST --not-found-url URL`".into())
@@ -115,7 +116,7 @@ fn nginx_entry(words: &[&str], options: &ReadOptions, losses: &mut Losses) -> Li
         [_, value] if value.replace(NGINX_DOLLAR, "").contains('$') => {
             unsupported("a destination with a variable", losses)
         }
-        [key, value] => Ok(vec![pair(key.trim_start_matches('\\'), &value.replace(NGINX_DOLLAR, "$"), options)?]),
+        [key, value] => pair(key.trim_start_matches('\\'), &value.replace(NGINX_DOLLAR, "$"), options, matcher),
         _ => Err("expected a key and a value, and then `;`".into()),
     }
 }

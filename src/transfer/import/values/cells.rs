@@ -2,9 +2,7 @@
 
 use unicode_normalization::UnicodeNormalization;
 
-use crate::link::{Host, quoted, split_short_url};
-use crate::transfer::import::row::blank_link;
-use crate::wire::api::Line;
+use crate::link::quoted;
 
 pub fn is_url(text: &str) -> bool {
     text.split_once(':').is_some_and(|(scheme, rest)| {
@@ -77,29 +75,6 @@ pub fn list(text: &str, only_bars: bool) -> Vec<String> {
     let items: Vec<String> =
         serde_json::from_str(text).unwrap_or_else(|_| text.split(separators).map(String::from).collect());
     items.iter().map(|item| item.trim()).filter(|item| !item.is_empty()).map(String::from).collect()
-}
-
-/// A link's code and domain from a short URL or a path. With `may_omit_scheme`, `go.example/a` has a host too.
-pub fn short_link(text: &str, may_omit_scheme: bool) -> Result<Line, String> {
-    let has_bare_host = may_omit_scheme
-        && !is_url(text)
-        && text.split('/').next().is_some_and(|first| first.contains('.') && first.parse::<Host>().is_ok());
-    let refuse = |why: &str| Err(format!("{} {why}", quoted(text)));
-    if text.contains('?') {
-        return refuse("has a query, and Carom matches only the path");
-    }
-    if text.split_once("://").map_or(text, |(_, rest)| rest).contains("//") {
-        return refuse("has two slashes in a row, which no code can have");
-    }
-    if percent_encoding::percent_decode_str(text).decode_utf8().is_err() {
-        return refuse("has escapes that are not UTF-8, which no code can have");
-    }
-
-    let (host, code) = split_short_url(&if has_bare_host { format!("https://{text}") } else { text.into() });
-    if code.is_empty() {
-        return refuse("is a front page; set that with `carom domains edit HOST --root-url URL`");
-    }
-    Ok(Line { short_code: Some(code), domain: host.map(|host| host.to_string()), ..blank_link() })
 }
 
 #[cfg(test)]

@@ -28,9 +28,17 @@ pub enum Field {
     Disabled,
     Enabled,
     Banned,
+    /// A bcrypt or Argon2id hash; any other value disables the link
     Password,
+    /// The password itself
+    PlainPassword,
     ClickLimit,
+    /// A JSON list of rules, in Carom's form or Shlink's
     Rules,
+    /// The destination for iOS
+    Ios,
+    /// The destination for Android
+    Android,
     /// Leave the column out without remark
     Ignore,
     /// Whether the code is a regular expression.
@@ -39,9 +47,42 @@ pub enum Field {
     /// What the WordPress Redirection plug-in does with a match.
     #[value(skip)]
     Action,
-    /// Where Dub sends visitors after the expiry.
+    /// What the plug-in matches on, besides the URL.
     #[value(skip)]
-    ExpiredUrl,
+    MatchType,
+    /// What the plug-in does with a query.
+    #[value(skip)]
+    QueryMode,
+    /// The plug-in's order of matching, with `Id` for ties.
+    #[value(skip)]
+    Position,
+    #[value(skip)]
+    Id,
+    /// Polr's, which a visitor adds to the path.
+    #[value(skip)]
+    SecretKey,
+    /// Shlink's list says that a link has rules, but not what they are.
+    #[value(skip)]
+    HasRules,
+    #[value(skip)]
+    Ipad,
+    #[value(skip)]
+    Desktop,
+    /// A JSON object with a destination for each country.
+    #[value(skip)]
+    Geo,
+    #[value(skip)]
+    AndroidPackage,
+    #[value(skip)]
+    AppStoreId,
+    /// Anything that opens an installed app.
+    #[value(skip)]
+    AppLinks,
+    #[value(skip)]
+    Variants,
+    /// When Dub stops using the variants.
+    #[value(skip)]
+    TestEnds,
     #[value(skip)]
     Owner,
     #[value(skip)]
@@ -54,7 +95,7 @@ pub enum Field {
     Generated,
     #[value(skip)]
     ClicksUsed,
-    /// A column of Carom's own export.
+    /// A column that is read as in Carom's own export.
     #[value(skip)]
     Own(LinkField),
 }
@@ -62,8 +103,8 @@ pub enum Field {
 impl Field {
     /// Whether every column with one of its names is read, because any of them may close the link or change it.
     fn may_repeat(self) -> bool {
-        use Field::{Banned, ClickLimit, Disabled, Enabled, Ignore, Password, Pattern, Rules, Status};
-        matches!(self, Status | Disabled | Enabled | Banned | Password | ClickLimit | Rules | Pattern | Ignore)
+        use Field::{AppLinks, Banned, ClickLimit, Disabled, Enabled, Ignore, Password, Pattern, Status};
+        matches!(self, Status | Disabled | Enabled | Banned | Password | ClickLimit | AppLinks | Pattern | Ignore)
     }
 }
 
@@ -84,7 +125,7 @@ const NAMES: &[(Field, &str)] = &[
     (Field::Tags, "tags tag labels"),
     (
         Field::Created,
-        "createdat datecreated created createddate createdon creationdate creationtime createdtime timestamp date added",
+        "createdat datecreated created createddate createdon creationdate creationtime createdtime creationtimestamp timestamp date added",
     ),
     (
         Field::Clicks,
@@ -100,9 +141,18 @@ const NAMES: &[(Field, &str)] = &[
     (Field::Disabled, "disabled isdisabled disabledat inactive deleted isdeleted deletedat"),
     (Field::Enabled, "enabled isenabled active isactive"),
     (Field::Banned, "banned isbanned blocked isblocked"),
-    (Field::Password, "password haspassword passwordprotected secretkey"),
+    (Field::Password, "password passwordhash haspassword passwordprotected"),
+    (Field::SecretKey, "secretkey"),
     (Field::ClickLimit, "maxvisits metamaxvisits maxclicks clicklimit"),
-    (Field::Rules, "hasredirectrules rules redirectrules ios android geo"),
+    (Field::Rules, "redirectrules rules"),
+    (Field::HasRules, "hasredirectrules"),
+    (Field::Ios, "ios devicelongurlsios"),
+    (Field::Android, "android devicelongurlsandroid"),
+    (Field::Desktop, "devicelongurlsdesktop"),
+    (Field::Geo, "geo"),
+    (Field::Variants, "split testvariants"),
+    (Field::Own(LinkField::ForwardPath), "forwardpath"),
+    (Field::Own(LinkField::ExpiredUrl), "expiredurl"),
     (Field::Pattern, "regex isregex regexp"),
 ];
 /// Names for the old address in a table of redirects, where `code` may be the HTTP status.
@@ -120,27 +170,43 @@ fn product_names(format: Format) -> &'static [(Field, &'static str)] {
             (Field::ClicksUsed, "clicksused"),
             (Field::Own(LinkField::Rules), "rules"),
             (Field::Own(LinkField::Split), "split"),
-            (Field::Own(LinkField::ForwardPath), "forwardpath"),
-            (Field::Own(LinkField::ExpiredUrl), "expiredurl"),
             (Field::Own(LinkField::Password), "passwordhash"),
             (Field::Own(LinkField::MaxClicks), "maxclicks"),
         ],
         // An archived link still redirects in Bitly and in Dub.
-        Format::Bitly => &[(Field::Rules, "deeplinks"), (Field::Ignore, "archived isarchived hidden")],
+        Format::Bitly => &[(Field::AppLinks, "deeplinks"), (Field::Ignore, "archived isarchived hidden")],
         Format::Dub => &[
-            (Field::Rules, "testvariants"),
-            (Field::ExpiredUrl, "expiredurl"),
-            (Field::Ignore, "archived publicstats qrcode linkretentioncleanupdisabledat"),
+            (Field::PlainPassword, "password"),
+            (Field::TestEnds, "testcompletedat"),
+            (Field::Ignore, "archived publicstats qrcode linkretentioncleanupdisabledat teststartedat"),
         ],
         // The admin's list repeats some fields in forms that are meant for display.
         Format::Kutt => &[(Field::Ignore, "relativecreatedat relativeexpirein linkaddress linklink linkurl")],
-        Format::Redirection => &[(Field::Status, "code"), (Field::Action, "type")],
+        Format::Shlink => &[(Field::Ignore, "defaultlongurl")],
+        Format::Redirection => &[
+            (Field::Code, "source url"),
+            (Field::Url, "target actiondataurl actiondata"),
+            (Field::Status, "code actioncode"),
+            (Field::Action, "type actiontype"),
+            (Field::MatchType, "matchtype"),
+            (Field::QueryMode, "matchdatasourceflagquery"),
+            (Field::Position, "position"),
+            (Field::Id, "id"),
+            (Field::Ignore, "matchurl lastaccess groupid matchdatasourceflagcase matchdatasourceflagtrailing"),
+            (Field::Ignore, "matchdatasourceflagregex"),
+        ],
+        // Each column has the name of its parameter in the export, and a longer one in Firebase's guide.
         Format::Firebase => &[
-            (Field::Url, "deeplink"),
-            (
-                Field::Rules,
-                "androidpackagename androidfallbacklink iosbundleid iosfallbacklink iosipadfallbacklink desktopfallbacklink",
-            ),
+            (Field::Url, "deeplink link"),
+            (Field::AndroidPackage, "apn androidpackagename"),
+            (Field::Android, "afl androidfallbacklink"),
+            (Field::AppLinks, "ibi iosbundleid ipbi iosipadbundleid ius ioscustomscheme"),
+            (Field::Ios, "ifl iosfallbacklink"),
+            (Field::Ipad, "ipfl iosipadfallbacklink"),
+            (Field::AppStoreId, "isi iosappstoreid"),
+            (Field::Desktop, "ofl desktopfallbacklink"),
+            (Field::Disabled, "archived"),
+            (Field::Title, "name linkname"),
         ],
         _ => &[],
     }

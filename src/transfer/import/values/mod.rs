@@ -3,4 +3,7 @@
 pub mod cells;
 pub mod columns;
 pub mod dates;
+pub mod paths;
+pub mod patterns;
 pub mod restrictions;
+pub mod status;
