@@ -59,7 +59,7 @@ fn an_unknown_restriction_stops_the_import_until_it_is_explained() {
 
     import(&stack, "f", file, &["--column", "click-limit=Usage Limit"]).success();
     stack.edge.get("/free").leads_to(PAGE);
-    stack.edge.get("/limited").is(410);
+    assert_eq!(link(&stack, "limited")["max_clicks"], 5);
     import(&stack, "f", "code,url,rate_limit\nother,PAGE,5", &["--column", "ignore=rate_limit"]).success();
     stack.edge.get("/other").leads_to(PAGE);
 }
@@ -134,7 +134,7 @@ fn rules_are_carried_as_their_server_read_them_or_are_refused() {
         ("/x,PAGE,1", "give the file a header"),
         ("<If \"-R '192.0.2.0/24'\">\nRedirect /x PAGE\n</If>", "inside a section"),
         ("RewriteEngine On\nRewriteRule ^x$ PAGE [R=301]", "a pattern"),
-        (r#"{"Short":"x","Long":"PAGE/{{.Path}}"}"#, "a template"),
+        (r#"{"Short":"x","Long":"PAGE/{{.User}}"}"#, "a template"),
         (&format!("{redirection}/x.*,PAGE,1,301,url,0,,active"), "a pattern"),
         (&format!("{redirection}/x,/unknown,0,301,url,0,,active"), "a condition"),
         (&format!("{redirection}/x,PAGE,0,200,pass,0,,active"), "other than a redirect"),

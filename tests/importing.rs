@@ -159,7 +159,7 @@ fn an_unregistered_host_stops_the_import_before_anything_changes() {
 fn what_cannot_be_carried_is_named_and_restricted_links_arrive_disabled() {
     let stack = Stack::start();
     stack.api.post("blocklist", json!({"entry": "bad.example"})).is(201);
-    let file = "code,url,password,max visits,banned,expires,campaign\r\n\r\nlocked,PAGE,$2a$12$hash,,,,x\r\nlimited,PAGE,,10,,,\r\nbanned,PAGE,,,true,,\r\nended,PAGE,,,,2020-01-01,\r\n\
+    let file = "code,url,password,max visits,banned,expires,campaign\r\n\r\nlocked,PAGE,$2a$12$hash,,,,x\r\nlimited,PAGE,,some,,,\r\nbanned,PAGE,,,true,,\r\nended,PAGE,,,,2020-01-01,\r\n\
                 =cmd,javascript:1,,,,,\r\nblocked,https://bad.example/,,,,,\r\nsoon,PAGE,,,,whenever,\r\n";
     let ran = stack.import("f.csv", file.replace("PAGE", PAGE), &[]).fails(1, "3 were not imported");
     for named in ["1 with a password", "1 with a limit on clicks", "1 with a ban", "campaign"] {
@@ -187,7 +187,7 @@ fn what_cannot_be_carried_is_named_and_restricted_links_arrive_disabled() {
         ),
         (
             "_redirects",
-            "/r https://a.example/#top\n/d/* https://a.example/:splat\n/p https://a.example/ 200\n/c https://a.example/ 302 Country=nz\n/q id=:id https://a.example/",
+            "/r https://a.example/#top\n/d/:a https://a.example/:a\n/p https://a.example/ 200\n/c https://a.example/ 302 Cookie=a\n/q id=:id https://a.example/:id",
             4,
         ),
     ] {

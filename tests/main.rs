@@ -47,6 +47,8 @@ mod getting_started;
 mod guarded_links;
 mod host;
 mod https;
+mod import_fields;
+mod import_matching;
 mod import_sources;
 mod importing;
 mod key_safety;

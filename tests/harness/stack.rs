@@ -197,7 +197,7 @@ impl Stack {
         Self::on(postgres, None, writer_args, edge_args)
     }
 
-    fn on(postgres: Postgres, keys: Option<Keys>, writer_args: &[&str], edge_args: &[&str]) -> Self {
+    pub fn on(postgres: Postgres, keys: Option<Keys>, writer_args: &[&str], edge_args: &[&str]) -> Self {
         let (pooler, pooled_url) = std::env::var_os("CAROM_TEST_PGBOUNCER").map(|_| postgres.pooler()).unzip();
         let database_url = pooled_url.unwrap_or(postgres.url());
         let Keys { admin: admin_key, edge: edge_key } = keys.unwrap_or_else(|| Keys::create(&database_url));
