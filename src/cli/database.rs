@@ -39,7 +39,8 @@ impl Database {
 
 fn report(table: &str, progress: Progress) {
     match progress {
-        Progress::Waiting => eprintln!("{table}: waiting for a copy that another run began"),
+        Progress::WaitingForCopy => eprintln!("{table}: waiting for a copy that another run began"),
+        Progress::WaitingForLock => eprintln!("{table}: waiting for the transactions that are using it"),
         Progress::Copying { table_bytes, copied_bytes } => {
             eprintln!("{table}: copied {} of about {}", HumanBytes(copied_bytes), HumanBytes(table_bytes));
         }

@@ -23,15 +23,24 @@ fn a_database_in_use_is_distributed_despite_an_interruption_and_two_runs_at_once
     let links = Links::seed(stack.edge.address, &stack.admin_key, 1000);
     let load = links.load(stack.edge.catch_up().address, &MIXED_LOAD);
 
+    // A long read, such as a dump, holds up the command and not the requests behind it.
+    let mut psql = Postgres::command("psql");
+    psql.args(["-X", &postgres.url(), "-c", "LOCK links IN ACCESS SHARE MODE; SELECT pg_sleep(600)"]);
+    let _long_read = Process::start(psql.stdin(Stdio::null()), dir.path().join("read.log"));
+    wait_for("the read", || postgres.sleeping_sessions() == 1);
+
     // The copy cannot begin while a transaction that has written is open.
     let mut psql = Postgres::command("psql");
     psql.args(["-X", &postgres.url(), "-c", "SELECT pg_current_xact_id(), pg_sleep(600)"]).stdin(Stdio::null());
     let _open_transaction = Process::start(&mut psql, dir.path().join("psql.log"));
-    wait_for("the transaction", || postgres.sleeping_sessions() > 0);
+    wait_for("the transaction", || postgres.sleeping_sessions() == 2);
 
     let start = |log| Process::start(&mut distribute(&postgres.url()), dir.path().join(log));
     let (cancel, copying) = ("SELECT pg_terminate_backend(pid)", "query LIKE 'SELECT create_distributed_table_con%'");
     let mut first = start("first.log");
+    first.wait_for_log("links: waiting for the transactions");
+    wait_for_creates(&stack);
+    postgres.sql(&format!("{cancel} FROM pg_stat_activity WHERE query LIKE 'LOCK links%'"));
     first.wait_for_log(": copied");
     wait_for("the copy", || count(postgres, "SELECT count(*) FROM pg_replication_slots") > 0);
     postgres.sql(&format!("{cancel} FROM pg_stat_activity WHERE {copying}"));

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use tokio::time::sleep;
+use tokio_postgres::error::SqlState;
 
 use super::cluster;
 use crate::config::Secret;
@@ -20,12 +21,16 @@ const DISTRIBUTE_LOCK: i64 = i64::from_be_bytes(*b"caromdst");
 const SHARDS_PER_WORKER: u32 = 4;
 /// A table this small is copied in a moment, so writes simply wait.
 const SMALL_TABLE_ROWS_MAX: u32 = 500;
+/// Every request queues behind a statement that waits to lock a whole table, so such a statement soon gives way.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '500ms'";
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(2);
 
 /// What is happening to a table.
 pub enum Progress {
     /// Another run is converting a table.
-    Waiting,
+    WaitingForCopy,
+    /// Another transaction, such as a dump, is using the table.
+    WaitingForLock,
     Copying {
         /// With its indexes. The copy is usually somewhat smaller.
         table_bytes: u64,
@@ -75,12 +80,8 @@ impl Distributor {
         // A transaction that writes both on the coordinator and on one worker is atomic only if Citus manages the
         // coordinator's table. That matters for each large table while it waits for its turn.
         for name in ["two_phase_commit"].into_iter().chain(tables.iter().map(|table| table.name.as_str())) {
-            let is_new = format!("NOT EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = '{name}'::regclass)");
-            let sql = format!(
-                "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock({DISTRIBUTE_LOCK}) WHERE {is_new};
-                 SELECT citus_add_local_table_to_metadata('{name}') WHERE {is_new}; COMMIT"
-            );
-            connection.script(&sql).await.with_context(|| format!("cannot hand the table {name} to Citus"))?;
+            let handed_over = hand_over(&mut connection, name, |progress| report(name, progress)).await;
+            handed_over.with_context(|| format!("cannot hand the table {name} to Citus"))?;
         }
 
         for table in tables {
@@ -118,18 +119,14 @@ impl Distributor {
             };
 
             match converted {
-                Ok(true) => {}
-                Ok(false) => {
-                    report(Progress::Waiting);
-                    sleep(PROGRESS_INTERVAL).await;
-                }
+                Ok(true) => continue,
+                Ok(false) => report(Progress::WaitingForCopy),
+                Err(error) if connection.roll_back().await.is_err() => return Err(error.into()),
+                Err(error) if is_lock_conflict(&error) => report(Progress::WaitingForLock),
                 // Another run may have finished the table just before this one took the lock.
-                Err(error) => {
-                    *connection = self.pool.get().await?;
-                    connection.disable_timeout();
-                    return table.shards(connection).await?.ok_or(error.into());
-                }
+                Err(error) => return table.shards(connection).await?.ok_or(error.into()),
             }
+            sleep(PROGRESS_INTERVAL).await;
         }
     }
 
@@ -154,6 +151,28 @@ impl Distributor {
             sleep(PROGRESS_INTERVAL).await;
         }
     }
+}
+
+/// Lets Citus manage a table, which stays on the coordinator.
+async fn hand_over(connection: &mut Connection, table: &str, report: impl Fn(Progress)) -> Result<(), StoreError> {
+    let is_new = format!("NOT EXISTS (SELECT FROM pg_dist_partition WHERE logicalrelid = '{table}'::regclass)");
+    let sql = format!(
+        "{BEGIN}; SELECT pg_advisory_xact_lock({DISTRIBUTE_LOCK}) WHERE {is_new};
+         SELECT citus_add_local_table_to_metadata('{table}') WHERE {is_new}; COMMIT"
+    );
+    loop {
+        match connection.script(&sql).await {
+            Err(error) if is_lock_conflict(&error) => connection.roll_back().await?,
+            result => return result.map(drop),
+        }
+        report(Progress::WaitingForLock);
+        sleep(PROGRESS_INTERVAL).await;
+    }
+}
+
+fn is_lock_conflict(error: &StoreError) -> bool {
+    let conflicts = [SqlState::LOCK_NOT_AVAILABLE, SqlState::T_R_DEADLOCK_DETECTED];
+    matches!(error, StoreError::Postgres(error) if error.code().is_some_and(|code| conflicts.contains(code)))
 }
 
 impl LargeTable {
@@ -182,7 +201,7 @@ impl LargeTable {
 
     /// Keeps the table locked meanwhile.
     async fn convert_at_once(&self, connection: &mut Connection, shards: u32) -> Result<bool, StoreError> {
-        connection.script("BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+        connection.script(BEGIN).await?;
         let is_converted = self.call(connection, "create_distributed_table", shards).await?;
         if is_converted {
             // Citus has copied the rows, and left them on the coordinator too.
