@@ -77,7 +77,8 @@ fn a_link_that_is_extended_while_it_is_being_reclaimed_loses_nothing() {
              WHILE NOT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND mode = 'ExclusiveLock'
                  AND pg_backend_pid() = ANY (pg_blocking_pids(pid))) LOOP PERFORM pg_sleep(0.01); END LOOP;
          END $$;
-         UPDATE links SET expires_at = NULL, rev = nextval('revs') WHERE expires_at IS NOT NULL;
+         SELECT set_config('test.rev', nextval('revs')::text, true);
+         UPDATE links SET expires_at = NULL, rev = current_setting('test.rev')::bigint WHERE expires_at IS NOT NULL;
          INSERT INTO feed_heads VALUES (nextval('revs'), 1)",
         &extended[1..]
     ));

@@ -25,8 +25,6 @@ pub(super) fn node_settings(address: SocketAddr) -> Vec<String> {
         "citus.node_conninfo=sslmode=disable".into(),
         // Each database has a background process, and each copy of a shard needs more.
         "max_worker_processes=64".into(),
-        // Some tests put a trigger on a table, to hold up or refuse a write.
-        "citus.enable_unsafe_triggers=on".into(),
     ];
     if *SERVER_HAS_PLUGIN_LIST {
         settings.push("output_plugin_libraries=pgoutput,citus".into());
