@@ -21,6 +21,10 @@ impl Countries {
 
     /// The two-letter code of the address's country.
     pub fn of(&self, address: IpAddr) -> Option<&str> {
+        // The lookup would allocate an error for this, and a serving loop must not allocate.
+        if address.is_ipv6() && self.0.metadata().ip_version == 4 {
+            return None;
+        }
         self.0.lookup(address).ok()?.decode_path(&[PathElement::Key("country"), PathElement::Key("iso_code")]).ok()?
     }
 }
