@@ -138,7 +138,7 @@ pub fn card(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) ->
                     div.grid { (condition_fields(&form, "new")) (form.field("new_url", "Leads to", "text", "https://")) }
                 }
                 (text_area(&form, "split", "Split everyone else, by weight", "80 https://example.com/a\n20 https://example.com/b"))
-                (form.field("expired_url", "Destination once the link has expired", "text", ""))
+                (form.field("expired_url", "Once the link has expired, lead to", "text", ""))
                 (form.checkbox("forward_path", "Also answer the paths below this link, and add them to the destination"))
                 (form.other_error(&["rules", "split", "expired_url"]))
                 button name="action" value=(ACTION) { "Save rules" }
