@@ -7,9 +7,11 @@ use crate::wire::api::{Interval, Point, Report};
 use crate::wire::clicks::{Calendar, hour_of};
 use crate::writer::console::widgets::number;
 
-/// As many as fit under the chart on a phone.
-const TICKS_MAX: usize = 7;
-/// With up to this many bars each has its number above it. A phone has room for the numbers of `TICKS_MAX` bars.
+/// As many dates as fit under the chart on a phone.
+const TICKS_MAX: usize = 6;
+/// Up to this many bars each have a short label, and their numbers fit on a phone.
+const LABELLED_BARS_MAX: usize = 7;
+/// On a wider screen, up to this many bars have their numbers above them.
 const NUMBERED_BARS_MAX: usize = 31;
 /// In percent of the chart. Bars that would be thinner overlap, so that none disappears.
 const BAR_WIDTH_MIN: f64 = 0.15;
@@ -63,12 +65,16 @@ impl<'a> TimeAxis<'a> {
         (slot as f64 + 0.5) * 100.0 / self.slots as f64
     }
 
+    fn slots_per_tick(&self) -> usize {
+        if self.slots <= LABELLED_BARS_MAX { 1 } else { self.slots.div_ceil(TICKS_MAX) }
+    }
+
     /// The two lines under a slot.
     fn tick(&self, slot: usize) -> [String; 2] {
         let (hour, formats) = match self.interval {
             Interval::Hour => (slot, ["%H:%M", "%-d %b"]),
-            Interval::Day if self.slots > NUMBERED_BARS_MAX => (slot * 24 + 12, ["%-d %b", "%Y"]),
-            Interval::Day => (slot * 24 + 12, ["%-d %b", "%a"]),
+            Interval::Day if self.slots <= LABELLED_BARS_MAX => (slot * 24 + 12, ["%a", "%-d"]),
+            Interval::Day => (slot * 24 + 12, ["%-d %b", "%Y"]),
         };
         let clock = self.calendar.clock_at(self.first_hour + hour as i32);
         formats.map(|format| clock.strftime(format).to_string())
@@ -95,7 +101,7 @@ fn bars(report: &Report, axis: &TimeAxis) -> Markup {
     };
 
     html! {
-        svg.chart.dense[axis.slots > TICKS_MAX] role="img" aria-label="Clicks over time; the table below has the figures" {
+        svg.chart.dense[axis.slots > LABELLED_BARS_MAX] role="img" aria-label="Clicks over time; the table below has the figures" {
             @for clicks in [0, top / 2, top] {
                 @let y = percent(100.0 - height(clicks));
                 line x1="0" x2="100%" y1=(y) y2=(y) {}
@@ -111,7 +117,7 @@ fn bars(report: &Report, axis: &TimeAxis) -> Markup {
                     }
                 }
             }
-            @for slot in (0..axis.slots).rev().step_by(axis.slots.div_ceil(TICKS_MAX)) {
+            @for slot in (0..axis.slots).rev().step_by(axis.slots_per_tick()) {
                 @for (line, dy) in axis.tick(slot).into_iter().zip([16, 30]) {
                     text x=(percent(axis.middle_of(slot))) y="100%" dy=(dy) text-anchor="middle" { (line) }
                 }
