@@ -67,6 +67,7 @@ mod postgres_tls;
 mod prefixes;
 mod redirects;
 mod replicas;
+mod reports;
 mod restores;
 mod retention;
 mod retries;
