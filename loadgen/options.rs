@@ -39,6 +39,10 @@ pub struct Options {
     #[arg(long, value_name = "S", default_value_t = 1.0, value_parser = non_negative)]
     pub zipf_s: f64,
 
+    /// How many different visitors take turns. With more than 100, their browsers' versions and referrers vary widely
+    #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u32).range(1..=100_000))]
+    pub visitors: u32,
+
     /// The share of requests for codes that do not exist, from 0 to 1
     #[arg(long, value_name = "SHARE", default_value_t = 0.0, value_parser = share)]
     pub misses: f64,

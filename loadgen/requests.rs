@@ -19,21 +19,26 @@ const BROWSER_HEADERS: &str = include_str!("browser-fields.txt");
 /// User agents, each after its share in a hundred.
 const AGENTS: &str = include_str!("visitors.txt");
 
-/// The headers of a hundred visitors. Two in five have no referrer, and the rest come from a few sites more than others.
-fn visitors() -> Vec<String> {
+/// The headers of `count` visitors, in the order of their visits. Two in five have no referrer, and the rest come from
+/// a few sites more than others. After the first hundred, browsers have other versions, and half of the referrers are
+/// sites that no other visitor comes from.
+fn visitors(count: usize) -> Vec<String> {
     let shares = AGENTS.lines().filter_map(|line| line.split_once(' '));
     let agents = shares.flat_map(|(share, agent)| std::iter::repeat_n(agent, share.parse().expect("it is a number")));
-    let visitor = |(number, agent): (usize, &str)| {
+    let agents = Vec::from_iter(agents);
+
+    let visitor = |place: usize| {
+        let (number, hundred) = (place * 37 % 100, place / 100);
+        let agent = agents[number].replace("140.0", &format!("{}.{}", 140 - hundred % 40, hundred / 40));
+        let site = if hundred > 0 && place.is_multiple_of(2) { place } else { 100 / (number * 37 % 100 + 1) };
         let lines = BROWSER_HEADERS.lines().filter_map(|line| match line.split(':').next() {
             Some("User-Agent") => Some(format!("User-Agent: {agent}\r\n")),
-            Some("Referer") => {
-                (number % 5 > 1).then(|| format!("Referer: https://site{}.example/\r\n", 100 / (number * 37 % 100 + 1)))
-            }
+            Some("Referer") => (number % 5 > 1).then(|| format!("Referer: https://site{site}.example/\r\n")),
             _ => Some(format!("{line}\r\n")),
         });
         String::from_iter(lines)
     };
-    agents.enumerate().map(visitor).collect()
+    (0..count).map(visitor).collect()
 }
 
 #[derive(Clone, Copy)]
@@ -71,7 +76,7 @@ impl<'a> Requests<'a> {
             unvisited: (number..links.len()).step_by(of),
             picked: Vec::with_capacity(PICKS),
             host_lines: hosts.iter().map(|host| format!(" HTTP/1.1\r\nHost: {host}\r\n")).collect(),
-            visitors: visitors(),
+            visitors: visitors(options.visitors as usize),
             visitor: 0,
             create_fields: format!("Authorization: Bearer {key}\r\nContent-Type: application/json\r\n"),
         }
@@ -81,7 +86,7 @@ impl<'a> Requests<'a> {
     #[inline]
     pub fn next(&mut self) -> Option<Request> {
         let Options { misses, creates, .. } = *self.options;
-        self.visitor = (self.visitor + 37) % self.visitors.len();
+        self.visitor = (self.visitor + 1) % self.visitors.len();
         match if misses + creates > 0.0 { self.random.random() } else { 1.0 } {
             draw if draw < misses => return Some(Request::Miss(self.random.random())),
             draw if draw < misses + creates => return Some(Request::Create(self.random.random())),

@@ -75,7 +75,9 @@ pub fn fill_links(postgres: &Postgres, count: usize) {
         .zip(shuffled(count))
         .map(|(rev, link)| format!("{rev}\t{rev}\t1\t{now}\t{}\t{}", link.code(), link.destination()));
     replace_rows(postgres, "links", "rev, seq, owner_id, created_at, code, long_url", rows);
-    postgres.change(&format!("UPDATE installation SET indexed_rev = {last_rev}, swept_rev = {last_rev}"));
+    postgres.change(&format!(
+        "UPDATE installation SET indexed_rev = {last_rev}, swept_rev = {last_rev}, edits_logged_rev = {last_rev}"
+    ));
 }
 
 /// The share of Zipf requests, with s = 1, that go to the `popular` most popular of `count` links.

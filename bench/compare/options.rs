@@ -24,6 +24,9 @@ pub struct Options {
     /// The length of each run, in seconds
     #[arg(long, default_value_t = 1.0)]
     pub seconds: f64,
+    /// The length of the uniform run of `clicks`, in seconds. Each of its Zipf runs takes a fifteenth of this
+    #[arg(long, default_value_t = 300.0)]
+    pub click_seconds: f64,
     /// The number of links. The large table has ten times as many, and the limits on memory and disk scale with it
     #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = RangedU64ValueParser::<usize>::new().range(1000..))]
     pub links: usize,
@@ -68,6 +71,8 @@ pub enum Part {
     Large,
     /// Ten million links, in less memory or on less disk than they take
     Memory,
+    /// Storing clicks, and reports on them
+    Clicks,
     /// With the writer and Postgres at work
     Stack,
     /// Links with rules, and prefixes. It comes last, because it adds them to the table
@@ -98,6 +103,12 @@ pub enum Row {
     Bounded,
     /// memory: that edge's memory and disk, by the number of links
     Footprint,
+    /// clicks: the cost of storing clicks that are spread over all the links
+    Uniform,
+    /// clicks: the whole stack against the edge alone
+    Zipf,
+    /// clicks: how long reports take
+    Reports,
 }
 
 impl Part {
@@ -112,7 +123,11 @@ impl Part {
 
 impl Row {
     fn part(self) -> Part {
-        if matches!(self, Self::FullCopy | Self::Bounded | Self::Footprint) { Part::Memory } else { Part::Tls }
+        match self {
+            Self::FullCopy | Self::Bounded | Self::Footprint => Part::Memory,
+            Self::Uniform | Self::Zipf | Self::Reports => Part::Clicks,
+            _ => Part::Tls,
+        }
     }
 }
 

@@ -161,7 +161,7 @@ impl Carom {
     }
 
     /// Reads the table back in, for a kernel that reclaims pages which have lain unused while other servers ran. It
-    /// also drops the details that wait in the spool, which would keep Postgres busy for minutes.
+    /// also drops the details that wait in the spool.
     pub fn refresh(&mut self) {
         self.restart_without_details();
         self.warm_up(&self.stack.edge);
@@ -196,7 +196,7 @@ impl Carom {
         self.stack.writer.process.signal(Signal::CONT);
     }
 
-    /// Does `work` while the writer runs but can store no clicks, which would take more than a core.
+    /// Does `work` while the writer runs but can store no clicks.
     pub fn with_clicks_held<T>(&self, work: impl FnOnce() -> T) -> T {
         self.resume_writer();
         // The writer claims each batch of clicks in one of these tables before it counts the batch.
@@ -232,8 +232,14 @@ impl Carom {
         result
     }
 
-    pub fn details_stored(&self) -> u64 {
-        self.stack.details_stored()
+    /// Waits until the edge has sent all of its clicks, and they have been folded.
+    pub fn wait_for_folds(&self) {
+        let is_log_empty = || self.stack.postgres.sql("SELECT NOT EXISTS (SELECT FROM click_log ORDER BY id)") == "t";
+        // A core keeps its clicks for up to a quarter of a second.
+        sleep(Duration::from_secs(1));
+        while self.stack.edge.metric("spool_bytes") > 0.0 || !is_log_empty() {
+            sleep(Duration::from_secs(1));
+        }
     }
 
     /// Lets the writer run again, and checks that Postgres ends up with exactly one click for each redirect.

@@ -1,5 +1,6 @@
 //! The parts of the benchmark. Each has a section of docs/performance.md.
 
+pub mod clicks;
 pub mod large;
 pub mod latency;
 pub mod memory;

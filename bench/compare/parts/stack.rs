@@ -52,34 +52,7 @@ pub fn measure(carom: &mut Carom, machine: &Machine, report: &mut Report) {
         create_rate >= 5800.0 && p99_us < 100_000.0,
     );
 
-    backlog(carom, machine, report);
     growth(carom, machine, rate, report);
-    for (load, args) in [
-        ("Unpipelined, Zipf, whole stack on the same two cores", &[][..]),
-        ("Pipelined 16 deep, Zipf, whole stack on the same two cores", &["--pipeline", "16"]),
-    ] {
-        report.rates(load, &machine.alternate(&[&carom.target], machine.runs, args));
-    }
-}
-
-/// How fast Postgres takes clicks with their details, from an edge that has fallen behind.
-fn backlog(carom: &Carom, machine: &Machine, report: &mut Report) {
-    let edge = &carom.stack.edge;
-    let (redirects, details) = (carom.target.redirects.get(), carom.details_stored() + carom.details_dropped());
-    carom.pause_writer();
-    machine.load(&carom.target, &["--pipeline", "16", "--duration", "3"]);
-    let (clicks, started) = (carom.target.redirects.get() - redirects, Instant::now());
-    carom.resume_writer();
-    while edge.metric("spool_bytes") > 0.0 {
-        std::thread::sleep(Duration::from_millis(100));
-    }
-    let rate = clicks as f64 / started.elapsed().as_secs_f64();
-    assert_eq!(carom.details_stored() + carom.details_dropped() - details, clicks, "details against redirects");
-    report.notes.push(format!(
-        "Postgres took a backlog of {} Zipf clicks, with their details, at {} a second.",
-        count(clicks as f64),
-        count(rate)
-    ));
 }
 
 /// Latency while the table takes 5,000 links a second, from just below the size at which half its indexes grow.
@@ -102,17 +75,30 @@ fn growth(carom: &Carom, machine: &Machine, rate: f64, report: &mut Report) {
     let grown = footprint::index_slots(&stack.edge).iter().zip(before).filter(|(now, before)| **now > *before).count();
     report.latencies(&format!("{}/s, while the table takes 5,000 links a second", count(rate)), &all);
 
+    carom.wait_for_folds();
     let api = Api::new(stack.writer.address, &stack.admin_key);
     let links = json!({"links": vec![json!({"long_url": floor::location()}); 250]});
     let create = |done: &AtomicBool| {
         let started = Instant::now();
-        for calls in (1..).take_while(|_| !done.load(Ordering::Relaxed)) {
+        let mut calls = 0;
+        while !done.load(Ordering::Relaxed) {
             api.post("bulk", links.clone()).is(200);
+            calls += 1;
             std::thread::sleep((Duration::from_millis(50) * calls).saturating_sub(started.elapsed()));
         }
+        f64::from(250 * calls) / started.elapsed().as_secs_f64()
     };
-    let (whole, _) = with_threads(1, create, measure);
+    let (whole, created) = with_threads(1, create, measure);
     report.latencies("the same through the API, whole stack on the same two cores", &whole);
+    let p99 = whole[0].median(|run| run.p99_ms);
+    let name = "p99 at 70% of nginx's top rate, with 5,000 creates a second through the API and all clicks stored";
+    report.target(
+        name,
+        format!("{p99:.1} ms, at {} creates/s", count(created[0])),
+        "under 20 ms",
+        p99 < 20.0 && created[0] > 4800.0,
+    );
+
     let p99 = all[0].median(|run| run.p99_ms);
     let measured = format!("{p99:.1} ms, at {} links/s; {grown} of 64 indexes grew", count(taken));
     report.target(
