@@ -67,3 +67,12 @@ tests:
       - expr: count by (alertname, instance) (ALERTS)
         eval_time: 20m
         exp_samples: [{labels: '{alertname="CaromReplicaUnusable", instance="down"}', value: 1}]
+  - name: the click log alerts when it is well past the age that heavy traffic gives it
+    interval: 1m
+    input_series:
+      - {series: 'carom_writer_click_log_age_seconds{instance="busy"}', values: 300+0x20}
+      - {series: 'carom_writer_click_log_age_seconds{instance="behind"}', values: 0+60x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS)
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="CaromClickLogBehind", instance="behind"}', value: 1}]

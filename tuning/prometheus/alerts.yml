@@ -45,6 +45,10 @@ groups:
         expr: increase(carom_edge_clicks_dropped_total[10m]) > 0
         labels: {severity: ticket}
         annotations: {summary: An edge is dropping clicks. Look at its spool.}
+      - alert: CaromClickLogBehind
+        expr: min_over_time(carom_writer_click_log_age_seconds[5m]) > 450
+        labels: {severity: ticket}
+        annotations: {summary: Clicks arrive faster than they are folded. Add a writer.}
       - alert: CaromPurgesStuck
         expr: min_over_time(carom_writer_purges_waiting[10m]) > 0
         labels: {severity: ticket}

@@ -14,6 +14,7 @@ mod feed;
 mod feed_entries;
 mod feed_records;
 mod fetch;
+mod ids;
 mod installation;
 mod links;
 mod maintenance;

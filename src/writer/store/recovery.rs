@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::domains::domain_of;
-use super::links::ids::{IS_IN_ID_SET, IdSet};
+use super::ids::{IS_IN_ID_SET, IdSet};
 use super::links::read::id_of;
 use super::pools::Store;
 use super::postgres::StoreError;

@@ -3,37 +3,19 @@
 use hashbrown::HashMap;
 
 use super::format::Subject;
-use crate::writer::store::postgres::{Connection, Param, StoreError};
+use crate::link::DomainId;
+use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
+use crate::writer::store::postgres::{Connection, StoreError};
 
-/// Finds the rows of a `LinkSet`, and some others if it has several domains. With `domain_id = ANY`, Postgres would
-/// search the index for every pair of a code and a domain.
-pub const IN_LINK_SET: &str =
-    "code = ANY ($1) AND domain_id BETWEEN $2 AND $3 AND array_position($4, domain_id) IS NOT NULL";
-
-/// The parameters of `IN_LINK_SET`.
-pub struct LinkSet<'a> {
-    codes: Vec<&'a str>,
-    domains: Vec<i32>,
-}
-
-impl<'a> LinkSet<'a> {
-    /// The links among these subjects. `None` if there are none.
-    pub fn new(subjects: impl IntoIterator<Item = Subject<'a>>) -> Option<Self> {
-        let (mut codes, mut domains) = (Vec::new(), Vec::new());
-        for subject in subjects {
-            if let Subject::Link { domain, code } = subject {
-                codes.push(code);
-                domains.push(domain);
-            }
+/// The links among these subjects. `None` if there are none.
+pub fn link_ids<'a>(subjects: impl IntoIterator<Item = Subject<'a>>) -> Option<IdSet<'a>> {
+    let mut ids = Vec::new();
+    for subject in subjects {
+        if let Subject::Link { domain, code } = subject {
+            ids.push((DomainId(domain as u32), code));
         }
-        domains.sort_unstable();
-        domains.dedup();
-        (!codes.is_empty()).then_some(Self { codes, domains })
     }
-
-    pub fn params(&self) -> [&dyn Param; 4] {
-        [&self.codes, &self.domains[0], &self.domains[self.domains.len() - 1], &self.domains]
-    }
+    (!ids.is_empty()).then(|| IdSet::new(ids.into_iter()))
 }
 
 #[derive(Clone, Copy)]
@@ -57,10 +39,10 @@ pub async fn link_states<'a>(
     subjects: impl IntoIterator<Item = Subject<'a>>,
     tag: Option<&str>,
 ) -> Result<HashMap<Vec<u8>, LinkState>, StoreError> {
-    let Some(links) = LinkSet::new(subjects) else { return Ok(HashMap::new()) };
+    let Some(links) = link_ids(subjects) else { return Ok(HashMap::new()) };
     let sql = format!(
         "SELECT domain_id, code, owner_id, deleted, deleted AND long_url IS NULL, coalesce($5 = ANY (tags), false)
-         FROM links WHERE {IN_LINK_SET}"
+         FROM links WHERE {IS_IN_ID_SET}"
     );
     let rows = connection.query(&sql, &[&links.params()[..], &[&tag]].concat()).await?;
 

@@ -39,6 +39,8 @@ impl LogWriter {
             return Ok(());
         }
 
+        // Citus always commits an INSERT ... SELECT in two phases, so the rows commit together with the batch's id, which is
+        // on the coordinator.
         let sql = "INSERT INTO click_log (partition, kind, entries) SELECT unnest($1), $2, unnest($3)";
         connection.query(sql, &[&partitions, &(self.kind as i16), &column(&rows, Vec::as_slice)]).await.map(drop)
     }

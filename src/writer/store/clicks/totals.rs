@@ -3,9 +3,10 @@
 use hashbrown::HashMap;
 
 use super::format::{EncodedCounts, Entry, LogKind, Subject, decompress, entries};
-use super::link_states::{IN_LINK_SET, LinkSet};
+use super::link_states::link_ids;
 use super::log::{LogPrefix, in_partitions};
 use crate::writer::model::{ClickTotal, LinkId, StoredLink};
+use crate::writer::store::ids::IS_IN_ID_SET;
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, StoreError};
 use crate::writer::store::rows::column;
@@ -41,7 +42,7 @@ pub async fn read(
     links: &[Subject<'_>],
     unfolded: &[LogKind],
 ) -> Result<HashMap<Vec<u8>, StoredTotal>, StoreError> {
-    let Some(link_set) = LinkSet::new(links.iter().copied()) else { return Ok(HashMap::new()) };
+    let Some(link_set) = link_ids(links.iter().copied()) else { return Ok(HashMap::new()) };
     let mut partitions = Vec::from_iter(links.iter().filter_map(|link| link.link_partition()));
     partitions.sort_unstable();
     partitions.dedup();
@@ -49,7 +50,7 @@ pub async fn read(
     let in_partitions = in_partitions(&partitions);
     let mut sql = format!(
         "SELECT partition, NULL::bytea AS entries, domain_id, code, owner_id, clicks, dated_clicks, bot_clicks
-         FROM click_totals WHERE {IN_LINK_SET} AND {}",
+         FROM click_totals WHERE {IS_IN_ID_SET} AND {}",
         if partitions.len() == 1 { &in_partitions } else { "true" }
     );
     if let Some(&kind) = unfolded.first() {

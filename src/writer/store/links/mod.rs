@@ -4,7 +4,6 @@ mod create;
 pub mod export;
 mod hops;
 pub mod idempotency;
-pub mod ids;
 pub mod list;
 pub mod options;
 pub mod paging;

@@ -2,10 +2,10 @@
 
 use tokio_postgres::Row;
 
-use super::ids::{IS_IN_ID_SET, IdSet};
 use super::options;
 use crate::link::{Code, DomainId};
 use crate::writer::model::{LinkContent, LinkId, OwnerId, StoredLink};
+use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, StoreError};
 use crate::writer::store::rows::{column, time_of};

@@ -9,10 +9,10 @@ use std::collections::HashMap;
 use sha2::{Digest, Sha256};
 use tokio_postgres::Row;
 
-use super::ids::{IS_IN_ID_SET, IdSet};
 use crate::link::spelling::{fold_case, for_each_case, is_trailer, needs_case_index};
 use crate::link::{CODE_BYTES_MAX, Code, DomainId};
 use crate::writer::model::OwnerId;
+use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::postgres::{Connection, StoreError};
 use crate::writer::store::rows::column;
 use crate::writer::store::transaction::FeedTransaction;
