@@ -3,12 +3,9 @@
 
 use std::time::Duration;
 
-use hashbrown::HashMap;
 use jiff::Timestamp;
 
-use super::format::{
-    ClickCounts, EncodedCounts, Entry, LogKind, Period, Subject, SubjectClicks, decompress, entries, merge_by_hour,
-};
+use super::format::{LogKind, Subject, SubjectClicks, Update, decompress};
 use super::link_states::{LinkState, link_states};
 use super::partitions::lock_any;
 use super::summaries::Summaries;
@@ -36,15 +33,6 @@ pub struct ClickBacklog {
     pub quiet_for: Duration,
     /// The partitions of the oldest rows.
     partitions: Vec<u8>,
-}
-
-/// All that the log said about one subject.
-#[derive(Default)]
-struct Update {
-    subject: Vec<u8>,
-    clicks: i64,
-    periods: Vec<Period>,
-    is_edited: bool,
 }
 
 /// A link whose rows are filed under the wrong owner, or that has been erased.
@@ -87,7 +75,7 @@ impl Store {
              RETURNING entries"
         );
         let rows = connection.query(&sql, &[&i16::from(partition)]).await?;
-        let combine = move || combine(&column(&rows, |row| decompress(row.get(0))));
+        let combine = move || Update::combine(&column(&rows, |row| decompress(row.get(0))));
         let mut updates = tokio::task::spawn_blocking(combine).await.expect("combining does not panic");
 
         let mut fold = Fold { connection, partition, hourly_since_day };
@@ -96,26 +84,6 @@ impl Store {
         }
         fold.connection.commit("").await.map(|()| true)
     }
-}
-
-/// Adds up each subject's entries. The result is in the order of the subjects' keys.
-fn combine(rows: &[Vec<u8>]) -> Vec<Update> {
-    let mut by_subject: HashMap<&[u8], (Update, Vec<(i32, EncodedCounts)>)> = HashMap::new();
-    for entry in rows.iter().flat_map(|row| entries(row)) {
-        let (update, parts) = by_subject.entry(entry.subject()).or_default();
-        match entry {
-            Entry::Total { clicks, .. } => update.clicks = update.clicks.saturating_add(clicks),
-            Entry::Counts { day, counts, .. } => parts.push((day, EncodedCounts(counts))),
-            Entry::Edited { .. } => update.is_edited = true,
-        }
-    }
-
-    let (mut updates, mut sum) = (Vec::with_capacity(by_subject.len()), ClickCounts::default());
-    for (subject, (update, mut parts)) in by_subject {
-        updates.push(Update { subject: subject.to_vec(), periods: merge_by_hour(&mut parts, &mut sum), ..update });
-    }
-    updates.sort_unstable_by(|a, b| a.subject.cmp(&b.subject));
-    updates
 }
 
 /// The key under which a link's clicks belong.
@@ -202,7 +170,7 @@ impl Fold {
     /// Files the links' past clicks under their present owners, or among those owners' deleted links.
     async fn move_links(&mut self, moves: &[Move<'_>]) -> Result<(), StoreError> {
         let mut clicks =
-            periods::take_all(&mut self.connection, self.partition, &column(moves, |one| one.subject)).await?;
+            periods::take_all(&mut self.connection, self.partition, column(moves, |one| one.subject)).await?;
         let target = |link: &[u8]| moves.iter().find(|one| one.subject == link).expect("only these were taken").to;
 
         let mut summaries = Summaries::default();

@@ -152,24 +152,24 @@ async fn write(connection: &mut Connection, table: Table, partition: u8, rows: N
 pub async fn take_hours(
     connection: &mut Connection,
     partition: u8,
-    subjects: &Vec<&[u8]>,
+    subjects: Vec<&[u8]>,
     before_hour: i32,
 ) -> Result<Vec<SubjectClicks>, StoreError> {
     let sql = "DELETE FROM click_hours WHERE subject = ANY ($1) AND hour < $2 AND partition = $3
                RETURNING subject, owner_id, hour / 24, counts, NULL::bytea";
-    Ok(column(&connection.query(sql, &[subjects, &before_hour, &i16::from(partition)]).await?, clicks_of))
+    Ok(column(&connection.query(sql, &[&subjects, &before_hour, &i16::from(partition)]).await?, clicks_of))
 }
 
 /// Deletes all of these subjects' rows, and returns their clicks.
 pub async fn take_all(
     connection: &mut Connection,
     partition: u8,
-    subjects: &Vec<&[u8]>,
+    subjects: Vec<&[u8]>,
 ) -> Result<Vec<SubjectClicks>, StoreError> {
-    let mut clicks = take_hours(connection, partition, subjects, i32::MAX).await?;
+    let mut clicks = take_hours(connection, partition, subjects.clone(), i32::MAX).await?;
     let sql = "DELETE FROM click_days WHERE subject = ANY ($1) AND partition = $2
                RETURNING subject, owner_id, day, counts, hourly";
-    clicks.extend(connection.query(sql, &[subjects, &i16::from(partition)]).await?.iter().map(clicks_of));
+    clicks.extend(connection.query(sql, &[&subjects, &i16::from(partition)]).await?.iter().map(clicks_of));
     Ok(clicks)
 }
 

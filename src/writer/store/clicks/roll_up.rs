@@ -36,7 +36,7 @@ impl Store {
         let Some((partition, subjects)) = picked else { return Ok(false) };
 
         let clicks =
-            periods::take_hours(&mut connection, partition, &column(&subjects, Vec::as_slice), midnight).await?;
+            periods::take_hours(&mut connection, partition, column(&subjects, Vec::as_slice), midnight).await?;
         periods::add(&mut connection, partition, &clicks, hourly_since_day).await?;
         connection.commit("").await.map(|()| true)
     }
