@@ -194,6 +194,7 @@ fn reports_match_a_model_through_folds_on_two_writers_deletes_and_changes_of_own
         let range = format!("interval=hour&from={}&to={}", hours.start * HOUR, hours.end * HOUR);
         let report = users[owner].get(&format!("stats?{range}")).is(200).json();
         assert_eq!(report["clicks"], links.values().sum::<u64>() + deleted, "{range}");
+        assert_eq!(report["deleted_links"]["clicks"], deleted, "{range}");
         assert_eq!(clicks_by(&report["countries"], "name"), countries, "{range}");
         let mut leading = Vec::from_iter(links.values().copied());
         leading.sort_unstable_by(|a, b| b.cmp(a));
@@ -269,7 +270,10 @@ fn a_report_on_too_many_links_to_read_has_exact_totals_from_the_summaries() {
     let report = sales.get("stats").is(200).json();
     assert_eq!([&report["clicks"], &report["top_links"][0]["clicks"]], [100 + 80 + 397, 80]);
     assert_eq!(json!(clicks_by(&report["countries"], "name")), json!({"DE": 100 + 133, "FR": 132, "JP": 80 + 132}));
+    assert_eq!([&report["deleted_links"]["clicks"], &report["other_links"]["clicks"]], [100, 397 - 9]);
+    assert_eq!(report["top_links_approximate"], true);
     assert_eq!(support.get("stats").json()["clicks"], 90);
+    assert_eq!(stack.api.get("stats?owner=*").json()["clicks"], 100 + 90 + 80 + 397);
 }
 
 #[test]
@@ -305,6 +309,8 @@ fn the_statistics_of_release_0_1_0_are_kept_with_those_of_its_deleted_links() {
 
     writer.use_binary(CAROM);
     assert_eq!(all_figures(), before);
+    let report = api.get("stats").json();
+    assert_eq!([&report["deleted_links"]["clicks"], &report["clicks_without_hour"]], [12, 18]);
     assert_eq!(postgres.sql("SELECT count(*) FROM pg_tables WHERE tablename LIKE 'old%'"), "0");
 }
 
