@@ -23,6 +23,12 @@ pub fn wait_for_creates(stack: &Stack) {
 #[track_caller]
 pub fn check_nothing_is_lost(stack: &Stack, links: &Links, redirects: u64) {
     stack.edge.catch_up();
+    // Folding every partition takes long on three nodes, so only a lack of progress counts as a failure.
+    let mut folded = stack.clicks_stored();
+    while folded < redirects {
+        wait_for("more clicks to be folded", || stack.clicks_stored() > folded);
+        folded = stack.clicks_stored();
+    }
     stack.expect_clicks(redirects);
 
     let stored = stack.postgres.sql("SELECT code || ' ' || long_url FROM links WHERE NOT deleted");
