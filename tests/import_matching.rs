@@ -254,8 +254,11 @@ fn rows_with_queries_become_one_link_and_send_nobody_to_another_rows_destination
 }
 
 #[test]
-fn every_line_with_a_loss_is_named() {
+fn the_report_names_every_line_with_a_loss_and_rules_that_cannot_match() {
     let stack = Stack::start();
+    let text = stack.import("_redirects", "/nz https://a.example/ 302 Country=nz", &[]).success();
+    assert!(text.lines().any(|line| line.starts_with("Warning") && line.contains("countr")), "{text}");
+
     let file: String = (1..=30).map(|n| format!("/p{n}/* https://a.example/ 301\n")).collect();
     let text = stack.import("_redirects", file, &[]).success();
     assert!(text.contains("30 with a prefix") && text.contains("lines 1, 2, 3"), "{text}");

@@ -18,9 +18,10 @@ use tokio::sync::mpsc;
 use super::domains;
 use super::usage::UsageError;
 use crate::client::ApiClient;
+use crate::link::Code;
 use crate::transfer::import::{Dates, ReadOptions, Source, detect};
 use crate::wire::Problem;
-use crate::wire::api::{ImportMode, ImportResults, Imported, JSON_LINES, Line, RecoveryMode};
+use crate::wire::api::{ImportMode, ImportResults, Imported, JSON_LINES, Line, Link, RecoveryMode};
 pub use args::ImportArgs;
 use chunks::{CHUNK_LINES, Chunk, Encoder, InputFile};
 use front_pages::FrontPages;
@@ -67,10 +68,13 @@ pub async fn run(args: &ImportArgs) -> anyhow::Result<()> {
     let mut report = Report::new(args, format, &prescan)?;
 
     let file = InputFile { source, format, options, rows_to_combine: prescan.needs_combining.then_some(prescan.rows) };
-    let notes = match send_file(args, &api, file, &prescan, &registrations, &mut report).await {
+    let mut notes = match send_file(args, &api, file, &prescan, &registrations, &mut report).await {
         Ok(notes) => notes,
         Err(error) => return Err(report.explain_failure(error)),
     };
+    if let Some(line) = &report.country_link {
+        notes.extend(country_warning(&api, line).await);
+    }
     if let Some(edge) = prescan.edge.filter(|_| report.left_out() == 0 && !args.dry_run) {
         // The server answers 404 if the edge does not need dismissing, which is fine.
         if api.send(api.request(Method::POST, &format!("edges/{edge}/dismiss"))).await.is_ok() {
@@ -80,6 +84,15 @@ pub async fn run(args: &ImportArgs) -> anyhow::Result<()> {
         }
     }
     report.finish(notes, args.connect.json)
+}
+
+/// What the server says of a stored link with a rule by country, if it has no source of countries. The import is done
+/// by now, so a failure to ask is not an error.
+async fn country_warning(api: &ApiClient, line: &Line) -> Option<String> {
+    let code = Code::parse(line.short_code.as_ref()?).ok()?;
+    let request = api.request(Method::GET, &format!("urls/{}", code.as_segment()));
+    let link: Link = api.call(request.query(&[("domain", &line.domain)])).await.ok()?;
+    Some(format!("Warning: {}", link.warning?))
 }
 
 /// Sends the domains and then the rows, and returns the notes on the file.

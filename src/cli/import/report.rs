@@ -56,6 +56,8 @@ pub struct Report {
     rejects: Option<csv::Writer<File>>,
     /// Whether new short URLs were printed to stdout, as for a list of URLs. The summary then goes to stderr.
     prints_links: bool,
+    /// The first link with a rule by country that was stored.
+    pub country_link: Option<Line>,
 }
 
 impl Report {
@@ -73,6 +75,7 @@ impl Report {
                 .or_else(|| (!args.dry_run).then(|| PathBuf::from(name).with_added_extension("rejects.csv"))),
             rejects: None,
             prints_links: false,
+            country_link: None,
         })
     }
 
@@ -155,6 +158,12 @@ impl Report {
             for link in row.links.iter().flatten() {
                 let result = self.simulate(link, results.next().context("the server gave too few results")?)?;
                 self.count(&row, link.domain.as_ref(), &result)?;
+                if self.country_link.is_none()
+                    && !matches!(result.outcome, ImportOutcome::Conflict | ImportOutcome::Refused)
+                    && link.rules.iter().flatten().any(|rule| !rule.conditions.country.is_empty())
+                {
+                    self.country_link = Some(link.clone());
+                }
                 if let Some(short_url) = result.short_url {
                     short_urls += &format!("{short_url}\t{}\n", link.long_url.as_deref().unwrap_or_default());
                 }
