@@ -139,8 +139,8 @@ fn firebases_links_lead_where_they_did_without_the_app() {
     let stack = Stack::start();
     let report = import(&stack, &sample("firebase.csv"), "firebase");
     assert_eq!(lines_with(&report, "into an app"), [2, 3]);
-    let labelled = "Short link,Deep link (link),iOS fallback link (ifl),Archived?\n\
-                    https://go.example/l,https://store.example/l,https://m.example/l,false";
+    let labelled = "Short link,Deep link (link),iOS app store ID (isi),Archived?\n\
+                    https://go.example/l,https://store.example/l,\"123,456,789\",false";
     import(&stack, labelled, "firebase");
     assert_visits(
         &stack,
@@ -153,7 +153,7 @@ fn firebases_links_lead_where_they_did_without_the_app() {
             ("/web", ANDROID, "https://m.example/android"),
             ("/web", WINDOWS, "https://store.example/desktop"),
             ("/shelved", "", "410"),
-            ("/l", IPHONE, "https://m.example/l"),
+            ("/l", IPHONE, "https://apps.apple.com/app/id123456789"),
         ],
     );
 }

@@ -68,7 +68,7 @@ fn is_nginx_entry(line: &str) -> bool {
 fn is_rule(line: &str) -> bool {
     let mut words = line.split_whitespace();
     let (Some(from), Some(to)) = (words.next(), words.next()) else { return false };
-    !from.contains([',', ';']) && (is_url(to) || from.starts_with('/'))
+    !from.contains([',', ';']) && (is_url(to) || from.starts_with('/') && from != "//")
 }
 
 fn json_format(sample: &str, first_line: &str) -> Format {

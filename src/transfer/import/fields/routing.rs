@@ -12,7 +12,7 @@ use crate::link::{Conditions, Device, Os, Rule, Variant};
 use crate::transfer::import::format::Format;
 use crate::transfer::import::options::ReadOptions;
 use crate::transfer::import::row::{Losses, mark_given};
-use crate::transfer::import::values::cells::{is_unset, is_url};
+use crate::transfer::import::values::cells::{count, is_unset, is_url};
 use crate::transfer::import::values::columns::Field;
 use crate::wire::api::{Line, LinkField};
 
@@ -34,7 +34,7 @@ pub fn read(record: &Record, link: &mut Line, options: &mut ReadOptions, losses:
     }
 
     let mut rules = listed_rules(record, link, losses);
-    rules.extend(device_rules(record, losses));
+    rules.extend(device_rules(record, losses)?);
     rules.extend(country_rules(record, losses)?);
     if !rules.is_empty() {
         link.rules = Some(rules);
@@ -73,8 +73,10 @@ fn listed_rules(record: &Record, link: &mut Line, losses: &mut Losses) -> Vec<Ru
 }
 
 /// In the order in which Dub and Firebase choose. Firebase falls back on the app's page in its store.
-fn device_rules(record: &Record, losses: &mut Losses) -> Vec<Rule> {
-    let app_store = record.get(Field::AppStoreId).map(|id| format!("https://apps.apple.com/app/id{id}"));
+fn device_rules(record: &Record, losses: &mut Losses) -> Result<Vec<Rule>, String> {
+    let app_id = record.get(Field::AppStoreId).map(|id| count(id.trim_start_matches("id")));
+    let app_id = app_id.transpose().map_err(|cause| format!("the App Store ID {cause}"))?;
+    let app_store = app_id.map(|id| format!("https://apps.apple.com/app/id{id}"));
     let play_store =
         record.get(Field::AndroidPackage).map(|name| format!("https://play.google.com/store/apps/details?id={name}"));
 
@@ -94,7 +96,7 @@ fn device_rules(record: &Record, losses: &mut Losses) -> Vec<Rule> {
             losses.push(NOT_A_URL);
         }
     }
-    rules
+    Ok(rules)
 }
 
 /// Countries that share a destination share a rule, since there are more countries than a link has rules.
