@@ -1,10 +1,10 @@
 //! Reads what the check for loops needs to know of the links on a chain of redirects.
 
-use super::ids::{IS_IN_ID_SET, IdSet};
 use super::options;
 use super::read::id_of;
 use crate::link::LinkOptions;
 use crate::writer::model::{LinkId, OwnerId};
+use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::postgres::StoreError;
 use crate::writer::store::rows::column;
 use crate::writer::store::transaction::FeedTransaction;
