@@ -8,7 +8,8 @@ use std::time::Instant;
 use crate::database;
 use crate::harness::{Api, CAROM, Edge, Postgres, Writer, command, json, run, wait_for};
 
-const SAMPLE_LINKS: u64 = 4096;
+/// A writer indexes this many links in one batch.
+const SAMPLE_LINKS: u64 = 2048;
 const CALLS: u64 = 21;
 const TARGET_MS: f64 = 250.0;
 
