@@ -64,16 +64,21 @@ fn load(postgres: &Postgres, links: u64) {
 
     let indexes = "FROM pg_index WHERE indrelid IN ('links'::regclass, 'search_blocks'::regclass) AND NOT indisprimary";
     let create_indexes = postgres.sql(&format!("SELECT pg_get_indexdef(indexrelid) {indexes}"));
-    postgres.sql(&postgres.sql(&format!("SELECT 'DROP INDEX ' || indexrelid::regclass || ';' {indexes}")));
+    // Citus needs each change to the schema in a message of its own.
+    for name in postgres.sql(&format!("SELECT indexrelid::regclass {indexes}")).lines() {
+        postgres.sql(&format!("DROP INDEX {name}"));
+    }
+    postgres.sql("TRUNCATE search_blocks");
 
     add_links(postgres, first_rev, SAMPLE_LINKS..links);
     postgres.sql(&format!(
-        "TRUNCATE search_blocks;
-         INSERT INTO search_blocks (block, words, built_rev) SELECT *, {first_rev} + {links} FROM ({}) AS blocks;
+        "INSERT INTO search_blocks (block, words, built_rev) SELECT *, {first_rev} + {links} FROM ({}) AS blocks;
          UPDATE installation SET (indexed_rev, edits_logged_rev) = (SELECT max(rev), max(rev) FROM feed_heads)",
         blocks_sql(first_rev, links)
     ));
-    postgres.sql(&format!("{};", create_indexes.replace('\n', ";")));
+    for create_index in create_indexes.lines() {
+        postgres.sql(create_index);
+    }
     postgres.sql("VACUUM ANALYZE links, search_blocks");
     rustix::fs::sync();
 }
