@@ -315,6 +315,20 @@ fn the_statistics_of_release_0_1_0_are_kept_with_those_of_its_deleted_links() {
 }
 
 #[test]
+fn a_row_that_commits_below_the_floor_of_the_log_is_still_folded() {
+    let mut stack = Stack::start();
+    let path = stack.api.shorten(PAGE);
+    stack.postgres.sql("UPDATE installation SET click_log_floor = 1000");
+    stack.edge.get(&path).is(302);
+    stack.api.expect_clicks(&path, 1);
+    wait_for("the spool to empty", || stack.edge.metric("spool_bytes") == 0.0);
+
+    // A writer looks at the floor as it starts.
+    stack.writer.restart();
+    stack.expect_clicks(1);
+}
+
+#[test]
 fn a_fold_reads_only_its_own_rows() {
     const LINKS: u64 = 2000;
     let mut stack = Stack::start();

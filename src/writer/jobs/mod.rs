@@ -123,6 +123,10 @@ fn start_click_jobs(services: &Arc<Services>) {
     repeat(services, "note edits for the statistics", SECOND, async |services| {
         Ok(services.folder.follow_edits().await?)
     });
+    repeat(services, "note where the log of clicks starts", MINUTE / 2, async |services| {
+        services.folder.raise_floor().await?;
+        Ok(false)
+    });
     repeat(services, "roll hours up into days", 5 * SECOND, async |services| Ok(services.folder.roll_up().await?));
 }
 

@@ -165,8 +165,9 @@ async fn backfill_spellings(connection: &mut Connection) -> Result<(), StoreErro
 /// start and store clicks.
 async fn upgrade_clicks(store: &Store, connection: &mut Connection) -> Result<(), StoreError> {
     begin_under_lock(connection).await?;
-    connection.script("SET LOCAL idle_in_transaction_session_timeout = 0").await?;
-    if connection.query("SELECT to_regclass('old_click_periods') IS NOT NULL", &[]).await?[0].get(0) {
+    // This is a script, because a query would keep its snapshot while the transaction is idle, and so stop vacuuming.
+    let sql = "SET LOCAL idle_in_transaction_session_timeout = 0; SELECT true WHERE to_regclass('old_click_periods') IS NOT NULL";
+    if connection.script(sql).await?.is_some() {
         move_old_clicks(store).await?;
     }
     connection.script("COMMIT").await.map(drop)

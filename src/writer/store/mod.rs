@@ -37,7 +37,7 @@ pub use auth::rate_buckets::{BucketLevel, BucketReport, REFILL_TIME};
 pub use certificates::distribution::{BucketSummary, TlsState};
 pub use certificates::orders::{LEASE_DURATION, OrderBudget, RenewalCheck};
 pub use citus::{Distributor, Progress, is_distributed};
-pub use clicks::{CacheHit, Ranking};
+pub use clicks::{CacheHit, FoldOptions, Ranking};
 pub use domains::{BlockedTargets, DomainsVersion};
 pub use feed::{CursorMismatch, FeedPage};
 pub use fetch::Lookups;

@@ -1,6 +1,6 @@
 //! The SQL for visits to links with a password or a click limit. A visit never takes the feed's lock.
 
-use super::clicks::count_clicks;
+use super::clicks::{LogRead, count_clicks};
 use super::pools::Store;
 use super::postgres::StoreError;
 use super::rows::{column, time_of};
@@ -49,6 +49,6 @@ impl FeedTransaction {
     /// Fills in the `clicks` of the links that have no limit. If they get one, those clicks count as used.
     pub async fn count_clicks_of_unlimited(&mut self, links: &mut [StoredLink]) -> Result<(), StoreError> {
         let unlimited = links.iter_mut().filter(|link| link.content.options.max_clicks.is_none());
-        count_clicks(&mut self.connection, unlimited.collect()).await
+        count_clicks(&mut self.connection, unlimited.collect(), LogRead::Usual).await
     }
 }

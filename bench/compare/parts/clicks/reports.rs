@@ -36,6 +36,10 @@ pub fn measure(carom: &Carom, report: &mut Report) {
         send((0..1200).map(|number| hit(&path[1..], now - day * DAY - number * 72, &traits(number))).collect());
     }
 
+    carom.wait_for_folds();
+    let day_bytes = || stack.postgres.sql("SELECT pg_total_relation_size('click_days')").parse::<f64>().unwrap();
+    let bytes_before = day_bytes();
+
     let campaign = stack.user("campaign");
     let links = json!({"links": vec![json!({"long_url": "https://a.example/", "tags": ["sale"]}); 1000]});
     for _ in 0..CAMPAIGN_LINKS / 1000 {
@@ -49,6 +53,9 @@ pub fn measure(carom: &Carom, report: &mut Report) {
     }
     carom.wait_for_folds();
     stack.postgres.sql("VACUUM ANALYZE click_log, click_hours, click_days");
+
+    let bytes = (day_bytes() - bytes_before) / (CAMPAIGN_LINKS * 30) as f64;
+    report.notes.push(format!("A link's day with {HITS_A_DAY} clicks took {bytes:.0} bytes, with its indexes."));
 
     let (ms, stats) = slowest(&stack.api, &format!("urls{path}/stats?from=0"));
     assert_eq!(stats["clicks"], 365 * 1200);

@@ -1,19 +1,24 @@
 //! Deciding how fast to fold the log of clicks.
 
-use std::sync::atomic::AtomicU64;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::gauge::Gauge;
 
 use crate::link::time::Time;
-use crate::wire::clicks::hour_of;
+use crate::wire::clicks::{BatchKind, hour_of};
 use crate::writer::error::ServiceError;
-use crate::writer::store::{Store, StoreError};
+use crate::writer::store::{FoldOptions, Store, StoreError};
 
 /// A writer folds without a pause once the oldest clicks have waited this long.
 const AGE_TARGET: Duration = Duration::from_secs(300);
-/// Beyond this age the folds cannot keep up. New clicks are then refused, and wait in the edges' spools.
-const AGE_MAX: Duration = Duration::from_secs(900);
+/// Beyond this age the folds cannot keep up. New details are then refused, and wait in the edges' spools.
+const DETAILS_AGE_MAX: Duration = Duration::from_secs(900);
+/// Totals take far less room and work, so they are refused only much later.
+const TOTALS_AGE_MAX: Duration = Duration::from_secs(3600);
+/// The time limit of a fold that follows a failed one. Its statements have none of their own.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(120);
 /// While the log is young, a writer pauses this many times as long as a fold took.
 const PAUSE_FACTOR: f64 = 30.0;
 const PAUSE_MAX: Duration = Duration::from_secs(3);
@@ -22,7 +27,7 @@ const QUIET_TIME: Duration = Duration::from_secs(2);
 const IDLE_PAUSE: Duration = Duration::from_millis(500);
 
 /// Folding a link costs far more than appending a click, so it pays to wait for more clicks on the same link. The pause
-/// shrinks as the log ages. Light traffic is folded within seconds, and heavy traffic settles below `AGE_TARGET`.
+/// shrinks as the log ages. Light traffic is folded within a minute or so, and heavy traffic settles below `AGE_TARGET`.
 fn pause_after(fold: Duration, age: Duration, quiet_for: Duration) -> Duration {
     if quiet_for >= QUIET_TIME {
         return Duration::ZERO;
@@ -37,11 +42,17 @@ pub struct ClickFolder {
     hourly_stats_age: Duration,
     /// The age of the oldest clicks in the log, in seconds.
     log_age: Gauge<u64, AtomicU64>,
+    /// When the log was last read, and its age then. `None` if it was empty.
+    last_seen: Mutex<Option<(Instant, Duration)>>,
+    has_failed: AtomicBool,
+    /// The latest id in the log at the last `raise_floor`.
+    settled_id: AtomicI64,
 }
 
 impl ClickFolder {
     pub fn new(store: Store, hourly_stats_age: Duration, log_age: Gauge<u64, AtomicU64>) -> Self {
-        Self { store, hourly_stats_age, log_age }
+        let (last_seen, has_failed, settled_id) = Default::default();
+        Self { store, hourly_stats_age, log_age, last_seen, has_failed, settled_id }
     }
 
     /// The first day that keeps its breakdowns by the hour.
@@ -52,24 +63,46 @@ impl ClickFolder {
 
     /// Folds one partition, and returns how long to pause before the next.
     pub async fn fold(&self) -> Result<Duration, StoreError> {
-        let backlog = self.store.click_backlog().await?;
-        self.log_age.set(backlog.as_ref().map_or(0, |backlog| backlog.age.as_secs()));
-        let Some(backlog) = backlog else { return Ok(IDLE_PAUSE) };
+        let backlog = self.store.click_backlog().await;
+        self.note_age(backlog.as_ref().ok().map(|backlog| backlog.as_ref().map(|backlog| backlog.age)));
+        let Some(backlog) = backlog? else { return Ok(IDLE_PAUSE) };
 
-        let started = Instant::now();
-        if !self.store.fold_clicks(&backlog, self.hourly_since_day()).await? {
-            return Ok(IDLE_PAUSE / 10);
-        }
-        Ok(pause_after(started.elapsed(), backlog.age, backlog.quiet_for))
+        // The same partition comes first until it is folded, so one that is too slow for the usual timeouts would stop
+        // all the others.
+        let has_timeouts = !self.has_failed.swap(true, Ordering::Relaxed);
+        let (options, started) =
+            (FoldOptions { hourly_since_day: self.hourly_since_day(), has_timeouts }, Instant::now());
+        let fold = tokio::time::timeout(RETRY_TIMEOUT, self.store.fold_clicks(&backlog, options));
+        let has_folded = fold.await.map_err(|_| StoreError::TimedOut)??;
+        self.has_failed.store(false, Ordering::Relaxed);
+
+        Ok(if has_folded { pause_after(started.elapsed(), backlog.age, backlog.quiet_for) } else { IDLE_PAUSE / 10 })
     }
 
-    /// Fails while the log is too far behind to take more.
-    pub fn check_room(&self) -> Result<(), ServiceError> {
-        if self.log_age.get() > AGE_MAX.as_secs() {
+    /// `read` is `None` if the log could not be read. Its oldest clicks are then taken to be still there.
+    fn note_age(&self, read: Option<Option<Duration>>) {
+        let mut last_seen = self.last_seen.lock().expect("no thread panics");
+        if let Some(age) = read {
+            *last_seen = age.map(|age| (Instant::now(), age));
+        }
+        self.log_age.set(last_seen.map_or(0, |(seen_at, age)| (age + seen_at.elapsed()).as_secs()));
+    }
+
+    /// Fails while the log is too far behind to take more of this kind.
+    pub fn check_room(&self, kind: BatchKind) -> Result<(), ServiceError> {
+        let age_max = if kind == BatchKind::Totals { TOTALS_AGE_MAX } else { DETAILS_AGE_MAX };
+        if self.log_age.get() > age_max.as_secs() {
             return Err(ServiceError::unavailable(
                 "the database is still working through earlier clicks; try again later",
             ));
         }
+        Ok(())
+    }
+
+    /// The calls must be further apart than any transaction that appends to the log can last.
+    pub async fn raise_floor(&self) -> Result<(), StoreError> {
+        let latest_id = self.store.raise_click_log_floor(self.settled_id.load(Ordering::Relaxed)).await?;
+        self.settled_id.store(latest_id, Ordering::Relaxed);
         Ok(())
     }
 

@@ -38,9 +38,9 @@ impl ClickIngest {
 
     /// Stores an edge's batch. Returns false if the batch was counted before, as happens when an edge retries.
     pub async fn add_batch(&self, bytes: Vec<u8>, delivery: &Delivery) -> Result<bool, ServiceError> {
-        self.folder.check_room()?;
         let batch =
             Batch::parse(bytes).ok_or_else(|| ServiceError::invalid("the batch is damaged, or from a newer Carom"))?;
+        self.folder.check_room(batch.kind())?;
         let Some(added) = self.store.add_clicks(&batch, delivery).await? else { return Ok(false) };
 
         if batch.kind() == BatchKind::Totals {
@@ -56,7 +56,7 @@ impl ClickIngest {
             return Err(ServiceError::field("hits", format!("a request takes at most {CDN_HITS_MAX} hits")));
         }
 
-        self.folder.check_room()?;
+        self.folder.check_room(BatchKind::Details)?;
         let snapshot = self.settings.refresh().await?;
         let domain_of = |host: &str| {
             host.parse().ok().and_then(|host| snapshot.find(&host)).map_or(DomainId::DEFAULT, |found| found.domain.id)

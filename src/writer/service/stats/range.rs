@@ -85,6 +85,9 @@ fn hours_asked_for(query: &StatsQuery, calendar: &Calendar, this_hour: i32) -> R
     };
     match (query.from, query.hours) {
         (Some(RangeBound::Time(time)), _) => hour_of(time.unix_ms()).min(HOUR_MAX)..end,
+        (Some(RangeBound::Date(date)), _) if query.to.is_none() => {
+            calendar.start_of_day(date)..calendar.end_of_day(calendar.day_of(this_hour))
+        }
         (Some(RangeBound::Date(date)), _) => calendar.start_of_day(date)..end,
         (None, Some(hours)) => (end - i32::from(hours)).max(0)..end,
         (None, None) if end == 0 => 0..0,
@@ -159,6 +162,7 @@ mod tests {
             // 13:00 in Berlin, before and after the clocks went forward.
             ("days=7&timezone=Europe/Berlin", "03-19T23 03-26T12"),
             ("hours=24", "03-31T11 04-01T11"),
+            ("from=2024-04-02", "04-01T00 04-01T11"),
             ("from=2024-04-01&to=2024-04-01&timezone=Europe/Berlin", "03-30T23 03-31T22"),
         ] {
             assert_eq!(written(range(query).unwrap().previous.unwrap()), expected, "{query}");

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 
 use super::format::{LogKind, Subject, SubjectClicks, Update, decompress};
 use super::link_states::{LinkState, link_states};
+use super::log::{LogPrefix, LogRead};
 use super::partitions::lock_any;
 use super::summaries::Summaries;
 use super::totals::{NO_OWNER, StoredTotal};
@@ -35,6 +36,14 @@ pub struct ClickBacklog {
     partitions: Vec<u8>,
 }
 
+#[derive(Clone, Copy)]
+pub struct FoldOptions {
+    /// Earlier days keep no breakdowns by the hour.
+    pub hourly_since_day: i32,
+    /// Whether each statement has the usual few seconds.
+    pub has_timeouts: bool,
+}
+
 /// A link whose rows are filed under the wrong owner, or that has been erased.
 struct Move<'a> {
     subject: &'a [u8],
@@ -45,13 +54,16 @@ impl Store {
     /// `None` if the log is empty.
     pub async fn click_backlog(&self) -> Result<Option<ClickBacklog>, StoreError> {
         let mut connection = self.click_folds.get().await?;
-        let sql = format!("SELECT partition, stored_at, now() FROM click_log ORDER BY id LIMIT {CANDIDATE_ROWS}");
+        let has_id = LogPrefix::above_floor(&mut connection).await?.has_id();
+        let sql = format!(
+            "SELECT partition, stored_at, now() FROM click_log WHERE {has_id} ORDER BY id LIMIT {CANDIDATE_ROWS}"
+        );
         let oldest = connection.query(&sql, &[]).await?;
         let Some(now) = oldest.first().map(|row| row.get::<_, Timestamp>(2)) else { return Ok(None) };
         let age_of = |stored_at| now.duration_since(stored_at).try_into().unwrap_or_default();
 
-        let sql = "SELECT stored_at FROM click_log WHERE kind <= $1 ORDER BY id DESC LIMIT 1";
-        let newest = connection.query(sql, &[&(LogKind::Details as i16)]).await?;
+        let sql = format!("SELECT stored_at FROM click_log WHERE kind <= $1 AND {has_id} ORDER BY id DESC LIMIT 1");
+        let newest = connection.query(&sql, &[&(LogKind::Details as i16)]).await?;
         Ok(Some(ClickBacklog {
             age: age_of(oldest[0].get(1)),
             quiet_for: newest.first().map_or(Duration::MAX, |row| age_of(row.get(0))),
@@ -60,10 +72,15 @@ impl Store {
     }
 
     /// Folds the partition that has waited longest, among those that no other writer is folding. Returns whether there
-    /// was one. Days before `hourly_since_day` keep no breakdowns by the hour.
-    pub async fn fold_clicks(&self, backlog: &ClickBacklog, hourly_since_day: i32) -> Result<bool, StoreError> {
+    /// was one.
+    pub async fn fold_clicks(&self, backlog: &ClickBacklog, options: FoldOptions) -> Result<bool, StoreError> {
+        let FoldOptions { hourly_since_day, has_timeouts } = options;
         let mut connection = self.click_folds.get().await?;
         let Some(partition) = lock_any(&mut connection, &backlog.partitions).await? else { return Ok(false) };
+        if !has_timeouts {
+            connection.script("SET LOCAL statement_timeout = 0").await?;
+            connection.disable_timeout();
+        }
 
         let sql = format!(
             "DELETE FROM click_log WHERE partition = $1 AND id <= (
@@ -106,7 +123,7 @@ impl Fold {
     async fn apply(&mut self, updates: &mut [Update]) -> Result<(), StoreError> {
         let all_periods = Vec::from_iter(updates.iter_mut().map(|update| std::mem::take(&mut update.periods)));
         let subjects = column(updates, |update| Subject::from_key(&update.subject));
-        let stored = totals::read(&mut self.connection, &subjects, &[]).await?;
+        let stored = totals::read(&mut self.connection, &subjects, &[], LogRead::Usual).await?;
 
         // A total remembers its link's owner, so `links` is read only at a link's first click and after an edit.
         let known_owner = |update: &Update| {

@@ -19,7 +19,9 @@ mod summaries;
 mod totals;
 mod upgrade;
 
+pub use fold::FoldOptions;
 pub use ingest::CacheHit;
+pub use log::LogRead;
 pub use rankings::Ranking;
 pub use totals::count_clicks;
 pub use upgrade::move_old_clicks;

@@ -3,7 +3,7 @@
 use tokio_postgres::Row;
 
 use super::format::{Entry, LogKind, Subject, decompress, entries};
-use super::log::{LogPrefix, all_partitions};
+use super::log::{LogPrefix, LogRead, all_partitions};
 use super::totals::NO_OWNER;
 use crate::writer::model::OwnerId;
 use crate::writer::store::pools::Store;
@@ -59,9 +59,13 @@ impl Store {
             // count twice, and the result is discarded. The last attempt leaves the log out.
             let mut log = Vec::new();
             if attempts_left > 0 {
-                let prefix = LogPrefix::to_read(&mut connection, LogKind::Totals, &all_partitions()).await?;
-                let sql = "SELECT id, entries FROM click_log WHERE kind = $1 AND id <= $2";
-                log = connection.query(sql, &[&kind, &prefix.last_id]).await?;
+                let prefix =
+                    LogPrefix::to_read(&mut connection, LogKind::Totals, &all_partitions(), LogRead::Usual).await?;
+                // Under heavy traffic the oldest rows are the ones being folded, so the attempt would be wasted.
+                if prefix.complete_until.is_none() {
+                    let sql = format!("SELECT id, entries FROM click_log WHERE kind = $1 AND {}", prefix.has_id());
+                    log = connection.query(&sql, &[&kind]).await?;
+                }
             }
             let unfolded = column(&log, |row| decompress(row.get(1)));
             let (mut codes, mut domains, mut counts) = (Vec::new(), Vec::new(), Vec::new());

@@ -4,7 +4,7 @@ use hashbrown::HashMap;
 
 use super::format::{EncodedCounts, Entry, LogKind, Subject, decompress, entries};
 use super::link_states::link_ids;
-use super::log::{LogPrefix, in_partitions};
+use super::log::{LogPrefix, LogRead, in_partitions};
 use crate::writer::model::{ClickTotal, LinkId, StoredLink};
 use crate::writer::store::ids::IS_IN_ID_SET;
 use crate::writer::store::pools::Store;
@@ -41,6 +41,7 @@ pub async fn read(
     connection: &mut Connection,
     links: &[Subject<'_>],
     unfolded: &[LogKind],
+    read: LogRead,
 ) -> Result<HashMap<Vec<u8>, StoredTotal>, StoreError> {
     let Some(link_set) = link_ids(links.iter().copied()) else { return Ok(HashMap::new()) };
     let mut partitions = Vec::from_iter(links.iter().filter_map(|link| link.link_partition()));
@@ -54,11 +55,11 @@ pub async fn read(
         if partitions.len() == 1 { &in_partitions } else { "true" }
     );
     if let Some(&kind) = unfolded.first() {
-        let LogPrefix { last_id, .. } = LogPrefix::to_read(connection, kind, &partitions).await?;
+        let has_id = LogPrefix::to_read(connection, kind, &partitions, read).await?.has_id();
         let kinds = column(unfolded, |&kind| (kind as i16).to_string()).join(",");
         sql = format!(
             "SELECT * FROM ({sql} UNION ALL SELECT partition, entries, 0, NULL, 0, 0, 0, 0 FROM click_log
-                 WHERE {in_partitions} AND kind IN ({kinds}) AND id <= {last_id}) AS stored"
+                 WHERE {in_partitions} AND kind IN ({kinds}) AND {has_id}) AS stored"
         );
     }
 
@@ -123,9 +124,13 @@ pub async fn delete(connection: &mut Connection, partition: u8, links: &mut [(i3
 }
 
 /// Fills in the `clicks` of each link.
-pub async fn count_clicks(connection: &mut Connection, links: Vec<&mut StoredLink>) -> Result<(), StoreError> {
+pub async fn count_clicks(
+    connection: &mut Connection,
+    links: Vec<&mut StoredLink>,
+    log: LogRead,
+) -> Result<(), StoreError> {
     let ids = column(&links, |link| link.id());
-    let totals = read(connection, &column(&ids, subject_of), &[LogKind::Totals]).await?;
+    let totals = read(connection, &column(&ids, subject_of), &[LogKind::Totals], log).await?;
     for (link, id) in links.into_iter().zip(&ids) {
         link.clicks = totals.get(&subject_of(id).key()).map_or(0, |total| total.clicks as u64);
     }
@@ -135,13 +140,13 @@ pub async fn count_clicks(connection: &mut Connection, links: Vec<&mut StoredLin
 impl Store {
     /// The link, with its `clicks` filled in.
     pub async fn with_clicks(&self, mut link: StoredLink) -> Result<StoredLink, StoreError> {
-        count_clicks(&mut self.requests.get().await?, vec![&mut link]).await?;
+        count_clicks(&mut self.requests.get().await?, vec![&mut link], LogRead::Usual).await?;
         Ok(link)
     }
 
     pub async fn click_total(&self, link: &LinkId) -> Result<ClickTotal, StoreError> {
         let (subject, mut connection) = (subject_of(link), self.requests.get().await?);
-        let totals = read(&mut connection, &[subject], &[LogKind::Totals, LogKind::Details]).await?;
+        let totals = read(&mut connection, &[subject], &[LogKind::Totals, LogKind::Details], LogRead::Usual).await?;
         let StoredTotal { clicks, dated_clicks, bot_clicks, .. } =
             totals.get(&subject.key()).copied().unwrap_or_default();
         Ok(ClickTotal { clicks: clicks as u64, dated_clicks: dated_clicks as u64, bot_clicks: bot_clicks as u64 })

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use tokio_postgres::Row;
 
+use super::fold::FoldOptions;
 use super::format::{
     ClickCounts, EncodedCounts, Entry, HourCount, LogKind, NO_DOMAIN, NO_HOUR, NameCount, Period, Subject,
     decode_hourly,
@@ -48,31 +49,50 @@ fn old_period(row: &Row) -> Period {
 /// Ends by dropping the old tables. Each batch is a transaction, so the next start carries on after an
 /// interruption. No writer may be storing clicks or doing the same meanwhile.
 pub async fn move_old_clicks(store: &Store) -> Result<(), StoreError> {
-    let mut position = (String::new(), 0_i32);
+    // A batch can also come back empty because the last commit of a writer that was killed has just taken its rows. So
+    // only a look at the table ends a phase.
     let mut batches = 0;
-    while let Some(last) = move_totals(begin(store).await?, &position).await? {
-        position = last;
-        count_batch(store, &mut batches).await?;
+    while has_rows(store, "old_click_totals").await? {
+        let mut position = (String::new(), 0_i32);
+        while let Some(last) = move_totals(begin(store).await?, &position).await? {
+            position = last;
+            count_batch(store, &mut batches).await?;
+        }
     }
-    let mut position = (String::new(), i64::MAX, 0_i32, 0_i16);
-    while let Some(last) = move_link_periods(begin(store).await?, &position).await? {
-        position = last;
-        count_batch(store, &mut batches).await?;
+    while has_rows(store, "old_click_periods WHERE code <> ''").await? {
+        let mut position = (String::new(), i64::MAX, 0_i32, 0_i16);
+        while let Some(last) = move_link_periods(begin(store).await?, &position).await? {
+            position = last;
+            count_batch(store, &mut batches).await?;
+        }
     }
 
     fold_all(store).await?;
-    let mut owner = -1;
-    while let Some(next) = move_next_owner(begin(store).await?, owner).await? {
-        owner = next;
+    while has_rows(store, "old_click_periods").await? {
+        let mut owner = i64::MIN;
+        while let Some(next) = move_next_owner(begin(store).await?, owner).await? {
+            owner = next;
+        }
     }
     fold_all(store).await?;
-    store.jobs.get().await?.script("DROP TABLE old_click_totals, old_click_periods").await.map(drop)
+
+    let mut connection = begin(store).await?;
+    connection.commit("DROP TABLE old_click_totals, old_click_periods;").await
 }
 
+/// Begins a transaction that may take any length of time.
 async fn begin(store: &Store) -> Result<Connection, StoreError> {
     let mut connection = store.jobs.get().await?;
-    connection.begin("SET LOCAL idle_in_transaction_session_timeout = 0").await?;
+    let timeouts = ["idle_in_transaction_session_timeout", "statement_timeout", "lock_timeout"];
+    connection.begin(&timeouts.map(|name| format!("SET LOCAL {name} = 0;")).concat()).await?;
+    connection.disable_timeout();
     Ok(connection)
+}
+
+async fn has_rows(store: &Store, rows: &str) -> Result<bool, StoreError> {
+    let mut connection = begin(store).await?;
+    let has_rows = connection.query(&format!("SELECT EXISTS (SELECT FROM {rows})"), &[]).await?[0].get(0);
+    connection.roll_back().await.map(|()| has_rows)
 }
 
 async fn count_batch(store: &Store, batches: &mut usize) -> Result<(), StoreError> {
@@ -87,7 +107,7 @@ async fn count_batch(store: &Store, batches: &mut usize) -> Result<(), StoreErro
 async fn fold_all(store: &Store) -> Result<(), StoreError> {
     // The hourly breakdowns of old days are kept for now, since `move_next_owner` compares them.
     while let Some(backlog) = store.click_backlog().await? {
-        store.fold_clicks(&backlog, 0).await?;
+        store.fold_clicks(&backlog, FoldOptions { hourly_since_day: 0, has_timeouts: false }).await?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use super::options;
 use super::options::COLUMNS;
 use super::read::{find, id_of};
 use crate::writer::model::{KeyId, LinkDraft, LinkId, StoredLink};
-use crate::writer::store::clicks::count_clicks;
+use crate::writer::store::clicks::{LogRead, count_clicks};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, Param, StoreError};
 use crate::writer::store::rows::column;
@@ -33,7 +33,7 @@ async fn reusable(connection: &mut Connection, drafts: &[&LinkDraft]) -> Result<
     for (draft, ids) in drafts.iter().zip(&candidates) {
         found.push(ids.iter().filter_map(|id| links.get(id)).find(|link| draft.can_reuse(link)).cloned());
     }
-    count_clicks(connection, found.iter_mut().flatten().collect()).await?;
+    count_clicks(connection, found.iter_mut().flatten().collect(), LogRead::Brief).await?;
     Ok(found)
 }
 

@@ -3,7 +3,7 @@
 use super::list::TEXT_BYTES;
 use super::paging::LinkScan;
 use crate::writer::model::StoredLink;
-use crate::writer::store::clicks::count_clicks;
+use crate::writer::store::clicks::{LogRead, count_clicks};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
 
@@ -41,7 +41,8 @@ impl Store {
         for row in rows {
             links.push(ExportedLink { seq: row.get("seq"), owner: row.get("name"), link: StoredLink::read(&row) });
         }
-        count_clicks(&mut connection, links.iter_mut().map(|exported| &mut exported.link).collect()).await?;
+        count_clicks(&mut connection, links.iter_mut().map(|exported| &mut exported.link).collect(), LogRead::Usual)
+            .await?;
 
         let may_have_more = links.last().is_some_and(|last| last.seq < newest);
         Ok(ExportPage { links, may_have_more })

@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 use crate::link::DomainId;
 use crate::wire::api::LinkState;
 use crate::writer::model::{LinkId, OwnerId, StoredLink};
-use crate::writer::store::clicks::count_clicks;
+use crate::writer::store::clicks::{LogRead, count_clicks};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Param, StoreError};
 use crate::writer::store::rows::column;
@@ -138,7 +138,7 @@ impl Store {
         let rows = connection.query(&sql, &[&seqs, &(bytes as i64)]).await?;
 
         let mut links = column(&rows, |row| (row.get("seq"), StoredLink::read(row)));
-        count_clicks(&mut connection, links.iter_mut().map(|(_, link)| link).collect()).await?;
+        count_clicks(&mut connection, links.iter_mut().map(|(_, link)| link).collect(), LogRead::Usual).await?;
         Ok(links)
     }
 }

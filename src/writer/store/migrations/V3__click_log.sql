@@ -57,7 +57,8 @@ CREATE TABLE click_hours (
     PRIMARY KEY (subject, hour, partition)
 ) WITH (fillfactor = 70, toast_tuple_target = 8160);
 ALTER TABLE click_hours ALTER counts SET STORAGE EXTERNAL;
-CREATE INDEX click_hours_by_hour ON click_hours (partition, hour, owner_id, domain_id);
+CREATE INDEX click_hours_by_owner ON click_hours (owner_id, partition, hour);
+CREATE INDEX click_hours_by_hour ON click_hours (partition, hour, domain_id);
 
 -- The clicks of an earlier day. `counts` has the clicks of each hour, and the breakdowns of the whole day.
 CREATE TABLE click_days (
@@ -79,6 +80,10 @@ CREATE INDEX click_days_with_hourly ON click_days (partition, day) WHERE hourly 
 -- Edits up to this revision have been noted in `click_log`.
 ALTER TABLE installation ADD COLUMN edits_logged_rev bigint NOT NULL DEFAULT 0;
 UPDATE installation SET edits_logged_rev = (SELECT max(rev) FROM feed_heads);
+
+-- The rows of `click_log` below this id have been folded. Scans start here, so that they need not pass the deleted rows
+-- that Postgres keeps while a snapshot is open, as during a backup.
+ALTER TABLE installation ADD COLUMN click_log_floor bigint NOT NULL DEFAULT 0;
 
 -- Finds a tag's links for a report. A link without tags adds nothing to it.
 CREATE INDEX links_by_tag ON links USING gin (tags) WITH (gin_pending_list_limit = 1024) WHERE tags IS NOT NULL;

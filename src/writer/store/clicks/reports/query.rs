@@ -11,7 +11,7 @@ use crate::link::{Code, DomainId};
 use crate::writer::model::{ClickFilter, ClickReport, Clicks, LinkClicksPage, LinkId};
 use crate::writer::store::clicks::format::{EVERY_OWNER, LINKS_DIMENSION, LogKind, Subject};
 use crate::writer::store::clicks::link_states::link_states;
-use crate::writer::store::clicks::log::{LogPrefix, oldest_details};
+use crate::writer::store::clicks::log::{LogPrefix, LogRead};
 use crate::writer::store::clicks::totals::subject_of;
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, StoreError};
@@ -177,11 +177,12 @@ async fn summarized_report(
     hours: &Range<i32>,
 ) -> Result<Option<ClickReport>, StoreError> {
     let (owner, domain) = (filter.owner.map(|owner| owner.0), filter.domain.map(|domain| domain.0 as i32));
-    let complete_until = oldest_details(connection).await?;
+    let log = LogPrefix::above_floor(connection).await?;
+    let complete_until = log.oldest_details(connection).await?;
 
     let (mut tally, mut leading) = (Tally::new(hours.clone()), HashMap::<Vec<u8>, i64>::new());
     let summaries = Selection::Keys { keys: Subject::summary_keys(owner.unwrap_or(EVERY_OWNER)), domain };
-    let summaries = Scan::new(summaries, hours.clone(), Some((LogKind::Summaries, LogPrefix::WHOLE)));
+    let summaries = Scan::new(summaries, hours.clone(), Some((LogKind::Summaries, log)));
     let add_summaries = |page: &Page| {
         for scanned in page.counts() {
             if tally.add(scanned.day, scanned.counts).all != 0 {
@@ -226,6 +227,14 @@ fn most_clicked(links: HashMap<Vec<u8>, i64>, count: usize) -> impl Iterator<Ite
 }
 
 impl Store {
+    /// A report reads in a transaction, so that Postgres ends a statement on which the writer has given up. Compiling
+    /// these statements would take longer than it saves.
+    async fn begin_report(&self) -> Result<Connection, StoreError> {
+        let mut connection = self.requests.get().await?;
+        connection.begin("SET LOCAL idle_in_transaction_session_timeout = '20s'; SET LOCAL jit = off").await?;
+        Ok(connection)
+    }
+
     /// One link's clicks in these hours, which must not be empty. `None` if it has too many rows to read.
     pub async fn link_report(&self, link: &LinkId, hours: Range<i32>) -> Result<Option<ClickReport>, StoreError> {
         let selection = Selection::Links(vec![subject_of(link).key()]);
@@ -236,7 +245,9 @@ impl Store {
                 tally.add(scanned.day, scanned.counts);
             }
         };
-        let is_whole = for_each_page(&mut self.requests.get().await?, scan, add).await?;
+        let mut connection = self.begin_report().await?;
+        let is_whole = for_each_page(&mut connection, scan, add).await?;
+        connection.roll_back().await?;
         Ok(is_whole.then(|| tally.into_report()))
     }
 
@@ -247,16 +258,19 @@ impl Store {
         filter: &ClickFilter,
         hours: Range<i32>,
     ) -> Result<Option<ClickReport>, StoreError> {
-        let mut connection = self.requests.get().await?;
+        let mut connection = self.begin_report().await?;
         let selection = select(&mut connection, filter).await?;
-        let log = LogPrefix::to_read(&mut connection, LogKind::Details, &selection.partitions()).await?;
+        let log =
+            LogPrefix::to_read(&mut connection, LogKind::Details, &selection.partitions(), LogRead::Usual).await?;
 
         let links_max = if filter.tag.is_some() { f64::INFINITY } else { LINKS_MAX };
-        match LinkReader::new(filter, selection, &hours, Some(log)).read_all(&mut connection, links_max).await? {
-            Some(report) => Ok(Some(ClickReport { complete_until: log.complete_until, ..report })),
-            None if filter.tag.is_some() => Ok(None),
-            None => summarized_report(&mut connection, filter, &hours).await,
-        }
+        let report =
+            match LinkReader::new(filter, selection, &hours, Some(log)).read_all(&mut connection, links_max).await? {
+                Some(report) => Some(ClickReport { complete_until: log.complete_until, ..report }),
+                None if filter.tag.is_some() => None,
+                None => summarized_report(&mut connection, filter, &hours).await?,
+            };
+        connection.roll_back().await.map(|()| report)
     }
 
     /// A page of the links that pass the filter and had clicks in these hours, which must not be empty. The first page
@@ -267,9 +281,10 @@ impl Store {
         hours: Range<i32>,
         start: u8,
     ) -> Result<Option<LinkClicksPage>, StoreError> {
-        let mut connection = self.requests.get().await?;
+        let mut connection = self.begin_report().await?;
         let selection = select(&mut connection, filter).await?;
-        let log = LogPrefix::to_read(&mut connection, LogKind::Details, &selection.partitions()).await?;
+        let log =
+            LogPrefix::to_read(&mut connection, LogKind::Details, &selection.partitions(), LogRead::Usual).await?;
 
         let mut reader = LinkReader::new(filter, selection, &hours, Some(log));
         reader.scan.skip_partitions_before(start);
@@ -280,6 +295,7 @@ impl Store {
                 Step::Done => break,
             }
         }
+        connection.roll_back().await?;
 
         reader.sort_links();
         let (deleted, next) = (reader.deleted.unsigned(), reader.scan.next_partition());

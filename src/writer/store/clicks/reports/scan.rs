@@ -4,6 +4,7 @@
 //! one twice. Each partition is a random sample of the links, so the first tells how large the next group may be.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 use tokio_postgres::Row;
 
@@ -16,6 +17,9 @@ use crate::writer::store::postgres::{Connection, Param, StoreError};
 const PAGE_ROWS_MAX: usize = 200_000;
 const PAGE_ROWS_TARGET: usize = 40_000;
 const PAGE_BYTES_TARGET: usize = 8 << 20;
+const PAGE_TIME_TARGET: Duration = Duration::from_millis(500);
+/// A scan gives up after this long.
+const SCAN_TIME_MAX: Duration = Duration::from_secs(20);
 /// A group has at most this many times as many partitions as all before it.
 const GROWTH_MAX: usize = 15;
 
@@ -82,7 +86,7 @@ impl Page {
 pub enum Step {
     Page(Page),
     Done,
-    /// One partition alone has more rows than a page may hold.
+    /// One partition alone has more rows than a page may hold, or the scan has taken too long.
     TooLarge,
 }
 
@@ -96,12 +100,23 @@ pub struct Scan {
     group_len: usize,
     pub rows_read: usize,
     bytes_read: usize,
+    time_taken: Duration,
 }
 
 impl Scan {
     pub fn new(selection: Selection, hours: Range<i32>, log: Option<(LogKind, LogPrefix)>) -> Self {
         let partitions = selection.partitions();
-        Self { selection, hours, log, partitions, partitions_read: 0, group_len: 1, rows_read: 0, bytes_read: 0 }
+        Self {
+            selection,
+            hours,
+            log,
+            partitions,
+            partitions_read: 0,
+            group_len: 1,
+            rows_read: 0,
+            bytes_read: 0,
+            time_taken: Duration::ZERO,
+        }
     }
 
     pub fn skip_partitions_before(&mut self, first: u8) {
@@ -124,7 +139,13 @@ impl Scan {
             if left.is_empty() {
                 return Ok(Step::Done);
             }
+            if self.time_taken > SCAN_TIME_MAX {
+                return Ok(Step::TooLarge);
+            }
+
+            let started = Instant::now();
             let rows = self.read(connection, &left[..self.group_len]).await?;
+            self.time_taken += started.elapsed();
             match (rows.len() > PAGE_ROWS_MAX, self.group_len) {
                 (false, _) => break rows,
                 (true, 1) => return Ok(Step::TooLarge),
@@ -136,7 +157,8 @@ impl Scan {
         self.rows_read += rows.len();
         self.bytes_read += rows.iter().map(Row::raw_size_bytes).sum::<usize>();
         let room = (PAGE_ROWS_TARGET * self.partitions_read / self.rows_read.max(1))
-            .min(PAGE_BYTES_TARGET * self.partitions_read / self.bytes_read.max(1));
+            .min(PAGE_BYTES_TARGET * self.partitions_read / self.bytes_read.max(1))
+            .min((PAGE_TIME_TARGET.div_duration_f64(self.time_taken) * self.partitions_read as f64) as usize);
         self.group_len = room.clamp(1, GROWTH_MAX * self.partitions_read);
         Ok(Step::Page(self.unpack(rows)))
     }
@@ -168,19 +190,17 @@ impl Scan {
             }
             Selection::Keys { keys, domain } => {
                 let on_domain = equals("domain_id", domain.map(i64::from));
-                let condition = format!("subject >= ($1)[1] AND subject < ($1)[2] AND 0 + {in_group}{on_domain}");
+                let in_span = format!("partition BETWEEN {} AND {}", group[0], group[group.len() - 1]);
+                let condition = format!("subject >= ($1)[1] AND subject < ($1)[2] AND {in_span}{on_domain}");
                 (vec![&keys.start, &keys.end], condition)
             }
         };
 
         let Range { start, end } = self.hours;
         let (first_day, last_day) = (start / 24, (end - 1) / 24);
-        let log = self.log.map_or(String::new(), |(kind, LogPrefix { last_id, .. })| {
-            let kind = kind as i16;
-            format!(
-                "UNION ALL SELECT partition, NULL, 0, entries, NULL FROM click_log
-                 WHERE {in_group} AND kind = {kind} AND id + 0 <= {last_id}"
-            )
+        let log = self.log.map_or(String::new(), |(kind, prefix)| {
+            let (kind, has_id) = (kind as i16, prefix.has_id());
+            format!("UNION ALL SELECT partition, NULL, 0, entries, NULL FROM click_log WHERE {in_group} AND kind = {kind} AND {has_id}")
         });
         let sql = format!(
             "SELECT * FROM (
