@@ -63,7 +63,7 @@ fn load(postgres: &Postgres, links: u64) {
     assert!(built == postgres.sql(&blocks_sql(first_rev, SAMPLE_LINKS)), "the SQL indexes links unlike a writer");
 
     let indexes = "FROM pg_index WHERE indrelid IN ('links'::regclass, 'search_blocks'::regclass) AND NOT indisprimary";
-    let create_indexes = postgres.sql(&format!("SELECT pg_get_indexdef(indexrelid) {indexes}"));
+    let create_indexes = postgres.sql(&format!("SELECT replace(pg_get_indexdef(indexrelid), chr(10), ' ') {indexes}"));
     // Citus needs each change to the schema in a message of its own.
     for name in postgres.sql(&format!("SELECT indexrelid::regclass {indexes}")).lines() {
         postgres.sql(&format!("DROP INDEX {name}"));
