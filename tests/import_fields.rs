@@ -221,3 +221,31 @@ fn importing_again_opens_what_the_released_import_disabled_and_nothing_that_a_pe
     }
     owner.patch("urls/locked", json!({"disabled": false})).is(403);
 }
+
+#[test]
+fn a_newer_total_is_no_edit_and_a_completed_link_gets_its_times() {
+    let stack = Stack::start();
+    let header = "code,url,password,clicks,expires\n";
+    let first = |clicks: u32| {
+        format!(
+            "{header}plan,https://a.example/,true,{clicks},\nended,https://a.example/,true,{clicks},2999-01-01\n\
+             open,https://a.example/,,{clicks},\n"
+        )
+    };
+    import(&stack, &first(1), "csv");
+    assert_eq!(import(&stack, &first(2), "csv")["updated"], 3);
+    assert_eq!(link(&stack, "plan")["click_count"], 2);
+
+    // Someone may have disabled this one in the installation that exported it.
+    let exported = r#"{"short_code":"moved","long_url":"https://a.example/","disabled":true,"origin":"elsewhere"}"#;
+    import(&stack, exported, "carom");
+
+    let full = format!(
+        "{header}plan,https://a.example/,{KUTT_HASH},3,\nended,https://a.example/,{KUTT_HASH},3,2020-01-01\n\
+         open,https://a.example/,,3,2999-01-01\nmoved,https://a.example/,{KUTT_HASH},3,\n"
+    );
+    assert_eq!(lines_with(&import(&stack, &full, "csv"), "stays disabled"), [5]);
+    assert_eq!(enter_password(&stack, "/plan", "open+sesame").unwrap(), "https://a.example/");
+    assert_visits(&stack, &[("/ended", WINDOWS, "410"), ("/moved", WINDOWS, "410")]);
+    assert_eq!(link(&stack, "open")["expires_at"], "2999-01-01T00:00:00Z");
+}

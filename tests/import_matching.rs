@@ -1,5 +1,7 @@
 //! Imported redirects answer each request as the old server did, or not at all.
 
+use std::os::unix::fs::PermissionsExt;
+
 use crate::harness::*;
 use crate::importing::{counts, link, summary};
 
@@ -261,7 +263,70 @@ fn the_report_names_every_line_with_a_loss_and_rules_that_cannot_match() {
 
     let file: String = (1..=30).map(|n| format!("/p{n}/* https://a.example/ 301\n")).collect();
     let text = stack.import("_redirects", file, &[]).success();
-    assert!(text.contains("30 with a prefix") && text.contains("lines 1, 2, 3"), "{text}");
+    assert!(text.contains("30 with a prefix") && text.contains("no longer redirect); lines 1, 2, 3"), "{text}");
     let all = std::fs::read_to_string(stack.edge.dir.path().join("_redirects.not-carried.csv")).unwrap();
-    assert!(all.lines().count() == 31 && all.contains("\n30,a prefix"), "{all}");
+    assert!(all.lines().count() == 31 && all.contains("\n30,\"a prefix"), "{all}");
+}
+
+#[test]
+fn a_refused_row_below_a_prefix_answers_410_until_it_is_imported() {
+    let stack = Stack::start();
+    stack.api.post("blocklist", json!({"entry": "bad.example"})).is(201);
+    let file = "/docs/bad https://bad.example/\n/docs/old/* https://bad.example/:splat\n/docs/near /near\n\
+                /other/bad https://bad.example/\n/docs/* https://help.example/:splat\n";
+    let ran = stack.import("f", file, &["--json"]);
+    let mut closed = lines_with(&summary(&ran), "answers 410");
+    closed.sort_unstable();
+    assert_eq!((closed, refused_lines(&stack)), (vec![1, 2, 3], vec![1, 2, 3, 4]));
+    stack.edge.catch_up();
+    assert_visits(
+        &stack,
+        &[
+            ("/docs/a", "", "https://help.example/a"),
+            ("/docs/bad", "", "410"),
+            ("/docs/old/a", "", "410"),
+            ("/docs/near", "", "410"),
+            ("/other/bad", "", "404"),
+        ],
+    );
+
+    // The mended rows need no overwrite, and the faulty ones do not close them again even with one.
+    import(&stack, &file.replace("bad.example", "good.example"), "netlify");
+    assert_eq!(counts(&stack.import("f", file, &["--json", "--overwrite"])), [0, 0, 2, 0, 4]);
+    stack.edge.catch_up();
+    assert_visits(
+        &stack,
+        &[
+            ("/docs/bad", "", "https://good.example/"),
+            ("/docs/old/a", "", "https://good.example/a"),
+            ("/docs/near", "", "https://store.example/near"),
+        ],
+    );
+}
+
+#[test]
+fn a_restriction_in_an_unusual_place_is_kept_or_named() {
+    let stack = Stack::start();
+    for section in ["<RequireAll>", "<Limit GET POST>", "<LimitExcept POST>"] {
+        let file = format!("{section}\nRequire valid-user\n</x>\nRedirect /staff https://a.example/");
+        stack.import(".htaccess", file, &[]).fails(1, "line 2");
+    }
+    let file = "<Files secret>\nRequire all denied\n</Files>\nRedirect /public https://a.example/";
+    assert!(stack.import(".htaccess", file, &[]).success().contains("Warning: line 2"));
+
+    let file = r#"{"domain": "go.example", "key": "flag", "url": "https://a.example/", "password": true}"#;
+    assert_eq!(lines_with(&import(&stack, file, "dub"), "a password that is not in the file"), [1]);
+
+    let file = "code,custom link,url,max clicks,clicks\nspent,go.example/named,https://a.example/,2,2";
+    assert_eq!(lines_with(&import(&stack, file, "csv"), "several short URLs"), [2]);
+    assert_visits(&stack, &[("/flag", "", "410"), ("/spent", WINDOWS, "410"), ("/named", WINDOWS, "410")]);
+
+    // The refused row has its password, so the file is private even if it was not before.
+    let rejects = stack.edge.dir.path().join("f.rejects.csv");
+    std::fs::write(&rejects, "").unwrap();
+    std::fs::set_permissions(&rejects, PermissionsExt::from_mode(0o644)).unwrap();
+    let file = "old,new,pin\n/p?a=1,https://a.example/1,\n/p,https://a.example/,\n/p,https://a.example/,hunter2";
+    stack.import("f", file, &["--column", "plain-password=pin"]).fails(1, "f.rejects.csv");
+    assert_eq!(refused_lines(&stack), [4]);
+    assert_eq!(rejects.metadata().unwrap().permissions().mode() & 0o777, 0o600);
 }

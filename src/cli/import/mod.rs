@@ -4,6 +4,7 @@ mod args;
 mod chunks;
 mod front_pages;
 mod losses;
+mod placeholders;
 mod prescan;
 mod recover;
 mod report;
@@ -25,10 +26,12 @@ use crate::wire::api::{ImportMode, ImportResults, Imported, JSON_LINES, Line, Li
 pub use args::ImportArgs;
 use chunks::{CHUNK_LINES, Chunk, Encoder, InputFile};
 use front_pages::FrontPages;
+use placeholders::{Placeholder, Placeholders};
 use prescan::Prescan;
 use report::Report;
 
 const TRIES_MAX: u32 = 6;
+const CHUNK_PLACEHOLDERS: usize = 500;
 
 async fn recover_from_table(args: &ImportArgs, api: &ApiClient, source: &Source) -> anyhow::Result<()> {
     let name = &source.name;
@@ -124,6 +127,7 @@ async fn send_file(
         .expect("the template is valid");
     let progress = ProgressBar::new(prescan.rows).with_style(style);
     let mut front_pages = FrontPages::new(api, mode);
+    let mut placeholders = Placeholders::new(prescan.links)?;
     while let Some(Chunk { rows, body, .. }) = ready.recv().await {
         let stopped = || format!("stopped at line {}; it is safe to run the import again", rows[0].line);
         let mut results = Vec::new();
@@ -136,10 +140,37 @@ async fn send_file(
             }
         }
         progress.inc(rows.iter().map(|row| 1 + row.merged.len() as u64).sum());
-        report.record_rows(rows, results.into_iter().skip(domain_lines.len()), &progress)?;
+        report.record_rows(rows, results.into_iter().skip(domain_lines.len()), &mut placeholders, &progress)?;
     }
     progress.finish_and_clear();
-    reader.join().expect("no thread panics")
+    let notes = reader.join().expect("no thread panics")?;
+
+    let sent = send_placeholders(api, mode, &domain_lines, placeholders, report).await;
+    sent.context("stopped while closing the paths of refused rows; it is safe to run the import again")?;
+    Ok(notes)
+}
+
+async fn send_placeholders(
+    api: &ApiClient,
+    mode: ImportMode,
+    domain_lines: &[Line],
+    placeholders: Placeholders,
+    report: &mut Report,
+) -> anyhow::Result<()> {
+    let mut needed = placeholders.into_needed()?;
+    loop {
+        let chunk: Vec<Placeholder> = needed.by_ref().take(CHUNK_PLACEHOLDERS).collect::<Result<_, _>>()?;
+        if chunk.is_empty() {
+            return Ok(());
+        }
+
+        let mut body = encode(domain_lines);
+        chunk.iter().for_each(|placeholder| placeholder.link.write(&mut body));
+        let results = send(api, mode, body).await?;
+        for (placeholder, result) in chunk.iter().zip(results.iter().skip(domain_lines.len())) {
+            report.record_placeholder(placeholder.line, result)?;
+        }
+    }
 }
 
 fn encode(lines: &[Line]) -> Vec<u8> {

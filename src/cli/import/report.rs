@@ -1,7 +1,9 @@
 //! Accounting for every row of an import.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
@@ -10,9 +12,10 @@ use serde::Serialize;
 
 use super::args::ImportArgs;
 use super::losses::LossLog;
+use super::placeholders::Placeholders;
 use super::prescan::Prescan;
 use crate::cli::output;
-use crate::transfer::import::{Format, FrontPage, Row};
+use crate::transfer::import::{Format, FrontPage, PLACEHOLDER_LOSS, Row};
 use crate::transfer::{DiskMap, as_spreadsheet_text};
 use crate::wire::api::{ImportOutcome, Imported, Line};
 
@@ -141,6 +144,7 @@ impl Report {
         &mut self,
         rows: Vec<Row>,
         mut results: impl Iterator<Item = Imported>,
+        placeholders: &mut Placeholders,
         progress: &ProgressBar,
     ) -> anyhow::Result<()> {
         let mut short_urls = String::new();
@@ -158,6 +162,7 @@ impl Report {
             for link in row.links.iter().flatten() {
                 let result = self.simulate(link, results.next().context("the server gave too few results")?)?;
                 self.count(&row, link.domain.as_ref(), &result)?;
+                placeholders.note(row.line, link, result.outcome)?;
                 if self.country_link.is_none()
                     && !matches!(result.outcome, ImportOutcome::Conflict | ImportOutcome::Refused)
                     && link.rules.iter().flatten().any(|rule| !rule.conditions.country.is_empty())
@@ -171,6 +176,15 @@ impl Report {
         }
         self.prints_links |= !short_urls.is_empty();
         short_urls.strip_suffix('\n').map_or(Ok(()), |lines| progress.suspend(|| output::line(lines)))
+    }
+
+    /// The row has been counted as refused already.
+    pub fn record_placeholder(&mut self, line: u64, result: &Imported) -> anyhow::Result<()> {
+        let loss = match result.outcome {
+            ImportOutcome::Refused => "a refused row below a prefix, whose path cannot be closed (the prefix takes it)",
+            _ => PLACEHOLDER_LOSS,
+        };
+        self.losses.add(loss, line)
     }
 
     /// Corrects a dry run's result for a code that an earlier row of the same file would have taken.
@@ -203,7 +217,7 @@ impl Report {
         let file = match &mut self.rejects {
             Some(file) => file,
             none => {
-                let file = none.insert(csv::Writer::from_path(path).with_context(|| {
+                let file = none.insert(create_private(path).map(csv::Writer::from_writer).with_context(|| {
                     format!("cannot write {}; choose another place with --rejects", path.display())
                 })?);
                 file.write_record(["line", "reason", "row"])?;
@@ -256,6 +270,16 @@ impl Report {
         ensure!(left_out == 0, "{} {verb} imported; {place}", HumanCount(left_out));
         Ok(())
     }
+}
+
+/// Creates a file that only its owner can read, since a refused row may have a password.
+fn create_private(path: &Path) -> io::Result<File> {
+    let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+    // A file that was there keeps its mode, and a device such as /dev/null must.
+    if file.metadata()?.is_file() {
+        file.set_permissions(Permissions::from_mode(0o600))?;
+    }
+    Ok(file)
 }
 
 /// Puts the whole list beside the file of rejects, and returns a note on where it is.

@@ -150,7 +150,11 @@ impl Record<'_> {
         for Line { short_code, domain, .. } in names {
             links.push(Line { short_code, domain, ..link.clone() });
             // The clicks are the row's, so they go to one of its links: the one that its owner named.
-            link.click_count = None;
+            let clicks = link.click_count.take();
+            link.clicks_used = link.clicks_used.or(link.max_clicks.and(clicks));
+        }
+        if links.len() > 1 && link.max_clicks.is_some() {
+            losses.push("a limit on clicks that several short URLs shared (each has the clicks that were left)");
         }
         Ok(links)
     }

@@ -9,8 +9,11 @@ use crate::wire::api::{Line, LinkField};
 /// The most links that one row may make.
 pub const ROW_LINKS_MAX: usize = 100;
 
-pub(super) const PREFIX_LOSS: &str =
-    "a prefix that does not add the rest of the path to its target's path (only the exact path is imported)";
+pub(super) const PREFIX_LOSS: &str = "a prefix that does not add the rest of the path to its target's path, as when \
+                                      all of a folder leads to one page (only the exact path is imported; the paths \
+                                      below it no longer redirect)";
+pub const PLACEHOLDER_LOSS: &str = "a refused row below a prefix (unless its path has a link already, it answers 410, so \
+                                    that the prefix does not take it)";
 
 /// A row's links, or why it has none.
 pub(super) type Links = Result<Vec<Line>, String>;

@@ -106,6 +106,15 @@ pub struct Line {
 }
 
 impl Line {
+    /// Marks a `placeholder`, and tells whoever sees it why it is there.
+    pub const PLACEHOLDER_TITLE: &str = "Placeholder for a row that was not imported";
+
+    /// A closed link that keeps a prefix from taking the path of a refused row. It changes no link that exists, and the
+    /// next line with a destination for its code replaces it.
+    pub fn placeholder() -> Self {
+        Self { disabled: true, title: Some(Self::PLACEHOLDER_TITLE.into()), ..Self::default() }
+    }
+
     pub fn of_domain(domain: &Domain) -> Self {
         Self { register: Some(domain.into()), deleted: domain.removed, ..Self::default() }
     }

@@ -35,7 +35,7 @@ pub struct StoredLink {
     /// The clicks that Carom has counted itself, which excludes imported ones. Counting them takes another read, so
     /// this is 0 unless the link comes from a list, an export, `reuse` or `Store::with_clicks`.
     pub clicks: u64,
-    /// Whether anything has changed the link since it was first stored.
+    /// Whether anything but its imported total has changed since the link was first stored, here or before an export.
     pub is_edited: bool,
 }
 

@@ -9,7 +9,7 @@ use super::spool::{Spool, SpooledPath, SpooledRow};
 use crate::link::{Conditions, LinkOptions, NO_DESTINATION, QueryValue, ROUTING_BYTES_MAX, RULES_MAX};
 use crate::link::{PREFIX_SEGMENTS_MAX, RedirectStatus, Rule, quoted};
 use crate::transfer::import::matcher::{Reach, Route};
-use crate::transfer::import::row::{Row, Sink, forward_path, mark_given};
+use crate::transfer::import::row::{PLACEHOLDER_LOSS, Row, Sink, forward_path, mark_given};
 use crate::transfer::import::values::paths::link_at;
 use crate::wire::api::{Line, LinkField};
 
@@ -77,6 +77,15 @@ impl SpooledRow {
 
     fn leads_like(&self, other: &Self) -> bool {
         self.destination().trim_end_matches('/') == other.destination().trim_end_matches('/')
+    }
+
+    /// Whether nothing is lost if `other` stands for this row too.
+    fn repeats(&self, other: &Self) -> bool {
+        let restrictions = |link: &Line| (link.options(), link.password.clone());
+        let own = self.open_link().filter(|link| has_own_options(link)).map(restrictions);
+        self.row.links.is_ok()
+            && self.leads_like(other)
+            && (own.is_none() || own == other.open_link().map(restrictions))
     }
 
     fn rule(&self) -> Rule {
@@ -150,7 +159,7 @@ impl Merger {
             if entry.route.reach != Reach::Exact && !is_taken_below {
                 entry.refuse(&differs_below(earlier.row.line));
                 self.has_rule_only_below = true;
-            } else if entry.row.links.is_ok() && entry.leads_like(earlier) {
+            } else if entry.repeats(earlier) {
                 self.repeats.push(shortened(entry.row));
                 return Ok(());
             } else {
@@ -216,7 +225,7 @@ impl Merger {
                 let is_lost = !is_prefix && (entry.suits_prefix() || !entry.leads_like(default));
                 if Some(entry.row.line) == below_line && entry.route.reach != Reach::Exact && is_lost {
                     entry.refuse(&differs_below(default.row.line));
-                } else if entry.row.links.is_ok() && entry.leads_like(default) {
+                } else if entry.repeats(default) {
                     self.repeats.push(shortened(entry.row));
                     continue;
                 } else {
@@ -308,7 +317,8 @@ fn closed_link(entries: &[SpooledRow], path: &Route, has_subpaths: bool, is_belo
     let mut link = match given {
         Some((entry, link)) if !entry.route.is_conditional() => link.clone(),
         None if !is_below_prefix => return None,
-        _ => Line { disabled: true, ..link_at(path).ok()? },
+        None => Line { short_code: Some(path.code.clone()), domain: path.domain.clone(), ..Line::placeholder() },
+        Some(_) => Line { disabled: true, ..link_at(path).ok()? },
     };
     mark_given(&mut link, LinkField::Disabled);
     if has_subpaths && path.code.split('/').count() <= PREFIX_SEGMENTS_MAX {
@@ -333,8 +343,7 @@ fn report(entries: Vec<SpooledRow>, repeats: Vec<Row>, link: Option<Line>, sink:
     let mut rows = rows.into_iter();
     let Some(mut row) = rows.next().or_else(|| {
         let mut row = stand_in?;
-        let loss = "a refused row below a prefix (its path answers 410, so that the prefix does not take it)";
-        row.losses.extend(link.as_ref().map(|_| loss));
+        row.losses.extend(link.as_ref().map(|_| PLACEHOLDER_LOSS));
         Some(row)
     }) else {
         return Ok(());

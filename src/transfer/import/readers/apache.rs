@@ -34,6 +34,8 @@ pub fn read(source: &Source, options: &ReadOptions, sink: Sink) -> anyhow::Resul
     let mut sections: Vec<bool> = Vec::new();
     let (mut text, mut first_line) = (String::new(), 0);
     let mut has_rewrite_rules = false;
+    // The first line that limits who can make some of the requests.
+    let mut partial_limit_line = None;
     for line in source.lines()? {
         let line = line?;
         if text.is_empty() {
@@ -55,13 +57,21 @@ pub fn read(source: &Source, options: &ReadOptions, sink: Sink) -> anyhow::Resul
         match name.as_str() {
             _ if name.starts_with("</") => drop(sections.pop()),
             "<ifmodule" => sections.push(is_unconditional && !text.contains('!')),
+            "<requireall>" | "<requireany>" | "<requirenone>" => sections.push(is_unconditional),
+            "<limit" | "<limitexcept" => {
+                let names_get = arguments.iter().any(|method| method.trim_end_matches('>') == "GET");
+                sections.push(is_unconditional && names_get == (name == "<limit"));
+            }
             _ if name.starts_with('<') => sections.push(false),
-            "require" | "deny" if is_unconditional => ensure!(
-                arguments.join(" ").eq_ignore_ascii_case("all granted"),
-                "nothing was imported, because line {first_line} of {} limits who can follow its redirects; \
-                 remove that line to make them public",
-                source.name
-            ),
+            "require" | "deny" if !arguments.join(" ").eq_ignore_ascii_case("all granted") => {
+                ensure!(
+                    !is_unconditional,
+                    "nothing was imported, because line {first_line} of {} limits who can follow its redirects; \
+                     remove that line to make them public",
+                    source.name
+                );
+                partial_limit_line.get_or_insert(first_line);
+            }
             "redirect" | "redirecttemp" | "redirectpermanent" | "redirectmatch" => {
                 let directive = Directive { name: &name, arguments, line: first_line, is_unconditional };
                 sink(Row::with_matcher(first_line, text.trim().into(), |losses, matcher| {
@@ -82,7 +92,14 @@ pub fn read(source: &Source, options: &ReadOptions, sink: Sink) -> anyhow::Resul
 
     let note = "Apache tries every RewriteRule before any Redirect. That order is not kept: where both match a path, \
                 the imported Redirect now answers it.";
-    Ok(Vec::from_iter(has_rewrite_rules.then(|| note.into())))
+    let mut notes = Vec::from_iter(has_rewrite_rules.then(|| note.into()));
+    if let Some(line) = partial_limit_line {
+        notes.push(format!(
+            "Warning: line {line} limits who can make some requests. No such limit is carried over, so anyone can \
+             follow the imported redirects."
+        ));
+    }
+    Ok(notes)
 }
 
 struct Directive<'a> {

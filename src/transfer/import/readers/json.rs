@@ -110,6 +110,10 @@ impl ObjectReader<'_, '_> {
     fn take(&mut self, Object { line, fields, may_be_page }: Object) -> anyhow::Result<()> {
         let mut cells = Vec::new();
         flatten(String::new(), &fields, &mut cells);
+        // Dub's `password` is the password itself, but a flag in its place must not become the password `true`.
+        if self.format == Format::Dub && fields["password"].is_boolean() {
+            cells.iter_mut().filter(|(name, _)| name == "password").for_each(|(name, _)| *name = "hasPassword".into());
+        }
         let (names, cells): (Vec<String>, Vec<String>) = cells.into_iter().unzip();
         let cells: Vec<&str> = cells.iter().map(String::as_str).collect();
         if names != self.records.layout.names {

@@ -67,6 +67,20 @@ pub fn complete(stored: &mut LinkOptions, given: &LinkOptions) {
     stored.max_clicks = stored.max_clicks.or(given.max_clicks);
 }
 
+/// Sets the start and the expiry that `stored` lacks, unless someone may have removed them. A disabled link may be about
+/// to open, so it takes the line's times in place of its older ones.
+pub fn complete_times(stored: &mut LinkContent, is_edited: bool, given: &LinkOptions) {
+    if is_edited {
+        return;
+    }
+    let options = &mut stored.options;
+    for (time, given) in [(&mut options.starts_at, given.starts_at), (&mut options.expires_at, given.expires_at)] {
+        if given.is_some() && (time.is_none() || stored.disabled) {
+            *time = given;
+        }
+    }
+}
+
 /// Whether `after` has gained an option for lack of which an import disables a link.
 pub fn gains_restriction(before: &LinkOptions, after: &LinkOptions) -> bool {
     before.password_hash.is_none() && after.password_hash.is_some()

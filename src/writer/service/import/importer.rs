@@ -45,6 +45,10 @@ fn split_lines(json_lines: &[u8]) -> Result<Vec<&[u8]>, ServiceError> {
     Ok(lines)
 }
 
+fn differs_only_in_total(before: &LinkContent, after: &LinkContent) -> bool {
+    *before == LinkContent { imported_clicks: before.imported_clicks, ..after.clone() }
+}
+
 /// Imports domains and links from JSON Lines.
 pub struct Importer {
     store: Store,
@@ -169,8 +173,14 @@ impl Importer {
             if conflicts.iter().any(|line| line.link.content.options.max_clicks.is_some()) {
                 transaction.count_clicks_of_unlimited(&mut existing).await?;
             }
+            let before: HashMap<_, _> = existing.iter().map(|link| (link.id(), link.content.clone())).collect();
             let changed = merge_all(conflicts.into_iter(), existing, mode.overwrite, results);
-            transaction.update_links(&changed.iter().collect::<Vec<_>>()).await?;
+
+            let (recounted, edited): (Vec<&StoredLink>, Vec<&StoredLink>) = changed.iter().partition(|link| {
+                before.get(&link.id()).is_some_and(|before| differs_only_in_total(before, &link.content))
+            });
+            transaction.set_imported_clicks(&recounted).await?;
+            transaction.update_links(&edited).await?;
         }
         prefixes.finish(&mut transaction).await?;
         Ok(transaction.commit().await?)

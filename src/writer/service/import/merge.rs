@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use super::completion;
 use crate::link::OptionsChange;
 use crate::link::time::Time;
-use crate::wire::api::{ImportOutcome, Imported, LinkField, LinkState};
+use crate::wire::api::{ImportOutcome, Imported, Line, LinkField, LinkState};
 use crate::writer::model::{LinkContent, LinkId, StoredLink};
 
 /// A valid line, with a record of which fields it left out.
@@ -31,6 +31,10 @@ pub fn not_imported(outcome: ImportOutcome, detail: impl Into<String>) -> Import
     Imported { detail: Some(detail.into()), ..outcome.into() }
 }
 
+fn is_placeholder(link: &LinkContent) -> bool {
+    link.disabled && !link.locked && link.long_url.is_none() && link.title.as_deref() == Some(Line::PLACEHOLDER_TITLE)
+}
+
 impl ValidatedLine {
     /// Applies this line to the link that already has the code, and returns the outcome.
     fn merge_into(&self, stored: &mut StoredLink, overwrite: bool) -> Imported {
@@ -43,6 +47,13 @@ impl ValidatedLine {
             let why = "a link with this code was deleted here, and a code is never given out again";
             return not_imported(ImportOutcome::Conflict, why);
         }
+        if is_placeholder(new) {
+            return ImportOutcome::Unchanged.into();
+        }
+        if is_placeholder(existing) && new.long_url.is_some() {
+            *existing = new.clone();
+            return ImportOutcome::Updated.into();
+        }
         if !overwrite
             && let Some(what) =
                 self.conflict(existing, now).or_else(|| completion::conflict(existing, is_edited, &new.options))
@@ -53,6 +64,7 @@ impl ValidatedLine {
         let mut merged = if overwrite { self.overwritten(existing) } else { existing.clone() };
         if !overwrite {
             completion::complete(&mut merged.options, &new.options);
+            completion::complete_times(&mut merged, is_edited, &new.options);
         }
         let mut detail = None;
         if merged.disabled && !new.disabled && completion::gains_restriction(&existing.options, &merged.options) {

@@ -193,21 +193,21 @@ impl LineValidator<'_> {
 
         // An export may hold a link on a CA's challenge path. It can never redirect, so it is imported as disabled.
         let is_ca_challenge = Code::is_ca_challenge(code.as_str().as_bytes());
+        let may_loop = RedirectChain::of(&content, snapshot, caller.origin.request_host.as_ref()).is_some();
+        let content = LinkContent {
+            disabled: line.disabled || is_ca_challenge,
+            locked: line.disabled && line.locked,
+            deleted: line.deleted,
+            imported_clicks,
+            clicks_used,
+            ..content
+        };
+        // An export does not say who disabled a link, so no later import may take it for its own doing.
+        let is_edited = line.disabled && line.origin.is_some();
         Ok(ValidatedLine {
             index,
-            may_loop: RedirectChain::of(&content, snapshot, caller.origin.request_host.as_ref()).is_some(),
-            link: StoredLink::new(
-                domain,
-                code,
-                LinkContent {
-                    disabled: line.disabled || is_ca_challenge,
-                    locked: line.disabled && line.locked,
-                    deleted: line.deleted,
-                    imported_clicks,
-                    clicks_used,
-                    ..content
-                },
-            ),
+            may_loop,
+            link: StoredLink { is_edited, ..StoredLink::new(domain, code, content) },
             has_created_at: line.created_at.is_some(),
             options_change,
             keep,

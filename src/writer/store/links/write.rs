@@ -45,6 +45,7 @@ fn arrays<'a>(links: &'a [&'a StoredLink]) -> Vec<Box<dyn Param + 'a>> {
         Box::new(column(links, |link| link.content.tags.join("\n"))),
         Box::new(column(links, |link| spelling_of(link.domain, link.code.as_str()))),
         Box::new(column(links, |link| Some(link.content.clicks_used as i64).filter(|&used| used > 0))),
+        Box::new(column(links, |link| link.is_edited)),
         Box::new(column(links, |link| link.content.owner.0)),
         Box::new(column(links, |link| link.content.is_alias)),
         Box::new(column(links, |link| link.content.long_url.as_deref())),
@@ -63,7 +64,7 @@ fn arrays<'a>(links: &'a [&'a StoredLink]) -> Vec<Box<dyn Param + 'a>> {
 /// The links as a subquery, each with a new revision. `unnest` is in the select list because, in a FROM clause, it
 /// would first copy each array to a temporary store.
 static INPUT_ROWS: LazyLock<String> = LazyLock::new(|| {
-    let columns = format!("code, domain_id, joined_tags, spelling, clicks_used, {}", *COPIED_COLUMNS);
+    let columns = format!("code, domain_id, joined_tags, spelling, clicks_used, is_edited, {}", *COPIED_COLUMNS);
     let arrays: Vec<String> = (1..=columns.split(',').count()).map(|number| format!("unnest(${number})")).collect();
     format!("(SELECT nextval('revs') AS new_rev, * FROM (SELECT {}) AS given ({columns})) AS given", arrays.join(", "))
 });
@@ -72,8 +73,11 @@ static INPUT_ROWS: LazyLock<String> = LazyLock::new(|| {
 fn insert_sql(changed_at: &str) -> String {
     let (copied, given) = (&*COPIED_COLUMNS, &*INPUT_ROWS);
     format!(
-        "INSERT INTO links (rev, seq, changed_at, code, domain_id, {copied}, tags, spelling, clicks_used)
-         SELECT new_rev, new_rev, {changed_at}, code, domain_id, {copied}, {TAGS}, spelling, clicks_used FROM {given}"
+        "INSERT INTO links (rev, seq, changed_at, code, domain_id, {copied}, tags, spelling, clicks_used,
+             state_changed_at)
+         SELECT new_rev, new_rev, {changed_at}, code, domain_id, {copied}, {TAGS}, spelling, clicks_used,
+             CASE WHEN is_edited THEN {changed_at} END
+         FROM {given}"
     )
 }
 
@@ -120,6 +124,20 @@ impl FeedTransaction {
             times.join(", ")
         );
         self.write(&sql, links).await.map(drop)
+    }
+
+    /// Stores only the links' imported totals. That is no edit, and edges do not have them, so the revisions stay.
+    pub async fn set_imported_clicks(&mut self, links: &[&StoredLink]) -> Result<(), StoreError> {
+        if links.is_empty() {
+            return Ok(());
+        }
+        let sql = "UPDATE links SET imported_clicks = total
+                   FROM unnest($1, $2, $3) AS given (given_code, given_domain, total)
+                   WHERE code = ANY ($1) AND (code, domain_id) = (given_code, given_domain)";
+        let codes = column(links, |link| link.code.as_str());
+        let domains = column(links, |link| link.domain.0 as i32);
+        let totals = column(links, |link| link.content.imported_clicks as i64);
+        self.connection.query(sql, &[&codes, &domains, &totals]).await.map(drop)
     }
 
     async fn write(&mut self, sql: &str, links: &[&StoredLink]) -> Result<Vec<Row>, StoreError> {
