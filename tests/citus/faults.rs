@@ -118,6 +118,22 @@ fn a_change_to_one_shard_is_committed_in_two_phases() {
 
 #[test]
 #[ignore = "needs Citus"]
+fn a_session_that_waits_for_a_worker_is_not_taken_for_a_hung_writer() {
+    let stack = Stack::with_postgres(Postgres::distributed(), &[], &[]);
+    let path = stack.api.shorten(PAGE);
+
+    // The sleep runs on the link's worker. A writer looks for hung sessions every 2 s.
+    for (name, seconds) in [("carom", 3.4), ("carom migration", 6.5)] {
+        stack.postgres.sql(&format!(
+            "BEGIN; SET LOCAL application_name = '{name}'; SELECT begin_feed_change();
+             SELECT pg_sleep({seconds}) FROM links WHERE code = '{}'; COMMIT",
+            &path[1..]
+        ));
+    }
+}
+
+#[test]
+#[ignore = "needs Citus"]
 fn killing_nodes_at_random_under_load_loses_no_link_and_doubles_no_click() {
     let seed = std::env::var("CAROM_SEED").map_or(1, |seed| seed.parse().unwrap());
     eprintln!("CAROM_SEED={seed}");

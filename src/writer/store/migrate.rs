@@ -112,11 +112,12 @@ async fn check_server(connection: &mut Connection) -> anyhow::Result<()> {
 
 /// Unlike [`Connection::begin`], this sets no timeouts. READ COMMITTED lets the transaction see the work of a writer
 /// that held the lock before, whatever the database's default isolation level is. Citus can mix changes to
-/// tables, types and functions in one transaction only if it uses one connection to each worker.
+/// tables, types and functions in one transaction only if it uses one connection to each worker. The name
+/// tells `free_stuck_lock` that the statements may take any length of time.
 async fn begin_under_lock(connection: &mut Connection) -> Result<(), StoreError> {
     let sql = format!(
         "BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL citus.multi_shard_modify_mode = sequential;
-         SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"
+         SET LOCAL application_name = 'carom migration'; SELECT pg_advisory_xact_lock({MIGRATION_LOCK})"
     );
     connection.script(&sql).await.map(drop)
 }

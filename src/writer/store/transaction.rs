@@ -103,10 +103,15 @@ impl Store {
 
     /// Ends the session of a writer that hung while sending a statement, and still holds the feed's lock. Postgres's
     /// own timeouts do not run while it waits for the rest of a statement.
+    ///
+    /// Citus reports a wait for a worker as a wait for the client. So there a statement is left alone until its own
+    /// timeout would have ended it. A migration's statements have no timeout, and are always left alone.
     pub async fn free_stuck_lock(&self) -> Result<(), StoreError> {
         let sql = "SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
                    WHERE locktype = 'advisory' AND granted AND classid::bigint << 32 | objid::bigint = $1 AND datname = current_database()
-                       AND application_name = 'carom' AND wait_event_type = 'Client' AND state_change < now() - interval '2 seconds'";
+                       AND (application_name = 'carom' OR application_name = 'carom migration' AND state <> 'active')
+                       AND wait_event_type = 'Client'
+                       AND now() - state_change > CASE WHEN state = 'active' AND has_citus() THEN interval '4 s' ELSE interval '2 s' END";
         self.requests.query(sql, &[&FEED_LOCK]).await.map(drop)
     }
 
