@@ -6,15 +6,16 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
-use strum::{EnumCount, EnumIter, IntoStaticStr};
+use strum::{EnumCount, EnumIter, IntoEnumIterator, IntoStaticStr};
 use tokio::sync::watch;
 
-use super::postgres::{Connector, Pool, ServerRole};
+use super::postgres::{Connector, Pool, Reservation, ServerRole};
 use crate::config::Secret;
 
 /// For each of a replica's two pools for reads.
 const CONNECTIONS_MAX: usize = 8;
-/// How long a replica is left alone after a read has failed on it.
+/// How long a replica gets no reads of a kind after one has failed on it. The other kinds go on, because the cause may
+/// be one caller's slow statement.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 /// How long a replica is left alone after `LATE_READS_MAX` reads in a row have waited for it in vain.
 const PAUSE_WHEN_LATE: Duration = Duration::from_secs(1);
@@ -58,7 +59,8 @@ pub(super) enum Condition {
 struct Health {
     condition: Condition,
     lag: Option<Duration>,
-    paused_until: Instant,
+    /// For each kind of read.
+    paused_until: [Instant; ReadKind::COUNT],
     late_reads: u32,
 }
 
@@ -77,7 +79,7 @@ pub struct Replica {
 impl Replica {
     fn new(name: String, connector: Connector) -> Self {
         let health =
-            Health { condition: Condition::Unreachable, lag: None, paused_until: Instant::now(), late_reads: 0 };
+            Health { condition: Condition::Unreachable, lag: None, paused_until: [Instant::now(); _], late_reads: 0 };
         Self {
             name,
             reads: ReadCounts::default(),
@@ -90,9 +92,14 @@ impl Replica {
         }
     }
 
+    /// Whether every kind of read may go to it.
     pub fn is_usable(&self) -> bool {
+        ReadKind::iter().all(|kind| self.takes(kind))
+    }
+
+    fn takes(&self, kind: ReadKind) -> bool {
         let health = self.health.borrow();
-        health.condition == Condition::Healthy && health.paused_until <= Instant::now()
+        health.condition == Condition::Healthy && health.paused_until[kind as usize] <= Instant::now()
     }
 
     /// `None` unless the replica answers, and follows the primary.
@@ -105,7 +112,7 @@ impl Replica {
         self.failures.load(Relaxed)
     }
 
-    pub(super) fn pool(&self, kind: ReadKind) -> &Pool {
+    fn pool(&self, kind: ReadKind) -> &Pool {
         if matches!(kind, ReadKind::Fetch | ReadKind::Sync) { &self.for_edges } else { &self.for_requests }
     }
 
@@ -129,17 +136,17 @@ impl Replica {
         self.health.send_modify(|health| {
             health.late_reads = health.late_reads.saturating_add(1);
             if health.late_reads >= LATE_READS_MAX {
-                health.paused_until = health.paused_until.max(Instant::now() + PAUSE_WHEN_LATE);
+                health.paused_until = health.paused_until.map(|until| until.max(Instant::now() + PAUSE_WHEN_LATE));
             }
         });
     }
 
-    pub(super) fn note_failure(&self, error: &anyhow::Error) {
-        if self.is_usable() {
+    pub(super) fn note_failure(&self, kind: ReadKind, error: &anyhow::Error) {
+        if self.takes(kind) {
             tracing::warn!("a read failed on the replica at {}, so the primary answers it: {error:#}", self.name);
         }
         self.failures.fetch_add(1, Relaxed);
-        self.health.send_modify(|health| health.paused_until = Instant::now() + PAUSE_AFTER_FAILURE);
+        self.health.send_modify(|health| health.paused_until[kind as usize] = Instant::now() + PAUSE_AFTER_FAILURE);
     }
 }
 
@@ -170,11 +177,33 @@ impl Replicas {
         Ok(Self { all, ..Self::default() })
     }
 
-    /// The usable replicas take turns. One whose connections are all busy is passed over.
-    pub(super) fn choose(&self, kind: ReadKind) -> Option<&Replica> {
-        let free =
-            Vec::from_iter(self.all.iter().filter(|replica| replica.is_usable() && replica.pool(kind).has_room()));
-        let place = self.turn.fetch_add(1, Relaxed).checked_rem(free.len())?;
-        Some(free[place])
+    /// The usable replicas take turns. One whose connections are all taken is passed over, so no read queues for one.
+    pub(super) fn choose(&self, kind: ReadKind) -> Option<(&Replica, Reservation<'_>)> {
+        let mut usable = Vec::from_iter(self.all.iter().filter(|replica| replica.takes(kind)));
+        let first = self.turn.fetch_add(1, Relaxed).checked_rem(usable.len())?;
+        usable.rotate_left(first);
+        usable.into_iter().find_map(|replica| Some((&**replica, replica.pool(kind).try_reserve()?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_burst_or_a_failure_of_lists_takes_no_replica_from_fetches() {
+        let replicas = Replicas::new(&["postgres://reader@127.0.0.1/carom".into()]).unwrap();
+        let replica = &replicas.all[0];
+        replica.set_condition(Condition::Healthy, None);
+
+        let burst = Vec::from_iter((0..100).filter_map(|_| replicas.choose(ReadKind::List)));
+        assert_eq!(burst.len(), CONNECTIONS_MAX);
+        assert!(replicas.choose(ReadKind::Fetch).is_some());
+        drop(burst);
+        assert!(replicas.choose(ReadKind::List).is_some());
+
+        replica.note_failure(ReadKind::List, &anyhow!("it did not answer in time"));
+        assert!(replicas.choose(ReadKind::List).is_none());
+        assert!(replicas.choose(ReadKind::Fetch).is_some());
     }
 }

@@ -45,9 +45,9 @@ impl Pool {
         Self { connector, permits: Arc::new(Semaphore::new(size)), pinned: None }
     }
 
-    /// Whether the pool is using fewer connections than it may.
-    pub fn has_room(&self) -> bool {
-        self.permits.available_permits() > 0
+    /// Takes one of the pool's places without waiting. `None` if all are taken.
+    pub fn try_reserve(&self) -> Option<Reservation<'_>> {
+        Some(Reservation { pool: self, permit: self.permits.clone().try_acquire_owned().ok()? })
     }
 
     /// Whether the pool has only one connection, and that is in use or has been closed after a failure.
@@ -61,6 +61,10 @@ impl Pool {
             .await
             .map_err(|_| StoreError::TimedOut)?
             .expect("the semaphore is never closed");
+        self.lend(permit, deadline).await
+    }
+
+    async fn lend(&self, permit: OwnedSemaphorePermit, deadline: Instant) -> Result<Connection, StoreError> {
         let session = match &self.pinned {
             Some(lender) => lender.lock().expect("no thread panics").session.take().ok_or(StoreError::Closed)?,
             None => self.connector.take(deadline).await?,
@@ -87,6 +91,18 @@ impl Pool {
         connection.begin("").await?;
         let rows = connection.query(sql, params).await?;
         connection.commit("").await.map(|()| rows)
+    }
+}
+
+/// A place in a [`Pool`] that has no connection yet. Dropping it frees the place.
+pub struct Reservation<'a> {
+    pool: &'a Pool,
+    permit: OwnedSemaphorePermit,
+}
+
+impl Reservation<'_> {
+    pub async fn connect(self) -> Result<Connection, StoreError> {
+        self.pool.lend(self.permit, Instant::now() + TIMEOUT).await
     }
 }
 

@@ -8,7 +8,7 @@ mod dial;
 mod error;
 mod tls;
 
-pub use connection::{Connection, Param, Pool};
+pub use connection::{Connection, Param, Pool, Reservation};
 pub use connector::Connector;
 pub use database_url::{ServerRole, without_password};
 pub use error::StoreError;

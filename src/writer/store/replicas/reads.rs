@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::position::{self, Position};
 use crate::wire::FeedHead;
 use crate::writer::store::pools::Store;
-use crate::writer::store::postgres::{Connection, Pool, StoreError};
+use crate::writer::store::postgres::{Connection, Pool, Reservation, StoreError};
 use crate::writer::store::replica_set::{ReadKind, Replica};
 
 /// How long a read waits for a replica to replay what it needs.
@@ -41,10 +41,10 @@ impl Store {
         Read: Future<Output = Result<T, E>>,
         E: From<StoreError> + Display,
     {
-        if let Some(replica) = self.replicas.choose(kind) {
+        if let Some((replica, reservation)) = self.replicas.choose(kind) {
             let needed = position::of_primary(&mut self.requests.get().await?, None).await?.position;
             let read = |pool| read(Store::on_one_pool(pool));
-            if let Some(value) = self.try_replica(replica, kind, needed, read, |_| true).await {
+            if let Some(value) = self.try_replica(replica, reservation, kind, needed, read, |_| true).await {
                 return Ok(value);
             }
         }
@@ -67,11 +67,11 @@ impl Store {
     where
         Read: Future<Output = Result<T, StoreError>>,
     {
-        if let Some(replica) = self.replicas.choose(kind) {
+        if let Some((replica, reservation)) = self.replicas.choose(kind) {
             drop(primary);
             let (needed, read) = (Position { head, lsn: 0 }, &read);
             let read = move |pool: Pool| async move { read(pool.get().await?).await };
-            if let Some(value) = self.try_replica(replica, kind, needed, read, may_be_past_head).await {
+            if let Some(value) = self.try_replica(replica, reservation, kind, needed, read, may_be_past_head).await {
                 return Ok(value);
             }
             primary = self.feed.get().await?;
@@ -83,13 +83,14 @@ impl Store {
     async fn try_replica<T, E: Display, Read: Future<Output = Result<T, E>>>(
         &self,
         replica: &Replica,
+        reservation: Reservation<'_>,
         kind: ReadKind,
         needed: Position,
         read: impl FnOnce(Pool) -> Read,
         may_be_past_head: impl Fn(&T) -> bool,
     ) -> Option<T> {
         let attempt = async {
-            let connection = timeout(CHECK_TIMEOUT, connect_at(replica.pool(kind), needed)).await;
+            let connection = timeout(CHECK_TIMEOUT, connect_at(reservation, needed)).await;
             let pool = connection.map_err(|_| timed_out())??.into_pool();
 
             let value = read(pool.clone()).await.map_err(|error| {
@@ -109,7 +110,7 @@ impl Store {
         match &result {
             Ok(_) => replica.note_success(kind),
             Err(Fallback::OutOfStep) => replica.note_late(),
-            Err(Fallback::Failed(error)) => replica.note_failure(error),
+            Err(Fallback::Failed(error)) => replica.note_failure(kind, error),
             Err(Fallback::Unrelated) => {}
         }
         result.ok()
@@ -135,8 +136,8 @@ fn timed_out() -> Fallback {
 }
 
 /// A connection to a server that has replayed `needed`.
-async fn connect_at(pool: &Pool, needed: Position) -> Result<Connection, Fallback> {
-    let mut connection = pool.get().await.context("cannot connect").map_err(Fallback::Failed)?;
+async fn connect_at(reservation: Reservation<'_>, needed: Position) -> Result<Connection, Fallback> {
+    let mut connection = reservation.connect().await.context("cannot connect").map_err(Fallback::Failed)?;
     let (deadline, mut pause) = (Instant::now() + CATCH_UP_TIME, Duration::from_millis(1));
     loop {
         let status = position::of_replica(&mut connection, Some(needed.head)).await.map_err(Fallback::Failed)?;
