@@ -31,7 +31,7 @@ impl Backup {
             // Such a dump could have links without their owners, whose ids a restored database would give to others.
             ensure!(
                 !is_distributed(url).await?,
-                "this database is distributed, and a dump would read each Citus worker at a different moment; back up \
+                "this database is wholly or partly distributed, so a dump of it may not be consistent; back up \
                  every node with its WAL and call citus_create_restore_point, as docs/scaling.md describes"
             );
         }

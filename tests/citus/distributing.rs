@@ -39,6 +39,7 @@ fn a_database_in_use_is_distributed_despite_an_interruption_and_two_runs_at_once
     let (cancel, copying) = ("SELECT pg_terminate_backend(pid)", "query LIKE 'SELECT create_distributed_table_con%'");
     let mut first = start("first.log");
     first.wait_for_log("links: waiting for the transactions");
+    stack.carom(&["backup", "file", "--database-url", &postgres.url()]).fails(1, "partly distributed");
     wait_for_creates(&stack);
     postgres.sql(&format!("{cancel} FROM pg_stat_activity WHERE query LIKE 'LOCK links%'"));
     first.wait_for_log(": copied");
@@ -98,6 +99,12 @@ fn each_mistake_in_the_cluster_is_explained_and_no_superuser_is_needed() {
     fails(&url, "has this role");
     worker.sql("SET citus.enable_ddl_propagation = off; CREATE ROLE app LOGIN; GRANT ALL ON SCHEMA public TO app");
 
+    for setting in ["off", "local"] {
+        worker.restart(&[&format!("synchronous_commit={setting}")]);
+        fails(&url, &format!("{} has synchronous_commit = {setting}", worker.address));
+    }
+    worker.restart(&[]);
+
     let grant = "GRANT EXECUTE ON FUNCTION recover_prepared_transactions() TO app";
     fails(&url, grant);
     postgres.sql(grant);
@@ -105,6 +112,7 @@ fn each_mistake_in_the_cluster_is_explained_and_no_superuser_is_needed() {
     postgres.add_numbered(0..1000, "'https://shop.example/'");
     postgres.restart(&["wal_level=replica"]);
     fails(&url, "wal_level = logical");
+    assert_eq!(count(&postgres, "SELECT count(*) FROM pg_dist_partition"), 0);
     postgres.restart(&[]);
     run(&mut distribute(&url)).success();
 

@@ -13,12 +13,13 @@ async fn has_extension(connection: &mut Connection) -> Result<bool, StoreError> 
     is_true(connection, "EXISTS (SELECT FROM pg_extension WHERE extname = 'citus')").await
 }
 
-/// Whether any table of the database is on Citus's workers. This changes nothing, not even an old schema.
+/// Whether Citus manages any table of the database, as it does from the first step of a conversion. This changes
+/// nothing, not even an old schema.
 pub async fn is_distributed(url: &Secret) -> anyhow::Result<bool> {
     let connector = Connector::new(url)?;
     let check = async {
         let mut connection = Pool::new(connector.clone(), 1).get().await?;
-        let has_shards = "EXISTS (SELECT FROM pg_dist_partition WHERE partmethod = 'h')";
+        let has_shards = "EXISTS (SELECT FROM pg_dist_partition)";
         Ok::<_, StoreError>(has_extension(&mut connection).await? && is_true(&mut connection, has_shards).await?)
     };
     check.await.with_context(|| format!("cannot use the database at {}", connector.location()))
@@ -72,6 +73,17 @@ async fn check_workers(connection: &mut Connection) -> anyhow::Result<()> {
              this role and this database, and lets the coordinator sign in"
         );
         ensure!(result != "0", "the worker at {host}:{port} has max_prepared_transactions = 0; raise it, and restart");
+    }
+
+    // A writer turns this on for its own transactions, but Citus does not pass that on to the workers.
+    let sql = "SELECT nodename, nodeport, result FROM run_command_on_workers('SHOW synchronous_commit')
+               WHERE result IN ('off', 'local')";
+    if let Some(row) = connection.query(sql, &[]).await?.first() {
+        let (host, port, setting): (&str, i32, &str) = (row.get(0), row.get(1), row.get(2));
+        bail!(
+            "the worker at {host}:{port} has synchronous_commit = {setting}, so it could lose an acknowledged change; \
+             set it to on, and reload"
+        );
     }
     Ok(())
 }

@@ -77,6 +77,12 @@ impl Distributor {
         let rows = connection.query("SELECT name, distribution_column FROM large_tables ORDER BY name", &[]).await?;
         let tables = column(&rows, |row| LargeTable { name: row.get(0), column: row.get(1) });
 
+        for table in &tables {
+            if table.shards(&mut connection).await?.is_none() && !table.is_small(&mut connection).await? {
+                cluster::check_logical_replication(&mut connection).await?;
+            }
+        }
+
         // A transaction that writes both on the coordinator and on one worker is atomic only if Citus manages the
         // coordinator's table. That matters for each large table while it waits for its turn.
         for name in ["two_phase_commit"].into_iter().chain(tables.iter().map(|table| table.name.as_str())) {
@@ -107,10 +113,10 @@ impl Distributor {
                 return Ok(shards);
             }
 
-            let sql = format!("SELECT true FROM {} OFFSET {SMALL_TABLE_ROWS_MAX} LIMIT 1", table.name);
-            let converted = if connection.query(&sql, &[]).await?.is_empty() {
+            let converted = if table.is_small(connection).await? {
                 table.convert_at_once(connection, shards).await
             } else {
+                // The table may have grown since `run` checked.
                 cluster::check_logical_replication(connection).await?;
                 tokio::select! {
                     converted = table.convert_in_use(connection, shards) => converted,
@@ -182,6 +188,11 @@ impl LargeTable {
                    WHERE logicalrelid = $1::regclass AND partmethod = 'h'";
         let shards: i64 = connection.query(sql, &[&self.name]).await?[0].get(0);
         Ok((shards > 0).then_some(shards as u32))
+    }
+
+    async fn is_small(&self, connection: &mut Connection) -> Result<bool, StoreError> {
+        let sql = format!("SELECT true FROM {} OFFSET {SMALL_TABLE_ROWS_MAX} LIMIT 1", self.name);
+        Ok(connection.query(&sql, &[]).await?.is_empty())
     }
 
     /// Calls one of Citus's functions that distribute a table. Returns false if another run holds the lock.
