@@ -78,6 +78,17 @@ fn reuse_returns_the_callers_own_live_link_that_behaves_the_same() {
         assert!(made != own && user.create(other) == made, "{field}");
         user.delete(&format!("urls{made}")).is(204);
     }
+    for (alias, options) in
+        [("plain", json!({})), ("timed", json!({"expires_at": 4_000_000_000_u64, "forward_path": true}))]
+    {
+        let mut link = options;
+        (link["long_url"], link["custom_alias"], link["reuse"]) =
+            (json!("https://shop.example/b"), json!(alias), json!(true));
+        assert_eq!(user.create(link.clone()), user.create(link.clone()));
+        stack.api.post("urls", link.clone()).is(409);
+        link["long_url"] = json!("https://shop.example/c");
+        user.post("urls", link).is(409);
+    }
     user.patch(&format!("urls{own}"), json!({"disabled": true})).is(200);
     let twice = user.post("bulk", json!({"links": [reusing, reusing]})).json();
     assert!(twice["results"][0] == twice["results"][1] && twice["results"][0]["short_code"] != own[1..]);

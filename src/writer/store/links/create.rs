@@ -9,6 +9,7 @@ use super::options::COLUMNS;
 use super::read::{find, id_of};
 use crate::writer::model::{KeyId, LinkDraft, LinkId, StoredLink};
 use crate::writer::store::clicks::{LogRead, count_clicks};
+use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, Param, StoreError};
 use crate::writer::store::rows::column;
@@ -20,13 +21,14 @@ const CANDIDATES_MAX: usize = 4;
 /// For each draft, an existing link that can be reused instead, if there is one. It needs a transaction.
 async fn reusable(connection: &mut Connection, drafts: &[&LinkDraft]) -> Result<Vec<Option<StoredLink>>, StoreError> {
     let mut candidates = indexed_candidates(connection, drafts).await?;
+    let mut links = links_at_aliases(connection, drafts).await?;
+    if candidates.iter().any(|ids| !ids.is_empty()) {
+        links.extend(find(connection, &candidates.concat()).await?);
+    }
+    let links: HashMap<LinkId, StoredLink> = links.into_iter().map(|link| (link.id(), link)).collect();
+
     for (draft, ids) in drafts.iter().zip(&mut candidates) {
         ids.extend(draft.alias().map(|alias| (draft.domain, alias.clone())));
-    }
-
-    let mut links = HashMap::new();
-    if candidates.iter().any(|ids| !ids.is_empty()) {
-        links.extend(find(connection, &candidates.concat()).await?.into_iter().map(|link| (link.id(), link)));
     }
 
     let mut found = Vec::new();
@@ -35,6 +37,47 @@ async fn reusable(connection: &mut Connection, drafts: &[&LinkDraft]) -> Result<
     }
     count_clicks(connection, found.iter_mut().flatten().collect(), LogRead::Brief).await?;
     Ok(found)
+}
+
+/// The drafts as an item of a FROM clause, and its parameters.
+fn as_table<'a>(drafts: &'a [&'a LinkDraft]) -> (String, Vec<Box<dyn Param + 'a>>) {
+    let mut arrays: Vec<Box<dyn Param>> = vec![
+        Box::new(column(drafts, |draft| draft.content.long_url.as_deref())),
+        Box::new(column(drafts, |draft| draft.content.owner.0)),
+        Box::new(column(drafts, |draft| draft.domain.0 as i32)),
+        Box::new(column(drafts, |draft| draft.content.disabled)),
+        Box::new(column(drafts, |draft| draft.generated_len().map(|len| len as i32))),
+        Box::new(column(drafts, |draft| draft.alias().map(|alias| alias.as_str()))),
+    ];
+    arrays.extend(options::arrays(drafts, |draft| &draft.content.options));
+
+    let parameters = Vec::from_iter((1..=arrays.len()).map(|number| format!("${number}"))).join(", ");
+    let columns = format!("long_url, owner_id, domain_id, disabled, len, alias, {COLUMNS}, place");
+    (format!("unnest({parameters}) WITH ORDINALITY AS given ({columns})"), arrays)
+}
+
+/// The links that have a draft's alias and the hash of its content. Without the hash, a small request could name many
+/// large links, and have them all sent to the writer under the feed's lock.
+async fn links_at_aliases(connection: &mut Connection, drafts: &[&LinkDraft]) -> Result<Vec<StoredLink>, StoreError> {
+    let drafts = Vec::from_iter(drafts.iter().copied().filter(|draft| draft.alias().is_some()));
+    if drafts.is_empty() {
+        return Ok(Vec::new());
+    }
+    let content = format!("domain_id, owner_id, long_url, {COLUMNS}, disabled");
+
+    let (given, arrays) = as_table(&drafts);
+    let sql = format!("SELECT hash_record(ROW (alias, {content})) FROM {given}");
+    let rows = connection.query(&sql, &column(&arrays, |array| &**array)).await?;
+    let hashes: Vec<i32> = column(&rows, |row| row.get(0));
+
+    let ids = IdSet::new(drafts.iter().filter_map(|draft| Some((draft.domain, draft.alias()?.as_str()))));
+    let mut params = ids.params().to_vec();
+    params.push(&hashes);
+    let sql = format!(
+        "SELECT * FROM links WHERE {IS_IN_ID_SET} AND NOT deleted AND NOT blocked
+             AND hash_record(ROW (code, {content})) = ANY ($5)"
+    );
+    Ok(column(&connection.query(&sql, &params).await?, StoredLink::read))
 }
 
 /// For each draft without an alias, the links that have its hashes in the index `links_by_destination`.
@@ -51,15 +94,7 @@ async fn indexed_candidates(
     if drafts.iter().all(|draft| draft.alias().is_some()) {
         return Ok(found);
     }
-    let mut arrays: Vec<Box<dyn Param>> = vec![
-        Box::new(column(drafts, |draft| draft.content.long_url.as_deref())),
-        Box::new(column(drafts, |draft| draft.content.owner.0)),
-        Box::new(column(drafts, |draft| draft.domain.0 as i32)),
-        Box::new(column(drafts, |draft| draft.content.disabled)),
-        Box::new(column(drafts, |draft| draft.generated_len().map(|len| len as i32))),
-    ];
-    arrays.extend(options::arrays(drafts, |draft| &draft.content.options));
-    let parameters = Vec::from_iter((1..=arrays.len()).map(|number| format!("${number}"))).join(", ");
+    let (given, arrays) = as_table(drafts);
 
     // The subquery repeats the index's expressions, and its ORDER BY makes the planner use that index. Its LIMIT bounds
     // the work however many links share a destination, which `= ANY` could not do. Citus refuses that LIMIT because it
@@ -68,8 +103,7 @@ async fn indexed_candidates(
         "WITH draft AS MATERIALIZED (
              SELECT place, len, hashtextextended(long_url, owner_id) AS destination_hash,
                  hash_record(ROW (domain_id, {COLUMNS}, disabled, false)) AS options_hash
-             FROM unnest({parameters}) WITH ORDINALITY AS given (long_url, owner_id, domain_id, disabled, len, {COLUMNS}, place)
-             WHERE len IS NOT NULL)
+             FROM {given} WHERE len IS NOT NULL)
          SELECT place, code, domain_id FROM draft, LATERAL /* on each shard */ (
              SELECT code, domain_id, seq, {CODE_LEN} AS code_len FROM links
              WHERE NOT deleted AND hashtextextended(long_url, owner_id) = destination_hash
