@@ -54,17 +54,10 @@ impl LinkRows {
         };
         let end = scan.page_end(connection, after..head as i64).await?;
 
-        let sql = format!("{} WHERE rev > $1 AND rev <= $2 ORDER BY rev LIMIT {links_max}", select_sql());
-        let mut rows = connection.query(&sql, &[&after, &if end < head as i64 { end } else { i64::MAX }]).await?;
-
-        let (mut kept, mut bytes) = (0, 0);
-        while kept < rows.len() && bytes < BYTES_TARGET {
-            bytes += i64::from(rows[kept].get::<_, i32>(rows[kept].len() - 1));
-            kept += 1;
-        }
-        let is_cut_short = kept < rows.len() || kept == links_max;
-        rows.truncate(kept);
-        Ok((Self { rows, is_cut_short }, end as u64))
+        let last = if end < head as i64 { end } else { i64::MAX };
+        let links =
+            Self::read(connection, "rev > $1 AND rev <= $2", "ORDER BY rev", &[&after, &last], links_max).await?;
+        Ok((links, end as u64))
     }
 
     /// Reads up to `links_max` of the links that meet `condition`. `order` is an ORDER BY clause, or empty.
