@@ -58,6 +58,12 @@ fn every_limit_holds_for_one_two_and_five_writers_together() {
     check_key(&[&stack.writer], 3);
     assert_eq!(stack.postgres.sql("SELECT count(*) FROM rate_buckets"), "0");
 
+    stack.postgres.sql(
+        "CREATE TABLE renewals (gap interval);
+         CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS
+             'BEGIN INSERT INTO renewals VALUES (NEW.seen_at - OLD.seen_at); RETURN NEW; END';
+         CREATE TRIGGER note AFTER UPDATE ON writers FOR EACH ROW EXECUTE FUNCTION note()",
+    );
     let mut others = vec![Writer::start(&stack.database_url, &ARGS)];
     let two = [&stack.writer, &others[0]];
     wait_until_shared_by(&two, 2);
@@ -72,6 +78,8 @@ fn every_limit_holds_for_one_two_and_five_writers_together() {
         check_key(&[five[0]; 3], rate);
         check_key(&[five[0], five[0], five[0], five[0], five[1]], rate);
     }
+    wait_for("a writer to renew its row", || stack.postgres.sql("SELECT count(*) FROM renewals") != "0");
+    assert_eq!(stack.postgres.sql("SELECT min(gap) >= '0.5 s' FROM renewals"), "t");
 
     // After a burst, tokens come back at the rate, however many writers ask for them.
     let (bulk_key, started) = (key(1200), Instant::now());

@@ -12,6 +12,8 @@ pub const REFILL_TIME: Duration = Duration::from_secs(60);
 const USED_MAX: Duration = Duration::from_secs(75);
 /// A writer counts as running for this long after its last exchange.
 const WRITER_TIMEOUT_SECONDS: u32 = 10;
+/// A writer's row is written at most this often, however many exchanges it makes.
+const RENEWAL_MS: u32 = 500;
 const BUCKETS_MAX: usize = 400_000;
 const DELETED_ROWS_MAX: usize = 50_000;
 /// The database's clock, in Unix nanoseconds. Writers' clocks need not agree with it.
@@ -51,7 +53,8 @@ impl Store {
         // Rows are locked in the order of their ids, so writers cannot deadlock.
         let sql = format!(
             "WITH renewed AS (
-                 INSERT INTO writers SELECT $1, now() FROM set_config('synchronous_commit', 'off', true)
+                 INSERT INTO writers SELECT $1, now()
+                 WHERE NOT EXISTS (SELECT FROM writers WHERE id = $1 AND seen_at > now() - interval '{RENEWAL_MS} ms')
                  ON CONFLICT (id) DO UPDATE SET seen_at = now()),
              charged AS (
                  INSERT INTO rate_buckets AS stored
@@ -63,7 +66,8 @@ impl Store {
                           least(greatest(used_before + (excluded.full_at - {NOW}), 0), {used_max}) AS used)
                  RETURNING id, full_at + granted - {NOW} AS used, granted > 0 AS is_granted)
              SELECT others, id, used, is_granted
-             FROM (SELECT count(*) AS others FROM writers
+             FROM set_config('synchronous_commit', 'off', true),
+                  (SELECT count(*) AS others FROM writers
                    WHERE id <> $1 AND seen_at > now() - interval '{WRITER_TIMEOUT_SECONDS} seconds') AS running
              LEFT JOIN charged ON true"
         );
