@@ -4,8 +4,10 @@
 //! are now, so the words of deleted links and replaced destinations go.
 
 use std::collections::HashSet;
+use std::sync::Mutex;
 
 use super::words::FoldedText;
+use crate::wire::FeedHead;
 use crate::writer::store::{IndexBlock, IndexableLink, Store, StoreError, UnindexedChanges};
 
 /// New links wait until there are this many changes, so that a block is not built again for each of its links.
@@ -19,17 +21,23 @@ const BLOCK_TEXT_BYTES_MAX: i64 = 2 << 20;
 /// With the tags, this stays under Postgres's limit of 1 MB for a `tsvector`.
 const BLOCK_WORD_BYTES_MAX: usize = 256 << 10;
 
+/// The feed's head and the index's revision when the changes between them were last found too few to index. They are
+/// not read again until one of the two moves.
+#[derive(Default)]
+pub struct Postponed(Mutex<Option<(FeedHead, i64)>>);
+
 /// Adds a batch of changes to the index. Returns whether more may be waiting.
-pub async fn index_changes(store: &Store) -> Result<bool, StoreError> {
-    let head = store.head().await?.rev as i64;
-    let after = store.indexed_rev().await?;
-    if head <= after {
+pub async fn index_changes(store: &Store, postponed: &Postponed) -> Result<bool, StoreError> {
+    let feed_head = store.head().await?;
+    let (head, after) = (feed_head.rev as i64, store.indexed_rev().await?);
+    if head <= after || *postponed.0.lock().expect("no thread panics") == Some((feed_head, after)) {
         return Ok(false);
     }
     let UnindexedChanges { changes, through_rev: mut through } =
         store.unindexed_changes(after..head, BATCH_CHANGES_MAX).await?;
     // Words that someone has removed must not wait for other changes, which may never come.
     if head - after < BATCH_REVS_MIN && !changes.iter().any(|change| change.replaces_indexed_link) {
+        *postponed.0.lock().expect("no thread panics") = Some((feed_head, after));
         return Ok(false);
     }
 

@@ -119,11 +119,12 @@ fn short_url_target(snapshot: &SettingsSnapshot, term: &str) -> Option<LinkId> {
 pub struct LinkSearch {
     store: Store,
     settings: Arc<SettingsCache>,
+    postponed: indexer::Postponed,
 }
 
 impl LinkSearch {
     pub fn new(store: Store, settings: Arc<SettingsCache>) -> Self {
-        Self { store, settings }
+        Self { store, settings, postponed: indexer::Postponed::default() }
     }
 
     pub async fn list(&self, caller: &Caller, query: LinkQuery) -> Result<LinkPage, ServiceError> {
@@ -234,6 +235,6 @@ impl LinkSearch {
 
     /// Adds a batch of changed links to the search index. Returns whether more may be waiting.
     pub async fn update_index(&self) -> Result<bool, StoreError> {
-        indexer::index_changes(&self.store).await
+        indexer::index_changes(&self.store, &self.postponed).await
     }
 }
