@@ -40,7 +40,7 @@ pub fn measure(carom: &Carom, report: &mut Report) {
     let day_bytes = || stack.postgres.sql("SELECT pg_total_relation_size('click_days')").parse::<f64>().unwrap();
     let bytes_before = day_bytes();
 
-    let campaign = stack.user("campaign");
+    let campaign = stack.with_key(json!({"role": "user", "owner": "campaign", "rate": 100_000}));
     let links = json!({"links": vec![json!({"long_url": "https://a.example/", "tags": ["sale"]}); 1000]});
     for _ in 0..CAMPAIGN_LINKS / 1000 {
         campaign.post("bulk", links.clone()).is(200);

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::format::{LogKind, Subject, SubjectClicks, Update, decompress};
 use super::link_states::{LinkState, link_states};
 use super::log::{LogPrefix, LogRead};
-use super::partitions::lock_any;
+use super::partitions::{Write, lock_any};
 use super::summaries::Summaries;
 use super::totals::{NO_OWNER, StoredTotal};
 use super::{periods, totals};
@@ -133,7 +133,8 @@ impl Fold {
         let unknown = Vec::from_iter(unknown.map(|update| Subject::from_key(&update.subject)));
         let states = link_states(&mut self.connection, unknown, None).await?;
 
-        let (mut clicks, mut moves, mut new_totals, mut erased) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut clicks, mut moves) = (Vec::new(), Vec::new());
+        let (mut new_totals, mut changed_totals, mut erased) = (Vec::new(), Vec::new(), Vec::new());
         for ((update, subject), periods) in updates.iter().zip(subjects).zip(all_periods) {
             let (domain, code) = match subject {
                 Subject::Link { domain, code } => (domain, code),
@@ -163,7 +164,9 @@ impl Fold {
 
             if state.is_some_and(|state| state.is_erased) {
                 erased.extend(before.map(|_| (domain, code)));
-            } else if before.map_or(total.clicks > 0 || total.dated_clicks > 0, |before| before != total) {
+            } else if before.is_some_and(|before| before != total) {
+                changed_totals.push((domain, code, total));
+            } else if before.is_none() && (total.clicks > 0 || total.dated_clicks > 0) {
                 new_totals.push((domain, code, total));
             }
         }
@@ -172,7 +175,8 @@ impl Fold {
             self.move_links(moves).await?;
         }
         totals::delete(&mut self.connection, self.partition, &mut erased).await?;
-        totals::write(&mut self.connection, self.partition, &new_totals).await?;
+        totals::write(&mut self.connection, self.partition, &new_totals, Write::Insert).await?;
+        totals::write(&mut self.connection, self.partition, &changed_totals, Write::Replace).await?;
         periods::add(&mut self.connection, self.partition, &clicks, self.hourly_since_day).await?;
 
         let mut summaries = Summaries::default();

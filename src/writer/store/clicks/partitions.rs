@@ -1,6 +1,24 @@
 //! The lock that a transaction must hold to change a partition's folded rows.
 
 use crate::writer::store::postgres::{Connection, StoreError};
+use crate::writer::store::rows::column;
+
+/// Whoever holds the lock knows which rows exist, so new rows can be inserted without a search for a conflict.
+#[derive(Clone, Copy)]
+pub enum Write {
+    Insert,
+    /// This is an upsert too, because the plan of an UPDATE with a join would depend on the table's statistics.
+    Replace,
+}
+
+impl Write {
+    /// The end of the INSERT. `key` is the primary key without the partition.
+    pub fn on_conflict(self, key: &str, columns: &[&str]) -> String {
+        let Self::Replace = self else { return String::new() };
+        let assignments = column(columns, |name| format!("{name} = excluded.{name}")).join(", ");
+        format!("ON CONFLICT ({key}, partition) DO UPDATE SET {assignments}")
+    }
+}
 
 /// Begins a transaction, and locks the first of these partitions that is free. If none is, the transaction is ended.
 ///

@@ -9,6 +9,7 @@ use tokio_postgres::Row;
 use super::format::{
     ClickCounts, EncodedCounts, Period, Subject, SubjectClicks, decode_hourly, encode_hourly, merge_by_hour,
 };
+use super::partitions::Write;
 use crate::link::time::Time;
 use crate::wire::clicks::hour_of;
 use crate::writer::store::postgres::{Connection, StoreError};
@@ -30,15 +31,21 @@ struct Addition<'a> {
     counts: EncodedCounts<'a>,
 }
 
-/// The new values of rows, as an array for each column.
+/// The values of rows, as an array for each column.
 #[derive(Default)]
-struct NewRows<'a> {
+struct RowColumns<'a> {
     subjects: Vec<&'a [u8]>,
     owners: Vec<i64>,
     domains: Vec<i32>,
     periods: Vec<i32>,
     counts: Vec<Vec<u8>>,
     hourly: Vec<Option<Vec<u8>>>,
+}
+
+#[derive(Default)]
+struct MergedRows<'a> {
+    new: RowColumns<'a>,
+    changed: RowColumns<'a>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,7 +77,9 @@ pub async fn add(
         let by_row = Vec::from_iter(additions.chunk_by(|a, b| (a.subject, a.period) == (b.subject, b.period)));
         for by_row in by_row.chunks(WRITTEN_ROWS_MAX) {
             let stored = read(connection, table, partition, by_row).await?;
-            write(connection, table, partition, merge(table, by_row, &stored, hourly_since_day)).await?;
+            let MergedRows { new, changed } = merge(table, by_row, &stored, hourly_since_day);
+            write(connection, table, partition, &new, Write::Insert).await?;
+            write(connection, table, partition, &changed, Write::Replace).await?;
         }
     }
     Ok(())
@@ -95,9 +104,9 @@ async fn read(
     connection.query(&sql, &[&subjects, &first, &last, &i16::from(partition), &column(&wanted, Vec::as_slice)]).await
 }
 
-fn merge<'a>(table: Table, by_row: &[&[Addition<'a>]], stored: &[Row], hourly_since_day: i32) -> NewRows<'a> {
+fn merge<'a>(table: Table, by_row: &[&[Addition<'a>]], stored: &[Row], hourly_since_day: i32) -> MergedRows<'a> {
     let stored: HashMap<(&[u8], i32), &Row> = stored.iter().map(|row| ((row.get(0), row.get(1)), row)).collect();
-    let (mut rows, mut sum) = (NewRows::default(), ClickCounts::default());
+    let (mut merged, mut sum) = (MergedRows::default(), ClickCounts::default());
 
     for &additions in by_row {
         let Addition { subject, owner, period, .. } = additions[0];
@@ -120,6 +129,7 @@ fn merge<'a>(table: Table, by_row: &[&[Addition<'a>]], stored: &[Row], hourly_si
             hourly = (hours.len() > 1).then(|| encode_hourly(&hours));
         }
 
+        let rows = if stored.is_some() { &mut merged.changed } else { &mut merged.new };
         rows.subjects.push(subject);
         rows.owners.push(owner);
         rows.domains.push(Subject::from_key(subject).domain());
@@ -127,23 +137,37 @@ fn merge<'a>(table: Table, by_row: &[&[Addition<'a>]], stored: &[Row], hourly_si
         rows.counts.push(counts);
         rows.hourly.push(hourly);
     }
-    rows
+    merged
 }
 
-async fn write(connection: &mut Connection, table: Table, partition: u8, rows: NewRows<'_>) -> Result<(), StoreError> {
-    let NewRows { subjects, owners, domains, periods, counts, hourly } = &rows;
+async fn write(
+    connection: &mut Connection,
+    table: Table,
+    partition: u8,
+    rows: &RowColumns<'_>,
+    write: Write,
+) -> Result<(), StoreError> {
+    let RowColumns { subjects, owners, domains, periods, counts, hourly } = rows;
+    if subjects.is_empty() {
+        return Ok(());
+    }
+
     let (partition, counts) = (i16::from(partition), column(counts, Vec::as_slice));
     let written = if table == Table::Hours {
-        let sql = "INSERT INTO click_hours (partition, subject, owner_id, domain_id, hour, counts)
-                   SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6)
-                   ON CONFLICT (subject, hour, partition) DO UPDATE SET counts = excluded.counts";
-        connection.query(sql, &[&partition, subjects, owners, domains, periods, &counts]).await
+        let sql = format!(
+            "INSERT INTO click_hours (partition, subject, owner_id, domain_id, hour, counts)
+             SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6) {}",
+            write.on_conflict("subject, hour", &["counts"])
+        );
+        connection.query(&sql, &[&partition, subjects, owners, domains, periods, &counts]).await
     } else {
-        let sql = "INSERT INTO click_days (partition, subject, owner_id, domain_id, day, counts, hourly)
-                   SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7)
-                   ON CONFLICT (subject, day, partition) DO UPDATE SET counts = excluded.counts, hourly = excluded.hourly";
+        let sql = format!(
+            "INSERT INTO click_days (partition, subject, owner_id, domain_id, day, counts, hourly)
+             SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7) {}",
+            write.on_conflict("subject, day", &["counts", "hourly"])
+        );
         let hourly = column(hourly, Option::as_deref);
-        connection.query(sql, &[&partition, subjects, owners, domains, periods, &counts, &hourly]).await
+        connection.query(&sql, &[&partition, subjects, owners, domains, periods, &counts, &hourly]).await
     };
     written.map(drop)
 }

@@ -5,6 +5,7 @@ use hashbrown::HashMap;
 use super::format::{EncodedCounts, Entry, LogKind, Subject, decompress, entries};
 use super::link_states::link_ids;
 use super::log::{LogPrefix, LogRead, in_partitions};
+use super::partitions::Write;
 use crate::writer::model::{ClickTotal, LinkId, StoredLink};
 use crate::writer::store::ids::IS_IN_ID_SET;
 use crate::writer::store::pools::Store;
@@ -92,24 +93,26 @@ pub async fn read(
     Ok(totals)
 }
 
-/// Replaces links' totals. The caller must hold the partition's lock.
+/// Writes links' totals. The caller must hold the partition's lock.
 pub async fn write(
     connection: &mut Connection,
     partition: u8,
     totals: &[(i32, &str, StoredTotal)],
+    write: Write,
 ) -> Result<(), StoreError> {
     if totals.is_empty() {
         return Ok(());
     }
-    let sql = "INSERT INTO click_totals (partition, domain_id, code, owner_id, clicks, dated_clicks, bot_clicks)
-               SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7)
-               ON CONFLICT (code, domain_id, partition) DO UPDATE SET owner_id = excluded.owner_id,
-                   clicks = excluded.clicks, dated_clicks = excluded.dated_clicks, bot_clicks = excluded.bot_clicks";
+    let sql = format!(
+        "INSERT INTO click_totals (partition, domain_id, code, owner_id, clicks, dated_clicks, bot_clicks)
+         SELECT $1, unnest($2), unnest($3), unnest($4), unnest($5), unnest($6), unnest($7) {}",
+        write.on_conflict("code, domain_id", &["owner_id", "clicks", "dated_clicks", "bot_clicks"])
+    );
     let (domains, codes) = (column(totals, |&(domain, ..)| domain), column(totals, |&(_, code, _)| code));
     let field = |get: fn(&StoredTotal) -> i64| column(totals, |(.., total)| get(total));
     let (owners, clicks) = (field(|total| total.owner), field(|total| total.clicks));
     let (dated, bots) = (field(|total| total.dated_clicks), field(|total| total.bot_clicks));
-    connection.query(sql, &[&i16::from(partition), &domains, &codes, &owners, &clicks, &dated, &bots]).await.map(drop)
+    connection.query(&sql, &[&i16::from(partition), &domains, &codes, &owners, &clicks, &dated, &bots]).await.map(drop)
 }
 
 /// Deletes links' totals. The caller must hold the partition's lock.
