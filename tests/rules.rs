@@ -210,6 +210,7 @@ fn the_fields_are_stored_cleared_compared_for_reuse_and_bounded() {
         (rule(json!({"language": ["german"]})), "pt-BR"),
         (rule(json!({"query": {"a": false}})), "true for any value"),
         (rule(json!({"query": {"a": "\u{0}"}})), "control"),
+        (rule(json!({"query": {"a": vec![""; 500], "b": true}})), "500 query values"),
         (json!({"rules": vec![ios_rule(IOS)[0].clone(); 101]}), "at most 100"),
         (json!({"rules": ios_rule("javascript:alert(1)")}), "rules: rule 1: the scheme"),
         (json!({"rules": ios_rule(&long(20_000)), "expired_url": long(20_000)}), "30720 bytes"),

@@ -44,6 +44,13 @@ pub struct Conditions {
     pub query: BTreeMap<String, QueryValue>,
 }
 
+impl Conditions {
+    /// How many values `query` has. A parameter that takes any value counts as one.
+    pub fn query_values(&self) -> usize {
+        self.query.values().map(|value| value.values().len().max(1)).sum()
+    }
+}
+
 /// An empty list would match nobody, but would be stored as no condition, which matches everybody.
 fn not_empty<'de, T: Deserialize<'de>, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     let values = Vec::deserialize(deserializer)?;

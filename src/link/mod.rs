@@ -32,5 +32,8 @@ pub use options::{CLICK_LIMIT_MAX, LinkOptions, OptionsChange, OptionsError};
 pub use password::{PASSWORD_BYTES_MAX, PasswordHash, check_password};
 pub use prefix::{PREFIX_SEGMENTS_MAX, prefixes_of};
 pub use quote::quoted;
-pub use rules::{NO_DESTINATION, ROUTING_BYTES_MAX, RULES_MAX, Rule, VARIANTS_MAX, Variant, check_rules, check_split};
+pub use rules::{
+    NO_DESTINATION, QUERY_VALUES_MAX, ROUTING_BYTES_MAX, RULES_MAX, Rule, VARIANTS_MAX, Variant, check_rules,
+    check_split,
+};
 pub use status::RedirectStatus;

@@ -6,6 +6,8 @@ use utoipa::ToSchema;
 use super::conditions::Conditions;
 
 pub const RULES_MAX: usize = 100;
+/// For all of a link's rules together. A visit may compare each of these several times, and any other value only once.
+pub const QUERY_VALUES_MAX: usize = 500;
 pub const VARIANTS_MAX: usize = 10;
 pub const WEIGHT_MAX: u32 = 1_000_000;
 /// The size of a link's rules, split and `expired_url` together, as JSON. With the longest `long_url`, they still fit
@@ -36,6 +38,9 @@ pub struct Variant {
 pub fn check_rules(rules: &[Rule]) -> Result<(), String> {
     if rules.len() > RULES_MAX {
         return Err(format!("a link can have at most {RULES_MAX} rules"));
+    }
+    if rules.iter().map(|rule| rule.conditions.query_values()).sum::<usize>() > QUERY_VALUES_MAX {
+        return Err(format!("a link's rules can have at most {QUERY_VALUES_MAX} query values together"));
     }
     for (number, Rule { conditions, .. }) in (1..).zip(rules) {
         if *conditions == Conditions::default() {

@@ -125,6 +125,8 @@ mod tests {
         for (query, expected) in [
             ("page=faq&%C3%A9=1&empty", "rule"),
             ("x&empty=&page=no&é&p%61ge=Q+%26%20A%2B", "rule"),
+            ("page&page&page&page=faq&é&empty", "rule"),
+            ("page&page&page&page&page=faq&é&empty", "default"),
             ("page=faq&é=1", "default"),
             ("page=faq&é=1&empty=1", "default"),
             ("page=FAQ&é=1&empty", "default"),

@@ -2,6 +2,8 @@
 
 /// Rules see only this many of a query's parameters, which bounds the work for one request.
 const PARAMETERS_MAX: usize = 64;
+/// Of those, a rule sees this many that have the same name. Each is compared with all of the rule's values.
+const REPEATS_MAX: usize = 4;
 
 /// The language with the highest weight in an `Accept-Language` header, and the first of several such.
 pub fn first_language(header: &[u8]) -> Option<&[u8]> {
@@ -37,29 +39,43 @@ pub(super) fn is_variety_of(language: &[u8], wanted: &[u8]) -> bool {
 /// A query's names and values, which are still encoded.
 pub(super) struct Parameters<'a> {
     pairs: [(&'a [u8], &'a [u8]); PARAMETERS_MAX],
+    /// Of the decoded names, so that a rule's name is not compared with each of them byte by byte.
+    name_hashes: [u32; PARAMETERS_MAX],
     len: usize,
 }
 
 impl<'a> Parameters<'a> {
     pub fn of(query: &'a [u8]) -> Self {
-        let mut parameters = Self { pairs: [(&[], &[]); PARAMETERS_MAX], len: 0 };
-        for (pair, text) in parameters.pairs.iter_mut().zip(query.split(|&byte| byte == b'&')) {
+        let (mut pairs, mut name_hashes, mut len) = ([(&[][..], &[][..]); PARAMETERS_MAX], [0; PARAMETERS_MAX], 0);
+        for text in query.split(|&byte| byte == b'&').take(PARAMETERS_MAX) {
             let mut parts = text.splitn(2, |&byte| byte == b'=');
-            *pair = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
-            parameters.len += 1;
+            pairs[len] = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+            name_hashes[len] = hash_of(form_decoded(pairs[len].0));
+            len += 1;
         }
-        parameters
+        Self { pairs, name_hashes, len }
     }
 
-    /// The encoded value of each parameter that has this name.
+    /// The encoded values of the first parameters that have this name.
     pub fn values(&self, name: &[u8]) -> impl Iterator<Item = &'a [u8]> {
-        self.pairs[..self.len].iter().filter(move |(given, _)| decodes_to(given, name)).map(|(_, value)| *value)
+        let hash = hash_of(name.iter().copied());
+        let places = (0..self.len).filter(move |&place| self.name_hashes[place] == hash).take(REPEATS_MAX);
+        places.map(|place| self.pairs[place]).filter(move |(given, _)| decodes_to(given, name)).map(|(_, value)| value)
     }
 }
 
-/// Whether a name or a value from a query is `text`, once it is decoded as a form's would be.
+/// It need not resist collisions: a visitor who makes them only hides their own parameters.
+fn hash_of(bytes: impl Iterator<Item = u8>) -> u32 {
+    bytes.fold(0, |hash, byte| hash.wrapping_mul(257).wrapping_add(byte.into()))
+}
+
+/// Whether a name or a value from a query is `text`, once it is decoded.
 pub(super) fn decodes_to(encoded: &[u8], text: &[u8]) -> bool {
-    percent_decoded(encoded.iter().map(|&byte| if byte == b'+' { b' ' } else { byte })).eq(text.iter().copied())
+    form_decoded(encoded).eq(text.iter().copied())
+}
+
+fn form_decoded(encoded: &[u8]) -> impl Iterator<Item = u8> {
+    percent_decoded(encoded.iter().map(|&byte| if byte == b'+' { b' ' } else { byte }))
 }
 
 /// Unlike the `percent_encoding` crate's decoder, this one reads an iterator, such as its own output.

@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, BinaryHeap};
 
 use super::spool::{Spool, SpooledPath, SpooledRow};
 use crate::link::{Conditions, LinkOptions, NO_DESTINATION, QueryValue, ROUTING_BYTES_MAX, RULES_MAX};
-use crate::link::{PREFIX_SEGMENTS_MAX, RedirectStatus, Rule, quoted};
+use crate::link::{PREFIX_SEGMENTS_MAX, QUERY_VALUES_MAX, RedirectStatus, Rule, quoted};
 use crate::transfer::import::matcher::{Reach, Route};
 use crate::transfer::import::row::{PLACEHOLDER_LOSS, Row, Sink, forward_path, mark_given};
 use crate::transfer::import::values::paths::link_at;
@@ -21,7 +21,8 @@ const RULES_BYTES_MAX: usize = ROUTING_BYTES_MAX - 1024;
 /// How much is kept, for the report, of a row that is merged into another.
 const MERGED_TEXT_BYTES_MAX: usize = 1000;
 
-const NO_ROOM: &str = "the path has more rows than the 100 rules, or 30 KiB of them, that a link can hold";
+const NO_ROOM: &str = "the path has more rows than the 100 rules, or 30 KiB of them, that a link can hold, \
+                       or more than its 500 query values";
 const SUBPATHS_BLOCKED: &str = "the paths below this one cannot be carried, and a shorter prefix would send them \
                                 elsewhere; so the path and all below it answer 410";
 
@@ -117,6 +118,7 @@ struct Merger {
     defaults: Vec<SpooledRow>,
     rules: Vec<SpooledRow>,
     rules_bytes: usize,
+    query_values: usize,
     is_full: bool,
     /// If some rows did not fit, the parameters that all of them name.
     overflow: Option<BTreeSet<String>>,
@@ -169,7 +171,10 @@ impl Merger {
         }
 
         self.rules_bytes += serde_json::to_vec(&entry.rule())?.len() + 1;
-        self.is_full |= self.rules.len() == RULES_MAX || self.rules_bytes > RULES_BYTES_MAX;
+        self.query_values += entry.route.conditions.query_values();
+        self.is_full |= self.rules.len() == RULES_MAX
+            || self.rules_bytes > RULES_BYTES_MAX
+            || self.query_values >= QUERY_VALUES_MAX;
         if self.is_full {
             return self.refuse_for_room(entry, sink);
         }
