@@ -406,10 +406,29 @@ fn recovery_never_opens_a_guarded_link_nor_gives_back_its_clicks() {
         api.create(json!({"long_url": PAGE, "custom_alias": alias, "password": "old"}));
     }
     api.create(json!({"long_url": PAGE, "custom_alias": "limited", "max_clicks": 1}));
+    // Each loses a guard and a secret rule in one edit, and has another edit after the restore.
+    let rules = json!([{"if": {"query": {"secret": true}}, "url": NEW_PAGE}]);
+    let opened = [
+        ("ruled", json!({"password": null}), json!({"redirect_status": 301})),
+        ("half-ruled", json!({"password": null, "max_clicks": 9}), json!({"redirect_status": 301})),
+        ("rerouted", json!({"password": null}), json!({"long_url": NEW_PAGE})),
+        ("half-rerouted", json!({"password": null, "max_clicks": 9}), json!({"long_url": NEW_PAGE})),
+        ("counted", json!({"max_clicks": null}), json!({"redirect_status": 301})),
+    ];
+    for (alias, ..) in &opened {
+        let (guard, value) = if *alias == "counted" { ("max_clicks", json!(9)) } else { ("password", json!("old")) };
+        let rules = if alias.ends_with("rerouted") { json!(null) } else { rules.clone() };
+        api.create(json!({"long_url": PAGE, "custom_alias": alias, "rules": rules, guard: value}));
+    }
     let mut fleet = Fleet::back_up(stack);
 
     for alias in ["added", "added-then-edited", "changed", "changed-again"] {
         edit(&api, alias, json!({"password": "new"}));
+    }
+    for (alias, lost, _) in &opened {
+        let mut change = lost.clone();
+        change["rules"] = json!(null);
+        edit(&api, alias, change);
     }
     edit(&api, "kept", json!({"redirect_status": 307}));
     edit(&api, "removed", json!({"password": null}));
@@ -427,6 +446,9 @@ fn recovery_never_opens_a_guarded_link_nor_gives_back_its_clicks() {
     }
     edit(&api, "added-then-edited", json!({"redirect_status": 301}));
     edit(&api, "changed-again", json!({"password": "newest"}));
+    for (alias, _, later) in &opened {
+        edit(&api, alias, later.clone());
+    }
     submit("added-then-edited", "").is(503);
 
     let report = fleet.recover_from(&fleet.stack.edge);
@@ -441,6 +463,10 @@ fn recovery_never_opens_a_guarded_link_nor_gives_back_its_clicks() {
     submit("limited", "").is(303);
     submit("limited", "").is(410);
     assert_eq!(api.codes("state=disabled").len(), 5);
+    for (alias, ..) in &opened {
+        submit(alias, "").is(if *alias == "counted" { 303 } else { 403 });
+    }
+    assert_eq!(api.get("urls/counted").json()["clicks_used"], 1);
 
     // Enabling such a link does not open it. Only a new password does.
     api.patch("urls/fresh", json!({"disabled": false})).problem(400, "no destination");

@@ -2,7 +2,7 @@
 //!
 //! Whichever side changed later wins, separately for the link's state, destination, password, click limit and other
 //! options. So a change made after the restore stays, and does not also bring back the other columns as the backup had
-//! them.
+//! them. A password or a click limit is removed only if the link then leads where the copy does.
 
 use crate::link::time::Time;
 use crate::link::{LinkOptions, PasswordHash};
@@ -136,6 +136,10 @@ impl EdgeCopy {
         }
 
         if !stored.deleted && !copy.deleted {
+            // A guarded copy lacks its `long_url`, so only the times tell whether that is the stored one.
+            let may_hide_other_url = self.guard.is_some_and(|guard| {
+                groups.long_url > time || guard.long_url_changed_at_ms > Some(groups.long_url.unix_ms() as u64)
+            });
             if time > groups.long_url && copy.long_url.is_some() {
                 self.take_long_url(stored);
                 groups.long_url = time;
@@ -145,16 +149,34 @@ impl EdgeCopy {
                 stored.options = LinkOptions { password_hash, max_clicks, ..copy.options.clone() };
                 groups.options = time;
             }
+
+            let may_remove_guards = !may_hide_other_url && self.leads_like(stored);
             if time > groups.password {
-                (stored.options.password_hash, groups.password) = (copy.options.password_hash.clone(), time);
+                if copy.options.password_hash.is_some() || may_remove_guards {
+                    stored.options.password_hash.clone_from(&copy.options.password_hash);
+                }
+                groups.password = time;
             }
             if time > groups.max_clicks {
-                (stored.options.max_clicks, groups.max_clicks) = (copy.options.max_clicks, time);
+                if copy.options.max_clicks.is_some() || may_remove_guards {
+                    stored.options.max_clicks = copy.options.max_clicks;
+                }
+                groups.max_clicks = time;
             }
         }
         if groups != times.groups.unwrap_or(GroupTimes::all(times.latest)) {
             *times = ChangeTimes { latest: times.latest.max(time), groups: Some(groups), ..*times };
         }
+    }
+
+    /// Whether `stored` has just the destinations that this copy has.
+    fn leads_like(&self, stored: &LinkContent) -> bool {
+        let copy = &self.content;
+        let has_same_routing = match self.guard {
+            Some(guard) => Guard::routing_fingerprint_of(&copy.options) == guard.routing_fingerprint,
+            None => copy.options.routing_json() == stored.options.routing_json(),
+        };
+        has_same_routing && copy.long_url == stored.long_url && copy.options.forward_path == stored.options.forward_path
     }
 
     fn take_long_url(&self, stored: &mut LinkContent) {
