@@ -113,6 +113,28 @@ fn a_released_installation_upgrades_writers_first_and_its_edges_then_learn_the_o
     assert!(!edge.process.log().contains("earlier release"));
 }
 
+#[test]
+fn a_released_writer_that_is_left_running_gives_edges_no_link() {
+    let postgres = Postgres::empty_database();
+    let released =
+        |args: &[&str]| run(command(released_carom(), args).args(["--database-url", &postgres.url()])).success();
+    let [admin_key, edge_key] = ["admin", "edge"].map(|role| released(&["keys", "create", "--role", role]));
+    let old = Writer::start_binary(released_carom(), &postgres.url(), &[]);
+    let known = Api::new(old.address, &admin_key).shorten(PAGE);
+    let edges = [released_edge(&old, &edge_key), Edge::launch(&[old.address], &edge_key, &[]).ready()];
+
+    let new = Writer::start(&postgres.url(), &[]);
+    let api = Api::new(new.address, &admin_key);
+    let guarded = api.create(json!({"long_url": PAGE, "password": "open sesame"}));
+    for edge in &edges {
+        edge.get(&guarded).is(503);
+        edge.get(&known).leads_to(PAGE);
+    }
+
+    // An edge that knows both writers moves on to the new one.
+    Edge::launch(&[old.address, new.address], &edge_key, &[]).ready().get(&guarded).is(200);
+}
+
 fn file_with(text: &str) -> std::fs::File {
     let file = tempfile::tempfile().unwrap();
     std::os::unix::fs::FileExt::write_all_at(&file, text.as_bytes(), 0).unwrap();

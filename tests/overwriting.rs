@@ -16,8 +16,8 @@ fn furnish(stack: &Stack, owner: &Api, code: &str) -> Value {
 }
 
 fn stored(stack: &Stack, code: &str) -> Value {
-    let columns = "long_url, title, tags, redirect_status, forward_query, starts_at, expires_at, disabled, locked, \
-                   blocked, deleted, owner_id";
+    let columns = "long_url, title, tags, redirect_status, forwards_query AS forward_query, starts_at, expires_at, \
+                   disabled, locked, blocked, deleted, owner_id";
     let sql = format!("SELECT to_json(link) FROM (SELECT {columns} FROM links WHERE code = '{code}') AS link");
     stack.postgres.sql(&sql).parse().unwrap()
 }

@@ -9,7 +9,7 @@ use crate::writer::store::rows::{column, optional_time};
 
 /// The option columns, in the same order as [`arrays`] and as in the index `links_by_destination`.
 pub const COLUMNS: &str =
-    "redirect_status, forward_query, starts_at, expires_at, routing, forward_path, password_hash, max_clicks";
+    "redirect_status, forwards_query, starts_at, expires_at, routing, forward_path, password_hash, max_clicks";
 
 /// A list of columns, each with `prefix` before its name.
 pub fn prefixed(prefix: &str, columns: &str) -> String {
@@ -34,7 +34,7 @@ pub fn arrays<'a, T>(rows: &'a [T], options: impl Fn(&'a T) -> &'a LinkOptions) 
 pub fn read(row: &Row) -> LinkOptions {
     LinkOptions {
         redirect_status: i64::from(row.get::<_, i16>("redirect_status")).try_into().expect("the column has a check"),
-        forward_query: row.get("forward_query"),
+        forward_query: row.get("forwards_query"),
         starts_at: optional_time(row, "starts_at"),
         expires_at: optional_time(row, "expires_at"),
         forward_path: row.get::<_, Option<bool>>("forward_path").unwrap_or(false),

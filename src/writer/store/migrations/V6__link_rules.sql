@@ -1,3 +1,7 @@
+-- A 0.1.0 writer that is still running knows none of the columns below, and would give edges a link with a password or
+-- rules as a plain one. It names this column whenever it reads or writes a link, so now all of that fails.
+ALTER TABLE links RENAME forward_query TO forwards_query;
+
 -- All of these are NULL in a plain link, so its row does not grow.
 ALTER TABLE links
     -- The rules, the split and the expired URL, as JSON. It is text, so that equal values have equal bytes.
@@ -15,7 +19,7 @@ ALTER TABLE links
 DROP INDEX links_by_destination;
 CREATE INDEX links_by_destination ON links (
     hashtextextended(long_url, owner_id),
-    hash_record(ROW (domain_id, redirect_status, forward_query, starts_at, expires_at, routing, forward_path,
+    hash_record(ROW (domain_id, redirect_status, forwards_query, starts_at, expires_at, routing, forward_path,
                      password_hash, max_clicks, disabled, blocked)),
     (CASE WHEN is_alias THEN 7 ELSE greatest(length(code), 7) END)
 ) WHERE NOT deleted;
