@@ -20,7 +20,14 @@ fn on_every_kind_of_edge_an_exact_code_wins_and_then_the_longest_prefix() {
     let api = stack.api.clone();
     let mut docs = prefix("docs", "https://a.example/new?v=2#top");
     docs["forward_query"] = json!(true);
-    for new in [docs, prefix("docs/v1", "https://old.example"), link("docs/faq"), link("plain"), prefix("api", PAGE)] {
+    for new in [
+        docs,
+        prefix("docs/v1", "https://old.example"),
+        link("docs/faq"),
+        link("docs/café"),
+        link("plain"),
+        prefix("api", PAGE),
+    ] {
         api.create(new);
     }
     for alias in ["docs/off", "docs/gone", "café", "alone"] {
@@ -50,6 +57,7 @@ fn on_every_kind_of_edge_an_exact_code_wins_and_then_the_longest_prefix() {
             }
         }
         edge.get("/docs/faq").leads_to(PAGE);
+        edge.get("/docs/cafe%CC%81").leads_to(PAGE);
         assert!(edge.get("/docs").leads_to("https://a.example/new?v=2#top").header("surrogate-key").is_some());
         for path in ["/docs/off/a", "/docs/gone/a"] {
             edge.get(path).is(410);
@@ -67,7 +75,6 @@ fn on_every_kind_of_edge_an_exact_code_wins_and_then_the_longest_prefix() {
         edge.get("/docs/V1/Ab").leads_to("https://old.example/Ab");
         edge.get("/docs/FAQ").leads_to(PAGE);
     }
-    api.patch("domains/default", json!({"ignore_case": false})).is(200);
 
     // A bounded edge needs no writer for a prefix with nothing below it, until a link is made there.
     let [_, bounded] = &others;
@@ -82,12 +89,20 @@ fn on_every_kind_of_edge_an_exact_code_wins_and_then_the_longest_prefix() {
     assert!(!is_held("/alone/a"));
 
     stack.edge.catch_up();
+    others[0].catch_up();
     stack.writer.process.kill();
     for edge in [&stack.edge].into_iter().chain(&others) {
         edge.get("/unknown/a").is(503);
         edge.get("/docs/never-asked").leads_to("https://a.example/new/never-asked?v=2#top");
         edge.get("/alone/never-asked").leads_to("https://b.example/never-asked");
     }
+    for full in [&stack.edge, &others[0]] {
+        full.get("/Alone/a").leads_to("https://b.example/a");
+        full.get("/cafe%CC%81/a").leads_to("https://b.example/a");
+        full.get("/docs/FAQ").leads_to(PAGE);
+    }
+    // It may have been meant for a link that the edge does not hold.
+    bounded.connect().request("POST", "/docs/never-asked", "", "password=a").is(503);
 }
 
 #[test]

@@ -74,26 +74,22 @@ fn read_exact(shared: &Shared, number: usize, fetches: Vec<Fetch>) {
     let paths = deeper.iter().map(Fetch::key);
     reader.start_reads(paths.flat_map(|path| prefixes_of(path.code).map(move |code| LinkKey { code, ..path })));
     for fetch in deeper {
-        let answer = read_prefix(shared, &mut reader, &fetch);
+        let answer = read_prefix(&mut reader, &fetch);
         fetch.answer(answer);
     }
 }
 
-/// Other cases take many lookups, so they are tried only below a prefix that the path spells exactly.
-fn read_prefix<'a>(shared: &Shared, reader: &'a mut DiskReader, fetch: &Fetch) -> Answer<'a> {
-    let mut found = find_exact_prefix(fetch.key(), |key| match reader.lookup(key) {
+/// Other spellings take many lookups, so they are left to `search_spellings`.
+fn read_prefix<'a>(reader: &'a mut DiskReader, fetch: &Fetch) -> Answer<'a> {
+    let found = find_exact_prefix(fetch.key(), |key| match reader.lookup(key) {
         DiskLookup::Found(record) => Record::decode(record).map_or(Kind::Damaged, |(record, _)| Kind::of(&record)),
         DiskLookup::Missing => Kind::Missing,
         DiskLookup::Damaged => Kind::Damaged,
     });
-    let (buffers, code) = (&mut [[0; size_of::<SpellingBuffer>()]; 2], &mut [0; _]);
-    if fetch.ignore_case() && matches!(found, PrefixMatch::Found { .. }) {
-        found = find_prefix(&mut shared.table.reader(), fetch.key(), true, buffers, code);
-    }
 
     match found {
         PrefixMatch::Found { key, .. } => match reader.lookup(key) {
-            DiskLookup::Found(record) => Answer::Near(record),
+            DiskLookup::Found(record) => Answer::BelowPrefix(record),
             DiskLookup::Missing => Answer::Absent,
             DiskLookup::Damaged => Answer::Unavailable,
         },
@@ -147,6 +143,7 @@ fn search(reader: &mut Reader, fetch: Fetch) {
 
     fetch.answer(match (search, found) {
         (Search::Damaged, _) | (_, Search::Damaged) => Answer::Unavailable,
+        (Search::Missing, Search::Found) => Answer::BelowPrefix(&record),
         (_, Search::Found) => Answer::Near(&record),
         (_, Search::Missing) => Answer::Missing,
     });

@@ -62,7 +62,7 @@ enum Found {
     NotInTable,
     NotInMemory,
     Damaged,
-    /// No writer has answered a bounded edge.
+    /// A bounded edge has not learnt whether the link exists.
     NotFetched,
 }
 
@@ -72,6 +72,22 @@ enum Prefixes {
     All,
     /// A bounded table may lack a link that should win over its prefix.
     WithoutLinksBelow,
+}
+
+/// What the edge knows of its table as it handles one request.
+#[derive(Clone, Copy)]
+struct TableState {
+    is_bounded: bool,
+    freshness: Freshness,
+}
+
+impl Fetched<'_> {
+    fn source(self) -> Option<Source> {
+        match self {
+            Self::Answered(request) => Some(request.source),
+            Self::Failed => None,
+        }
+    }
 }
 
 pub struct Handler {
@@ -199,7 +215,9 @@ impl Handler {
         let is_bounded = shared.fetches.is_bounded();
         let found = match fetched {
             None => links.respond_exact(key, head, out),
-            Some(fetched) => links.respond_fetched(fetched, served, key, is_bounded, head, out),
+            Some(fetched) => {
+                links.respond_fetched(fetched, served, key, TableState { is_bounded, freshness }, head, out)
+            }
         };
         if found == Found::Responded {
             return Outcome::Responded;
@@ -208,16 +226,33 @@ impl Handler {
         // A path below a known prefix is not a miss, so it does not wait for the feed. Until the first sync has ended,
         // though, the table may lack any link that should win over the prefix.
         if code.contains(&b'/') && shared.is_synced() {
+            let (source, is_in_memory) = (fetched.and_then(Fetched::source), shared.table.is_in_memory());
+            let has_other_forms = has_other_forms(served, code);
             let usable = match found {
-                Found::NotFetched => Some(Prefixes::All),
-                _ if fetched.is_some() => None,
-                Found::NotInTable | Found::NotInMemory if is_bounded => Some(Prefixes::WithoutLinksBelow),
-                Found::NotInTable if shared.table.is_in_memory() => Some(Prefixes::All),
+                // The prefix may be answering in place of a link that is closed or guarded. So it does that only in an
+                // outage, and never gets a body that was meant for that link.
+                Found::NotFetched => {
+                    let is_outage = source == Some(Source::Writer) && shared.fetches.writers_are_down();
+                    (is_outage && head.method != Method::Other).then_some(Prefixes::All)
+                }
+                Found::NotInTable | Found::NotInMemory if is_bounded && fetched.is_none() => {
+                    Some(Prefixes::WithoutLinksBelow)
+                }
+                // After a read of the feed, the path is handled below as a miss is, which tries the prefixes first.
+                Found::NotInTable if !is_bounded && freshness != Freshness::Confirmed => match source {
+                    None if is_in_memory => Some(Prefixes::All),
+                    None => return Outcome::NeedsFetch(Source::Disk),
+                    Some(Source::Disk) if has_other_forms => return Outcome::NeedsFetch(Source::Spelling),
+                    Some(_) => None,
+                },
                 _ => None,
             };
-            let cases = (served.domain.ignore_case && shared.table.is_in_memory()).then_some(&mut *spelling_buffers);
-            if usable.is_some_and(|usable| links.respond_below_prefix(key, usable, cases, head, out)) {
-                return Outcome::Responded;
+            if let Some(usable) = usable {
+                let may_search = usable == Prefixes::All && has_other_forms && is_in_memory;
+                let buffers = may_search.then_some(&mut *spelling_buffers);
+                if links.respond_below_prefix(served, code, usable, buffers, head, out) {
+                    return Outcome::Responded;
+                }
             }
         }
 
@@ -284,7 +319,7 @@ impl LinkHandler {
         fetched: Fetched,
         served: &ServedDomain,
         key: LinkKey,
-        is_bounded: bool,
+        TableState { is_bounded, freshness }: TableState,
         head: &RequestHead,
         out: &mut Vec<u8>,
     ) -> Found {
@@ -299,12 +334,24 @@ impl LinkHandler {
 
         let Self { resolver, responder, caching, stats } = self;
         let (record, caching) = match answer {
-            // The disk has a prefix, but a bounded table may lack a link that should win over it.
-            Answer::Near(record) if is_bounded && source == Some(Source::Disk) && has_links_below(record) => {
+            // A link below the prefix may win over it: one that a bounded table lacks, or one in another spelling.
+            Answer::BelowPrefix(record)
+                if source == Some(Source::Disk)
+                    && (is_bounded || has_other_forms(served, key.code))
+                    && has_links_below(record) =>
+            {
+                return Found::NotInTable;
+            }
+            // The search was for a prefix. Any other result must wait for the feed.
+            Answer::Near(_) | Answer::Missing
+                if source == Some(Source::Spelling) && freshness != Freshness::Confirmed =>
+            {
                 return Found::NotInTable;
             }
             Answer::Exact(record) if head.method != Method::Other => (Record::decode(record), *caching),
-            Answer::Exact(record) | Answer::Near(record) => (Record::decode(record), Caching::Nobody),
+            Answer::Exact(record) | Answer::BelowPrefix(record) | Answer::Near(record) => {
+                (Record::decode(record), Caching::Nobody)
+            }
             Answer::Missing => {
                 responder.resource(decide::for_resource(Resource::Unknown, served, head), head, out);
                 return Found::Responded;
@@ -327,17 +374,19 @@ impl LinkHandler {
         Found::Responded
     }
 
-    /// Responds with the longest prefix in memory that `path` spells exactly, and returns whether there was one. `cases`
-    /// is room to search for a better match in another case.
+    /// Responds with the longest prefix of `code` that is in memory, and returns whether there was one. `buffers` is room
+    /// to search for other spellings. Without it, only the exact one is tried.
     #[inline(never)]
     fn respond_below_prefix(
         &mut self,
-        path: LinkKey,
+        served: &ServedDomain,
+        code: &[u8],
         usable: Prefixes,
-        cases: Option<&mut [PathBuffer; 2]>,
+        buffers: Option<&mut [PathBuffer; 2]>,
         head: &RequestHead,
         out: &mut Vec<u8>,
     ) -> bool {
+        let path = LinkKey { domain: served.id, code };
         let reader = &mut self.resolver.reader;
         for code in prefixes_of(path.code) {
             reader.prefetch_slot(reader.hash(LinkKey { code, ..path }));
@@ -347,10 +396,13 @@ impl LinkHandler {
             hash => reader.cached(hash, key).map_or(Kind::Missing, |record| Kind::of(&record)),
         });
 
-        let mut code;
-        if let (PrefixMatch::Found { .. }, Some(buffers)) = (found, cases) {
-            code = [0; CODE_BYTES_MAX];
-            found = find_prefix(reader, path, true, buffers, &mut code);
+        // Nothing can win over a prefix that has no links below it, in any spelling.
+        let mut found_code;
+        if let (PrefixMatch::Missing | PrefixMatch::Found { has_links_below: true, .. }, Some(buffers)) =
+            (found, buffers)
+        {
+            found_code = [0; CODE_BYTES_MAX];
+            found = find_prefix(reader, path, served.domain.ignore_case, buffers, &mut found_code);
         }
         match found {
             PrefixMatch::Found { key, has_links_below } if usable == Prefixes::All || !has_links_below => {
@@ -410,6 +462,11 @@ impl LinkHandler {
             responder.resource(decide::for_resource(Resource::Unknown, served, head), head, out);
         }
     }
+}
+
+/// Whether a code could match this path, or the start of it, in another case or another Unicode form.
+fn has_other_forms(served: &ServedDomain, path: &[u8]) -> bool {
+    served.domain.ignore_case || !path.is_ascii()
 }
 
 fn has_links_below(record: &[u8]) -> bool {

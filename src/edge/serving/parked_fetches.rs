@@ -146,13 +146,16 @@ impl ParkedFetches {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::Ordering;
+
     use super::*;
     use crate::edge::serving::testing::{TestEdge, link, request};
     use crate::edge::serving::{Connection, Context, Fetched, Freshness, Layers, Wait};
     use crate::edge::shared::fetch::{Answer, Fetch};
-    use crate::link::Domain;
+    use crate::link::{Domain, RedirectStatus};
     use crate::table::{Residency, SHARDS};
     use crate::wire::Record;
+    use crate::wire::routing::{Prefix, Routing};
 
     const TOKEN: ConnectionToken = ConnectionToken { socket: 0, generation: 0 };
 
@@ -250,6 +253,55 @@ mod tests {
 
         drop(client.get("/sale").answer(Source::Disk, Answer::Absent).expect_fetch(Source::Writer));
         client.resume().expect_status(503);
+    }
+
+    fn prefix_field(has_links_below: bool) -> Vec<u8> {
+        let mut optional = Vec::new();
+        Prefix { has_links_below }.encode(&mut optional);
+        Routing::encode(Some(b"https://files.example/"), &Default::default(), &mut optional);
+        optional
+    }
+
+    fn prefix(optional: &[u8]) -> Record<'_> {
+        Record {
+            destination: None,
+            must_understand: true,
+            optional,
+            status: RedirectStatus::Temporary,
+            ..link("files")
+        }
+    }
+
+    #[test]
+    fn a_prefix_answers_for_a_link_that_was_not_fetched_only_in_an_outage_and_never_a_post() {
+        let mut client = Client::new(Residency::All);
+        client.edge.store(&prefix(&prefix_field(true)));
+        client.edge.shared.fetches.set_bounded(true);
+        client.edge.shared.synced.store(true, Ordering::Release);
+        client.get("/files/private").answer(Source::Writer, Answer::Unavailable).expect_status(503);
+
+        client.edge.shared.fetches.set_writers_down(true);
+        client.get("/files/private").answer(Source::Writer, Answer::Unavailable).expect_status(307);
+        client.connection.receive(request("POST", "/files/private").as_bytes(), &mut client.cx);
+        client.answer(Source::Writer, Answer::Unavailable).expect_status(503);
+
+        // The queue is full, or the disk is slow.
+        client.get("/files/private").connection.take_wait(true).unwrap();
+        client.connection.end_fetch_wait(Fetched::Failed, &mut client.cx);
+        client.expect_status(503);
+    }
+
+    #[test]
+    fn other_spellings_below_a_prefix_are_searched_for_only_if_links_are_there_and_only_a_miss_waits_for_the_feed() {
+        let mut client = Client::new(Residency::Nothing);
+        client.edge.shared.synced.store(true, Ordering::Release);
+        let [alone, above_links] = [false, true].map(|has_links| encoded(prefix(&prefix_field(has_links))));
+        client.get("/files/%C3%A9").answer(Source::Disk, Answer::BelowPrefix(&alone)).expect_status(307);
+        client.get("/files/%C3%A9").answer(Source::Disk, Answer::BelowPrefix(&above_links));
+        client.answer(Source::Spelling, Answer::BelowPrefix(&above_links)).expect_status(307);
+
+        client.get("/other/%C3%A9").answer(Source::Disk, Answer::Absent).answer(Source::Spelling, Answer::Missing);
+        client.confirm().answer(Source::Spelling, Answer::Missing).expect_status(404);
     }
 
     #[test]

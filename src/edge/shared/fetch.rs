@@ -25,7 +25,8 @@ const RECORD_BYTES: usize = 512;
 pub enum Source {
     /// The table's files, for exactly the requested code, or else a prefix that it spells exactly.
     Disk,
-    /// The table's files, for the code or its nearest spelling, once the feed has confirmed that the table is current.
+    /// The table's files, for the code, a prefix in any spelling, or the code's nearest spelling. That last answer, and
+    /// a miss, count only once the feed has confirmed that the table is current.
     Spelling,
     /// A writer, for a code that a bounded edge does not hold.
     Writer,
@@ -40,7 +41,9 @@ impl Source {
 pub enum Answer<'a> {
     /// The record of the requested code.
     Exact(&'a [u8]),
-    /// No link has the requested code, and this is the record of its prefix or its nearest spelling.
+    /// The table lacks the code, which is below a prefix, and this is the record that answers it.
+    BelowPrefix(&'a [u8]),
+    /// No link has the requested code, and this is the record of its nearest spelling, or from a writer, of its prefix.
     Near(&'a [u8]),
     /// No link has the code, a prefix of it or a near spelling of it.
     Missing,
@@ -54,6 +57,7 @@ impl Answer<'_> {
     fn with_record(self, record: &[u8]) -> Answer<'_> {
         match self {
             Self::Exact(_) => Answer::Exact(record),
+            Self::BelowPrefix(_) => Answer::BelowPrefix(record),
             Self::Near(_) => Answer::Near(record),
             Self::Missing => Answer::Missing,
             Self::Absent => Answer::Absent,
@@ -116,7 +120,7 @@ impl FetchRequest {
     fn set_answer(&mut self, answer: Answer) {
         self.record.clear();
         self.record.shrink_to(RECORD_BYTES);
-        if let Answer::Exact(record) | Answer::Near(record) = answer {
+        if let Answer::Exact(record) | Answer::BelowPrefix(record) | Answer::Near(record) = answer {
             self.record.extend_from_slice(record);
         }
         self.answer = answer.with_record(&[]);
@@ -165,6 +169,7 @@ pub struct FetchQueues {
     cores: Box<[CoreQueues]>,
     writer: RequestQueue,
     is_bounded: CachePadded<AtomicBool>,
+    writers_are_down: AtomicBool,
 }
 
 impl FetchQueues {
@@ -179,6 +184,7 @@ impl FetchQueues {
             cores: (0..cores).map(queues).collect(),
             writer: RequestQueue::new(cores * requests_max),
             is_bounded: CachePadded::default(),
+            writers_are_down: AtomicBool::new(false),
         }
     }
 
@@ -198,6 +204,15 @@ impl FetchQueues {
 
     pub fn set_bounded(&self, is_bounded: bool) {
         self.is_bounded.store(is_bounded, Ordering::Release);
+    }
+
+    /// Whether a bounded edge's last read failed on every writer. A writer that refuses the edge is not down.
+    pub fn writers_are_down(&self) -> bool {
+        self.writers_are_down.load(Ordering::Acquire)
+    }
+
+    pub fn set_writers_down(&self, are_down: bool) {
+        self.writers_are_down.store(are_down, Ordering::Release);
     }
 
     /// Takes up to `max` requests, oldest first. Those for one code share a fetch.

@@ -13,6 +13,8 @@ use crate::admission::CallerId;
 /// In lookups, for all visitors who have missed lately.
 const MISSES_PER_SECOND: f64 = 2000.0;
 const MISSES_BURST: f64 = 500.0;
+/// Anyone can make up paths below a prefix too. But most are real visits, so each costs only this part of a miss.
+const BELOW_PREFIX_WEIGHT: f64 = 0.1;
 /// Visitors are grouped by hash, so memory is fixed however many addresses a scan has.
 const GROUPS: usize = 4096;
 /// How long a group takes turns for each miss that it was served at once. So those misses too average at most
@@ -116,12 +118,21 @@ impl<T> FetchQueue<T> {
 
     /// Notes that no link has the code of a request that `take` returned.
     pub fn charge_miss(&mut self, queued: &Queued<T>, now: Instant) {
+        self.charge(queued, queued.cost as f64, now);
+    }
+
+    /// Like `charge_miss`, for a code that a prefix answers.
+    pub fn charge_below_prefix(&mut self, queued: &Queued<T>, now: Instant) {
+        self.charge(queued, queued.cost as f64 * BELOW_PREFIX_WEIGHT, now);
+    }
+
+    fn charge(&mut self, queued: &Queued<T>, misses: f64, now: Instant) {
         let trusted_from = &mut self.trusted_from[queued.group];
         if queued.was_trusted {
-            *trusted_from = now.max(*trusted_from) + PENALTY * queued.cost as u32;
+            *trusted_from = now.max(*trusted_from) + PENALTY.mul_f64(misses);
         } else {
             *trusted_from = (now + PENALTY).max(*trusted_from);
-            self.misses_allowed -= queued.cost as f64;
+            self.misses_allowed -= misses;
         }
     }
 
@@ -179,6 +190,21 @@ mod tests {
             misses += read(&mut queue, now).1;
         }
         assert!(misses <= 10 * 4048 + GROUPS + 500, "{misses} in ten seconds");
+    }
+
+    #[test]
+    fn paths_below_a_prefix_get_ten_times_the_rate_of_misses() {
+        let mut now = Instant::now();
+        let (mut queue, mut served) = (FetchQueue::new(now), 0);
+        (0..100_000).for_each(|_| queue.push(false, 1, 1));
+        for _ in 0..200 {
+            now += READ_INTERVAL;
+            for queued in queue.take(now, 2048, |_| false) {
+                queue.charge_below_prefix(&queued, now);
+                served += 1;
+            }
+        }
+        assert!((20_000..=25_000 + 2048).contains(&served), "{served}");
     }
 
     #[test]

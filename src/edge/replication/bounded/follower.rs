@@ -276,6 +276,7 @@ impl<'a> Follower<'a> {
         let page = self.refuse_requests_during(self.writers.feed(request)).await;
         self.grace_ends_at = self.grace_ends_at.filter(|_| page.is_err());
         let has_failed = page.as_ref().is_err_and(|error| refusal_status(error).is_none());
+        self.shared.fetches.set_writers_down(has_failed);
         self.has_failed_quickly = has_failed && started.elapsed() < QUICK_RETRY_INTERVAL;
         page
     }
@@ -405,10 +406,10 @@ impl<'a> Follower<'a> {
                 continue;
             }
 
-            // A path below a prefix is not a miss.
             let prefix = links.prefix(fetch.key(), fetch.ignore_case());
-            if prefix.is_none() {
-                self.queue.charge_miss(&queued, now);
+            match prefix {
+                Some(_) => self.queue.charge_below_prefix(&queued, now),
+                None => self.queue.charge_miss(&queued, now),
             }
             if *has_untried_cases {
                 let candidates = Candidates::of(fetch.key(), true);
