@@ -121,6 +121,7 @@ fn a_released_writer_that_is_left_running_gives_edges_no_link() {
     let [admin_key, edge_key] = ["admin", "edge"].map(|role| released(&["keys", "create", "--role", role]));
     let old = Writer::start_binary(released_carom(), &postgres.url(), &[]);
     let known = Api::new(old.address, &admin_key).shorten(PAGE);
+    Api::new(old.address, &admin_key).create(json!({"long_url": PAGE, "custom_alias": "A/b"}));
     let edges = [released_edge(&old, &edge_key), Edge::launch(&[old.address], &edge_key, &[]).ready()];
 
     let new = Writer::start(&postgres.url(), &[]);
@@ -130,6 +131,10 @@ fn a_released_writer_that_is_left_running_gives_edges_no_link() {
         edge.get(&guarded).is(503);
         edge.get(&known).leads_to(PAGE);
     }
+
+    // The upgrade has indexed the old links for prefixes.
+    api.create(json!({"long_url": PAGE, "custom_alias": "A", "forward_path": true}));
+    assert_eq!(postgres.sql("SELECT code FROM links WHERE has_links_below"), "A");
 
     // An edge that knows both writers moves on to the new one.
     Edge::launch(&[old.address, new.address], &edge_key, &[]).ready().get(&guarded).is(200);

@@ -1,5 +1,8 @@
 //! Links with `forward_path`, which also answer the paths below their codes.
 
+use std::io::{Read, Write};
+use std::process::Stdio;
+
 use crate::harness::*;
 
 const PAGE: &str = "https://shop.example/a";
@@ -123,6 +126,20 @@ fn one_owners_prefix_and_anothers_links_exclude_each_other() {
     kim.delete("urls/blog%2F2030%2Fpost").is(204);
     jo.patch("urls/blog", json!({"forward_path": true})).is(200);
 
+    // A prefix is refused without the feed's lock.
+    kim.create(link("news/today"));
+    jo.create(link("news"));
+    let mut psql = Postgres::command("psql");
+    let psql = psql.args(["-XqAt", &stack.postgres.url()]).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut psql = psql.spawn().unwrap();
+    writeln!(psql.stdin.as_ref().unwrap(), "BEGIN; SELECT begin_feed_change();").unwrap();
+    psql.stdout.as_mut().unwrap().read_exact(&mut [0; 2]).unwrap();
+    let direct = Api { address: stack.writer.address, ..jo.clone() };
+    direct.patch("urls/news", json!({"forward_path": true})).problem(409, "someone else has links below");
+    direct.post("urls", prefix("docs2", PAGE)).problem(409, "someone else has links below");
+    drop(psql.stdin.take());
+    psql.wait().unwrap();
+
     // A deleted prefix keeps its paths, and one that is turned off gives them up.
     jo.delete("urls/blog").is(204);
     kim.post("urls", link("blog/new")).is(409);
@@ -132,8 +149,16 @@ fn one_owners_prefix_and_anothers_links_exclude_each_other() {
     kim.create(link("Shop/Cart"));
     kim.create(prefix("ÜberUns", PAGE));
     kim.create(prefix("HelpCentre", PAGE));
-    stack.api.patch("domains/default", json!({"ignore_case": true})).is(200);
-    for new in [prefix("sHOP", PAGE), link("überuns/a"), link("helpcentre/a"), link("BLOG/a/b")] {
+    kim.create(link("Акции/лето"));
+    kim.create(link("helpcentre/faq"));
+    jo.create(link("HELPCENTRE/jo"));
+    let ignore_case = || stack.api.patch("domains/default", json!({"ignore_case": true}));
+    ignore_case().problem(409, "\"HELPCENTRE/jo\" would be below another owner's prefix \"HelpCentre\"");
+    jo.delete("urls/HELPCENTRE%2Fjo").is(204);
+    ignore_case().is(200);
+    stack.edge.catch_up().get("/HelpCentre/faq").leads_to(PAGE);
+    for new in [prefix("sHOP", PAGE), prefix("акции", PAGE), link("überuns/a"), link("helpcentre/a"), link("BLOG/a/b")]
+    {
         let other = if new["custom_alias"] == "BLOG/a/b" { &kim } else { &jo };
         other.post("urls", new).problem(409, "someone else");
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::task::block_in_place;
 
 use super::auth::Caller;
-use super::links::LinkValidator;
+use super::links::{LinkValidator, mark_other_cases};
 use super::settings::{BlocklistIndex, SettingsCache, SettingsSnapshot};
 use crate::link::{Domain, DomainId, Host, Schemes, ServedFile, quoted};
 use crate::wire::api::{DomainChange, DomainSettings, Domains, IMPORT_ROW_BYTES_MAX, NewDomain, Target};
@@ -166,6 +166,11 @@ impl DomainService {
         let host: Host = given.host.parse().map_err(|cause| ServiceError::field("host", cause))?;
         let settings = self.check_domain_settings(&snapshot, caller, &host, given)?;
         check_capacity(&snapshot, &host, &settings)?;
+        if let Some(stored) = snapshot.find(&host).filter(|stored| settings.ignore_case && !stored.domain.ignore_case)
+            && let Some(conflict) = mark_other_cases(&mut transaction, stored.domain.id).await?
+        {
+            return Err(conflict);
+        }
 
         transaction.put_domain(&settings, removed).await?;
         if removed || snapshot.find(&host).is_none() {

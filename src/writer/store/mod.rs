@@ -45,7 +45,7 @@ pub use installation::SettingsVersions;
 pub use links::export::ExportedLink;
 pub use links::idempotency::IdempotencyRecord;
 pub use links::list::{LinkFilter, ReadLimit, SearchCandidate};
-pub use links::prefixes::{Folder, StoredPrefix};
+pub use links::prefixes::{Folder, PrefixReader, StoredPrefix};
 pub use links::search_index::{BLOCK_SEQS, IndexBlock, IndexableLink, UnindexedChanges};
 pub use links::spellings::{CodeStem, INDEXED_SPELLINGS_MAX, NearLink};
 pub use pools::Store;

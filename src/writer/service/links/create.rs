@@ -90,9 +90,6 @@ impl LinkCreator {
                 *item = Err(error);
             }
         }
-        if items.iter().all(Result::is_err) {
-            return Ok(Created::Now(items.into_iter().filter_map(Result::err).map(Err).collect()));
-        }
 
         let batch = CreateBatch {
             items,

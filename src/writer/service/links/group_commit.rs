@@ -12,6 +12,7 @@ use super::codes::CodeGenerator;
 use super::idempotency::{CreateResult, IdempotencyKey, encode_results};
 use super::insert::{self, Candidate};
 use super::loops::{HOPS_MAX, RedirectChain};
+use super::prefixes::check_drafts_before_lock;
 use crate::link::{Code, PublicUrl};
 use crate::writer::error::ServiceError;
 use crate::writer::model::{KeyId, LinkDraft, StoredLink};
@@ -140,7 +141,15 @@ impl GroupCommitter {
     }
 
     /// Like `create`, but returns `None` if a response turns out to be stored under the batch's idempotency key.
-    pub async fn create_unless_stored(&self, batch: CreateBatch) -> Result<Option<Vec<CreateResult>>, ServiceError> {
+    pub async fn create_unless_stored(
+        &self,
+        mut batch: CreateBatch,
+    ) -> Result<Option<Vec<CreateResult>>, ServiceError> {
+        check_drafts_before_lock(&self.store, &mut batch.items).await?;
+        if batch.items.iter().all(Result::is_err) {
+            return Ok(Some(batch.items.into_iter().filter_map(Result::err).map(Err).collect()));
+        }
+
         let mut batch = Arc::new(batch);
         let mut outcome = self.submit(QueuedBatch::new(batch.clone(), &self.settings.get())).await?;
         if let Outcome::ValueRefused(_) = outcome {

@@ -107,6 +107,7 @@ impl<'a> Plan<'a> {
         let mut involved = Vec::new();
         for Candidate { draft, .. } in candidates {
             let alias = draft.alias().filter(|alias| involves_prefixes(alias, &draft.content));
+            let alias = alias.filter(|alias| !near.is_taken(draft.domain, alias));
             involved.extend(alias.map(|alias| (draft.domain, alias, &draft.content)));
         }
         let mut prefixes = PrefixCheck::for_request();

@@ -111,6 +111,8 @@ impl LinkService {
     ) -> Result<(Link, ETag), ServiceError> {
         let (snapshot, link) = self.find(caller, domain, code).await?;
         condition.check(&link.content)?;
+        self.limits.charge_links(caller, 1).await?;
+        self.check_prefix_before_lock(caller, &link, &change).await?;
         if let Some(Some(password)) = change.password.take_if(|password| password.is_some()) {
             change.password_hash = Some(Some(self.passwords.hash(caller, password, rand::random()).await?));
         }
@@ -124,7 +126,6 @@ impl LinkService {
             expired_url: change.expired_url.filter(|new| *new != link.content.options.expired_url),
             ..change
         })?;
-        self.limits.charge_links(caller, 1).await?;
         let urls = change.destinations();
         let urls = Vec::from_iter(urls.iter().map(|(field, url)| (*field, url.as_str())));
         for verdict in self.screener.screen(caller, &[urls]).await? {
@@ -136,6 +137,26 @@ impl LinkService {
         let link = self.rewrite(caller, link, condition, |content| validator.apply(change, content)).await?;
         let tag = ETag::of(&link.content);
         Ok((snapshot.to_api_link(link), tag))
+    }
+
+    async fn check_prefix_before_lock(
+        &self,
+        caller: &Caller,
+        link: &StoredLink,
+        change: &LinkChange,
+    ) -> Result<(), ServiceError> {
+        // A caller without a key is refused a prefix anyway.
+        if caller.key().is_none() || !change.forward_path.unwrap_or(link.content.options.forward_path) {
+            return Ok(());
+        }
+
+        let mut edited = link.clone();
+        edited.content.options.forward_path = true;
+        edited.content.disabled = change.disabled.unwrap_or(link.content.disabled);
+        if prefixes::needs_prefix_check(Some(&link.content), &edited) {
+            prefixes::check_edit_before_lock(&self.store, &edited).await?;
+        }
+        Ok(())
     }
 
     pub async fn delete(

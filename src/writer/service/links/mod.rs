@@ -25,7 +25,7 @@ pub use idempotency::{IdempotencyKey, ResponseReplayer};
 pub use loops::{LoopCheck, RedirectChain, is_rerouted};
 pub use manage::LinkService;
 pub use passwords::HashPool;
-pub use prefixes::{PrefixCheck, involves_prefixes, needs_prefix_check};
+pub use prefixes::{PrefixCheck, involves_prefixes, mark_other_cases, needs_prefix_check};
 pub use qr::QrFormat;
 pub use route::route_of;
 pub use validate::LinkValidator;

@@ -51,12 +51,17 @@ impl<'a> NearCodes<'a> {
         self.stored[stem].iter().chain(self.added.get(&stem.folded()).into_iter().flatten())
     }
 
+    /// The code's stem must be loaded.
+    pub fn is_taken(&self, domain: DomainId, code: &Code) -> bool {
+        self.links(&self.stem(domain, code.as_str())).any(|other| other.code == *code)
+    }
+
     /// Refuses an alias that is taken, or that is a near spelling of another owner's link. Its stem must be loaded.
     pub fn check_alias(&self, link: &StoredLink) -> Result<(), ServiceError> {
         let (alias, owner) = (link.code.as_str(), link.content.owner);
         let stem = self.stem(link.domain, alias);
         let others = self.links(&stem);
-        if others.clone().any(|other| other.code == link.code) {
+        if self.is_taken(link.domain, &link.code) {
             return Err(taken(&link.code));
         }
 

@@ -1,15 +1,16 @@
 //! Keeping one owner's prefix and another owner's links apart.
 //!
 //! A link below a prefix would take some of its visits, and a prefix above a link would take its mistyped ones. Both
-//! are checked under the feed's lock, so two changes at once cannot each make half of such a pair.
+//! are checked under the feed's lock, so two changes at once cannot each make half of such a pair. A caller's
+//! new prefix is checked before that too, so that one which is refused does not hold up other changes.
 
 use std::collections::{HashMap, HashSet};
 
 use crate::link::spelling::fold_case;
 use crate::link::{Code, DomainId, PREFIX_SEGMENTS_MAX, prefixes_of};
 use crate::writer::error::ServiceError;
-use crate::writer::model::{LinkContent, LinkId, OwnerId, StoredLink};
-use crate::writer::store::{FeedTransaction, Folder, StoreError, StoredPrefix};
+use crate::writer::model::{LinkContent, LinkDraft, LinkId, OwnerId, StoredLink};
+use crate::writer::store::{FeedTransaction, Folder, PrefixReader, Store, StoreError, StoredPrefix};
 
 /// How many links below new prefixes one transaction may read.
 const ROWS_MAX: usize = 50_000;
@@ -86,11 +87,19 @@ impl PrefixCheck {
         transaction: &mut FeedTransaction,
         links: Vec<(DomainId, &Code, &LinkContent)>,
     ) -> Result<(), StoreError> {
+        self.read(&mut PrefixReader::Locked(transaction), links).await
+    }
+
+    async fn read(
+        &mut self,
+        reader: &mut PrefixReader<'_>,
+        links: Vec<(DomainId, &Code, &LinkContent)>,
+    ) -> Result<(), StoreError> {
         if links.is_empty() {
             return Ok(());
         }
         let domains = Vec::from_iter(links.iter().map(|(domain, ..)| *domain));
-        self.ignoring_case.extend(transaction.domains_ignoring_case(&domains).await?);
+        self.ignoring_case.extend(reader.domains_ignoring_case(&domains).await?);
 
         let (mut above, mut new_prefixes) = (HashSet::new(), Vec::new());
         for (domain, code, link) in links {
@@ -98,18 +107,18 @@ impl PrefixCheck {
             if link.options.forward_path {
                 let folder = self.folder(domain, code.as_str());
                 self.below.insert(folder.clone(), Below::default());
-                new_prefixes.push((folder, code.to_string()));
+                new_prefixes.push(folder);
             }
         }
 
-        for prefix in transaction.prefixes_at(&Vec::from_iter(above)).await? {
+        for prefix in reader.prefixes_at(&Vec::from_iter(above)).await? {
             self.prefixes.entry(self.folder(prefix.id.0, prefix.id.1.as_str())).or_default().push(prefix);
         }
 
         let mut unread = Vec::from_iter(new_prefixes.chunks(FOLDERS_PER_QUERY));
         while let Some(folders) = unread.pop() {
             let rows_max = if folders.len() > 1 { self.rows_left.min(SHARED_QUERY_ROWS_MAX) } else { self.rows_left };
-            let found = transaction.links_below(folders, rows_max + 1).await?;
+            let found = reader.links_below(folders, rows_max + 1).await?;
             self.rows_left = self.rows_left.saturating_sub(found.len());
 
             if found.len() > rows_max && folders.len() > 1 && self.rows_left > 0 {
@@ -118,7 +127,7 @@ impl PrefixCheck {
                 continue;
             }
             if found.len() > rows_max {
-                for (folder, _) in folders {
+                for folder in folders {
                     self.below.entry(folder.clone()).or_default().is_too_large = true;
                 }
             }
@@ -222,4 +231,87 @@ pub async fn check_edit(
         prefixes.add(link);
     }
     Ok(prefixes)
+}
+
+/// Refuses a link that is about to become a prefix or be enabled as one, if `check_edit` would.
+pub async fn check_edit_before_lock(store: &Store, link: &StoredLink) -> Result<(), ServiceError> {
+    let mut prefixes = PrefixCheck::for_request();
+    prefixes.read(&mut PrefixReader::Unlocked(store), vec![(link.domain, &link.code, &link.content)]).await?;
+    prefixes.check(link)
+}
+
+/// Replaces each new prefix that the check under the lock would refuse with its error.
+pub async fn check_drafts_before_lock(
+    store: &Store,
+    items: &mut [Result<LinkDraft, ServiceError>],
+) -> Result<(), StoreError> {
+    let mut links = Vec::new();
+    for (place, item) in items.iter().enumerate() {
+        if let Ok(draft) = item
+            && let Some(alias) = draft.alias().filter(|_| draft.content.options.forward_path)
+        {
+            links.push((place, StoredLink::new(draft.domain, alias.clone(), draft.content.clone())));
+        }
+    }
+    if links.is_empty() {
+        return Ok(());
+    }
+
+    // A prefix that exists is reused, or refused as taken, and the links below it are not read.
+    let (mut reader, mut prefixes) = (PrefixReader::Unlocked(store), PrefixCheck::for_request());
+    let folders = Vec::from_iter(links.iter().map(|(_, link)| prefixes.folder(link.domain, link.code.as_str())));
+    let existing: HashSet<LinkId> = reader.prefixes_at(&folders).await?.into_iter().map(|prefix| prefix.id).collect();
+    links.retain(|(_, link)| !existing.contains(&link.id()));
+
+    let unread = Vec::from_iter(links.iter().map(|(_, link)| (link.domain, &link.code, &link.content)));
+    prefixes.read(&mut reader, unread).await?;
+    for (place, link) in &links {
+        if let Err(error) = prefixes.check(link) {
+            items[*place] = Err(error);
+        }
+    }
+    Ok(())
+}
+
+/// For a domain that begins to ignore case: marks the prefixes that then have links below them. Returns an error to
+/// refuse the change with, if one of those links is another owner's.
+pub async fn mark_other_cases(
+    transaction: &mut FeedTransaction,
+    domain: DomainId,
+) -> Result<Option<ServiceError>, StoreError> {
+    let mut prefixes: HashMap<String, Vec<StoredPrefix>> = HashMap::new();
+    for prefix in transaction.prefixes_of_domain(domain).await? {
+        prefixes.entry(fold_case(prefix.id.1.as_str()).collect()).or_default().push(prefix);
+    }
+    if prefixes.is_empty() {
+        return Ok(None);
+    }
+
+    let (mut to_mark, mut conflict, mut after) = (HashSet::new(), None, String::new());
+    loop {
+        let page = transaction.links_in_folders(domain, &after).await?;
+        let Some(last) = page.last() else { break };
+        after = last.id.1.to_string();
+
+        for link in &page {
+            let code = link.id.1.as_str();
+            for spelled in prefixes_of(code.as_bytes()).map(|prefix| &code[..prefix.len()]) {
+                let in_any_case = prefixes.get(&String::from_iter(fold_case(spelled))).into_iter().flatten();
+                for prefix in in_any_case.filter(|prefix| prefix.id.1.as_str() != spelled) {
+                    if !prefix.has_links_below {
+                        to_mark.insert(prefix.id.clone());
+                    }
+                    if !link.is_deleted && link.owner.is_some_and(|owner| are_strangers(owner, prefix.owner)) {
+                        conflict.get_or_insert_with(|| (link.id.1.clone(), prefix.id.1.clone()));
+                    }
+                }
+            }
+        }
+    }
+
+    transaction.mark_links_below(&Vec::from_iter(to_mark)).await?;
+    Ok(conflict.map(|(code, prefix)| {
+        let why = format!("{:?} would be below another owner's prefix {:?}", code.as_str(), prefix.as_str());
+        ServiceError::conflict(format!("ignore_case: {why}; delete that link, or turn off the prefix's forward_path"))
+    }))
 }

@@ -43,7 +43,14 @@ impl Recoverer {
         let mut recovered = Recovered { may_be_incomplete, ..Recovered::default() };
         let mut transaction = self.store.begin_change().await?;
         for domain in &chunk.domains {
-            recovered.domains += u64::from(transaction.recover_domain(domain).await?);
+            let has_changed = transaction.recover_domain(domain).await?;
+            recovered.domains += u64::from(has_changed);
+            if has_changed && domain.register.ignore_case {
+                // Visitors have relied on the setting, so it comes back even if two owners' links then meet.
+                for id in transaction.domain_ids(vec![&domain.register.host]).await?.into_values() {
+                    super::links::mark_other_cases(&mut transaction, id).await?;
+                }
+            }
         }
         for entry in &chunk.entries {
             self.recover_entry(&mut transaction, entry, &mut recovered).await?;

@@ -95,6 +95,12 @@ pub fn spelling_of(domain: DomainId, code: &str) -> Option<i64> {
     is_indexed(code).then(|| CodeStem::new(domain, code, true).hash())
 }
 
+/// The value of a link's `folded_code` column.
+pub fn folded_code_of(code: &str, is_prefix: bool) -> Option<String> {
+    let folded = (is_prefix || code.contains('/')).then(|| String::from_iter(fold_case(code)));
+    folded.filter(|folded| folded != code)
+}
+
 impl FeedTransaction {
     /// For each stem, the links that have it. Links found through the index match in any case, even if the stem is
     /// case-sensitive.
@@ -157,8 +163,8 @@ async fn indexed_links(
     Ok(found)
 }
 
-/// Fills in `spelling` for the next batch of links after `after_seq`. Returns the batch's last `seq`, or `None` if no
-/// links are left. The links keep their revisions, because edges do not read the column.
+/// Fills in `spelling` and `folded_code` for the next batch of links after `after_seq`. Returns the batch's last `seq`,
+/// or `None` if no links are left. The links keep their revisions, because edges do not read the columns.
 pub async fn backfill_batch(connection: &mut Connection, after_seq: i64) -> Result<Option<i64>, StoreError> {
     // The pattern is only an optimisation: it skips the commonest codes, for which `is_indexed` is false.
     let select = format!(
@@ -168,11 +174,14 @@ pub async fn backfill_batch(connection: &mut Connection, after_seq: i64) -> Resu
     let rows = connection.query(&select, &[&after_seq]).await?;
     let Some(last) = rows.last() else { return Ok(None) };
 
-    let update = "UPDATE links SET spelling = hash FROM unnest($1, $2, $3) AS given (domain_id, code, hash)
-                  WHERE (links.code, links.domain_id) = (given.code, given.domain_id) AND hash IS NOT NULL";
+    let update = "UPDATE links SET spelling = hash, folded_code = coalesce(folded, folded_code)
+                  FROM unnest($1, $2, $3, $4) AS given (domain_id, code, hash, folded)
+                  WHERE (links.code, links.domain_id) = (given.code, given.domain_id)
+                      AND (hash IS NOT NULL OR folded IS NOT NULL)";
     let domains: Vec<i32> = column(&rows, |row| row.get(1));
     let codes: Vec<&str> = column(&rows, |row| row.get(2));
     let hashes = column(&rows, |row| spelling_of(DomainId(row.get::<_, i32>(1) as u32), row.get(2)));
-    connection.query(update, &[&domains, &codes, &hashes]).await?;
+    let folded = column(&rows, |row| folded_code_of(row.get(2), false));
+    connection.query(update, &[&domains, &codes, &hashes, &folded]).await?;
     Ok(Some(last.get(0)))
 }

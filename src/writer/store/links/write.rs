@@ -7,7 +7,7 @@ use tokio_postgres::Row;
 
 use super::options;
 use super::read::id_of;
-use super::spellings::spelling_of;
+use super::spellings::{folded_code_of, spelling_of};
 use crate::writer::model::{LinkId, StoredLink};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Param, StoreError};
@@ -17,8 +17,8 @@ use crate::writer::store::transaction::{FeedTransaction, HOLDS_LOCK};
 
 /// The columns that both an insert and an update copy unchanged from `INPUT_ROWS`.
 static COPIED_COLUMNS: LazyLock<String> = LazyLock::new(|| {
-    let content =
-        "owner_id, is_alias, long_url, created_at, title, disabled, locked, blocked, deleted, imported_clicks";
+    let content = "folded_code, owner_id, is_alias, long_url, created_at, title, disabled, locked, blocked, deleted, \
+                   imported_clicks";
     format!("{content}, {}", options::COLUMNS)
 });
 /// A link's tags are sent as one string, joined by line breaks. A tag cannot contain a control character.
@@ -46,6 +46,7 @@ fn arrays<'a>(links: &'a [&'a StoredLink]) -> Vec<Box<dyn Param + 'a>> {
         Box::new(column(links, |link| spelling_of(link.domain, link.code.as_str()))),
         Box::new(column(links, |link| Some(link.content.clicks_used as i64).filter(|&used| used > 0))),
         Box::new(column(links, |link| link.is_edited)),
+        Box::new(column(links, |link| folded_code_of(link.code.as_str(), link.content.options.forward_path))),
         Box::new(column(links, |link| link.content.owner.0)),
         Box::new(column(links, |link| link.content.is_alias)),
         Box::new(column(links, |link| link.content.long_url.as_deref())),

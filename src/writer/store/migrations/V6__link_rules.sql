@@ -10,6 +10,9 @@ ALTER TABLE links
     ADD COLUMN forward_path boolean,
     -- True or NULL. It is set on a prefix once any link's code is below the prefix's.
     ADD COLUMN has_links_below boolean,
+    -- The code with its case folded, if that differs, and the link is a prefix or its code has a slash. A writer computes
+    -- it, because `lower` folds only ASCII here.
+    ADD COLUMN folded_code text COLLATE "C",
     -- Argon2id, or bcrypt if the link was imported.
     ADD COLUMN password_hash text,
     ADD COLUMN max_clicks bigint;
@@ -24,9 +27,9 @@ CREATE INDEX links_by_destination ON links (
     (CASE WHEN is_alias THEN 7 ELSE greatest(length(code), 7) END)
 ) WHERE NOT deleted;
 
--- On a domain that ignores case, this finds the prefixes above a code and the links below a prefix. The primary key
--- finds those that have no capitals.
-CREATE INDEX links_with_capitals ON links (lower(code))
-    WHERE (forward_path OR strpos(code, '/') > 0) AND code <> lower(code);
+-- The first finds the links below a prefix, and the second a prefix from its code in any case.
+CREATE INDEX links_in_folders ON links (domain_id, coalesce(folded_code, code))
+    WHERE forward_path OR strpos(code, '/') > 0;
+CREATE INDEX prefix_links ON links (coalesce(folded_code, code)) WHERE forward_path;
 
 ALTER TABLE edges ADD COLUMN knows_countries boolean NOT NULL DEFAULT false;
