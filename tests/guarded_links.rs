@@ -362,6 +362,27 @@ fn a_link_whose_visits_are_stuck_delays_neither_other_links_nor_the_api() {
 }
 
 #[test]
+fn a_flood_of_right_passwords_leaves_room_for_other_visits() {
+    let stack = Stack::with(&[], &BEHIND_PROXY);
+    let slow_hash = bcrypt::hash(PASSWORD, 12).unwrap();
+    for code in 0..5 {
+        let line = json!({"short_code": format!("p{code}"), "long_url": SECRET, "password_hash": slow_hash});
+        stack.api.post("import", line).is(200);
+    }
+    guarded(&stack.api, "calm", json!({"max_clicks": 9}));
+    stack.edge.catch_up();
+
+    let mut crowd = Vec::from_iter((0..160).map(|_| stack.edge.connect()));
+    for (number, client) in crowd.iter_mut().enumerate() {
+        let (code, address, body) = (number % 5, number / 8, form(PASSWORD));
+        let headers = format!("Host: a\r\nX-Forwarded-For: 192.0.2.{address}\r\nContent-Length: {}", body.len());
+        client.send(format!("POST /p{code} HTTP/1.1\r\n{headers}\r\n\r\n{body}"));
+    }
+    open(&stack.edge, "/calm").is(302);
+    open(&stack.edge, "/p0").is(200);
+}
+
+#[test]
 fn the_cli_reads_a_password_from_standard_input_and_shows_the_guards() {
     let stack = Stack::start();
     let mut shorten = stack.command(CAROM, &["shorten", SECRET, "--alias", "a", "--ask-password", "--max-clicks", "2"]);

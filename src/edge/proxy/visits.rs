@@ -22,6 +22,11 @@ use crate::wire::visit::{Intent, VISIT_PATH, VisitAnswer, VisitRequest};
 const CONCURRENT_VISITS_MAX: usize = 128;
 const PER_LINK: Concurrency = Concurrency { small_creates: 0, others: 32 };
 const PER_ADDRESS: Concurrency = Concurrency { small_creates: 0, others: 8 };
+/// Passwords wait in a writer to be hashed, and right ones have no rate limit. So they get only some of the slots, and
+/// fewer than one link may have.
+const CONCURRENT_PASSWORDS_MAX: usize = 16;
+/// A writer checks no more than that at once for an address.
+const PASSWORDS_PER_ADDRESS: Concurrency = Concurrency { small_creates: 0, others: 1 };
 /// Further visitors to one link get a 503 at once, so that they leave a core's places to the visitors of other links.
 const WAITING_PER_LINK_MAX: usize = 512;
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -41,6 +46,8 @@ pub struct Visit {
 pub struct Visits {
     admission: Admission,
     slots: Semaphore,
+    password_admission: Admission,
+    password_slots: Semaphore,
     pages: Pages,
     shared: Arc<Shared>,
 }
@@ -71,7 +78,14 @@ fn redirect(status: u16, location: &str) -> Prepared {
 impl Visits {
     pub fn new(shared: Arc<Shared>) -> Self {
         let (admission, slots) = (Admission::new(PER_LINK, PER_ADDRESS), Semaphore::new(CONCURRENT_VISITS_MAX));
-        Self { admission, slots, pages: Pages::new(&shared), shared }
+        Self {
+            admission,
+            slots,
+            password_admission: Admission::new(PASSWORDS_PER_ADDRESS, PASSWORDS_PER_ADDRESS),
+            password_slots: Semaphore::new(CONCURRENT_PASSWORDS_MAX),
+            pages: Pages::new(&shared),
+            shared,
+        }
     }
 
     /// Returns the response, and the click if the visitor was admitted.
@@ -116,8 +130,8 @@ impl Visits {
         (response, None)
     }
 
-    /// Waits behind the same address's visits, then behind the same link's, and then for a slot. `None` if that takes
-    /// too long, or no writer answers.
+    /// Waits behind the same address's visits, then behind the same link's, and then for a slot. A password first
+    /// waits behind other passwords. `None` if that takes too long, or no writer answers.
     async fn ask(
         &self,
         visit: &Visit,
@@ -126,7 +140,15 @@ impl Visits {
         writers: &Writers,
     ) -> Option<VisitAnswer> {
         let (work, link) = (Work::Other { body_bytes: 0 }, CallerId::link(visit.link.domain, &visit.link.code));
-        let _address_turn = self.admission.admit(CallerId::anonymous(visit.address), work).await.ok()?;
+        let address = CallerId::anonymous(visit.address);
+        let mut _password_turn = None;
+        if matches!(&intent, Intent::Submit { password } if !password.is_empty()) {
+            let turn = self.password_admission.admit(address, work).await.ok()?;
+            _password_turn =
+                Some((turn, tokio::time::timeout(QUEUE_TIMEOUT, self.password_slots.acquire()).await.ok()?));
+        }
+
+        let _address_turn = self.admission.admit(address, work).await.ok()?;
         if self.admission.requests_of(link) >= WAITING_PER_LINK_MAX {
             return None;
         }
