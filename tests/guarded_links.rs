@@ -300,6 +300,14 @@ fn guards_combine_with_rules_prefixes_domains_and_the_management_host() {
     edit(api, "split", json!({"expires_at": 1000}));
     open(&stack.edge, "/split").is(410);
 
+    let rules = json!([{"if": {"os": ["linux"]}, "url": "about:invalid"}]);
+    guarded(api, "none", json!({"max_clicks": 9, "rules": rules}));
+    open(&stack.edge, "/none").is(404);
+    api.patch("domains/default", json!({"not_found_url": ENDED, "keep_path": true, "not_found_status": 307})).is(200);
+    stack.edge.catch_up();
+    open(&stack.edge, "/none?a").is(307).leads_to(&format!("{ENDED}/none?a"));
+    stack.edge.connect().request("POST", "/none", PERSON, "").is(303).leads_to(&format!("{ENDED}/none"));
+
     guarded(api, "listed", json!({"max_clicks": 100_000}));
     api.post("blocklist", json!({"entry": "secret.example"})).is(201);
     wait_for("the sweep", || open(&stack.edge, "/listed").status == 410);

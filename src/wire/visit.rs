@@ -62,6 +62,8 @@ pub enum VisitAnswer {
     },
     /// The request may not be a person's, so it must not use a click.
     AskToContinue,
+    /// The link has no destination for this visit, so it is answered as an unknown code is.
+    NoDestination,
     NotFound,
     Gone,
 }

@@ -123,6 +123,7 @@ impl Visits {
                 visit_pages::too_many_attempts(retry_after_seconds, &referrer)
             }
             Some(VisitAnswer::AskToContinue) => visit_pages::ask_to_continue(&referrer),
+            Some(VisitAnswer::NoDestination) => self.pages.prepare_for_unknown_code(&head),
             Some(VisitAnswer::NotFound) => self.pages.prepare(Page::NotFound, head.host),
             Some(VisitAnswer::Gone) => self.pages.prepare(Page::Gone, head.host),
             None => self.pages.prepare(Page::Unavailable, head.host),

@@ -69,7 +69,7 @@ impl VisitService {
 
         // This comes first, so that a path which the link refuses uses no click.
         let Some(Chosen { location, destination }) = destination(&link, &visit) else {
-            return Ok(VisitAnswer::NotFound);
+            return Ok(VisitAnswer::NoDestination);
         };
         if options.max_clicks.is_some() {
             let _turn = self.wait_for_turn(&id).await?;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arc_swap::ArcSwap;
 
-use crate::edge::serving::decide::Page;
+use super::redirect::write_domain_location;
+use crate::edge::serving::decide::{self, Page, Resource, ResourceDecision};
 use crate::edge::shared::Shared;
 use crate::edge::shared::domains::Domains;
 use crate::http::response::{DateHeader, NEVER_CACHE, Prepared, content_length, end_head, header, status_line};
@@ -116,6 +117,21 @@ impl Pages {
             Some((kind, html)) => Prepared::new(kind.status, kind.headers, html),
             None => self.get(page).clone(),
         }
+    }
+
+    /// What opening an unknown code gets. If a link's form was sent, a redirect is a 303, which does not pass it on.
+    pub fn prepare_for_unknown_code(&self, head: &RequestHead) -> Prepared {
+        let (domains, mut opening) = (self.domains.load(), *head);
+        opening.method = Method::Get;
+        let decision = decide::for_resource(Resource::Unknown, domains.find(head.host), &opening);
+        let ResourceDecision::Redirect { target, keep_path, status } = decision else {
+            return self.prepare(Page::NotFound, head.host);
+        };
+
+        let mut location = Vec::new();
+        write_domain_location(&mut location, target, keep_path.then_some(head));
+        let status = if head.method == Method::Other { 303 } else { status.number() };
+        Prepared::new(status, &[("Location", &*String::from_utf8_lossy(&location)), ("Cache-Control", NEVER_CACHE)], "")
     }
 
     fn get(&self, page: Page) -> &Prepared {

@@ -105,6 +105,11 @@ fn write_for_cdn(out: &mut Vec<u8>, cdn: Cdn, seconds: i64, key: LinkKey) -> std
 pub fn write_for_domain(out: &mut Vec<u8>, status: RedirectStatus, target: &str, keep: Option<&RequestHead>) {
     status_line(out, status.number());
     out.extend_from_slice(b"Location: ");
+    write_domain_location(out, target, keep);
+    out.extend_from_slice(NEVER_CACHED);
+}
+
+pub fn write_domain_location(out: &mut Vec<u8>, target: &str, keep: Option<&RequestHead>) {
     if let Some(head) = keep {
         // The path begins with a slash, so nothing in it can change the target's host.
         out.extend_from_slice(target.trim_end_matches('/').as_bytes());
@@ -116,7 +121,6 @@ pub fn write_for_domain(out: &mut Vec<u8>, status: RedirectStatus, target: &str,
     } else {
         out.extend_from_slice(target.as_bytes());
     }
-    out.extend_from_slice(NEVER_CACHED);
 }
 
 /// Writes the redirect of a link that has expired. It is temporary, because an edit can give the link more time.
