@@ -180,6 +180,8 @@ fn one_owners_prefix_and_anothers_links_exclude_each_other() {
     sale["expired_url"] = json!("https://go.example/home");
     jo.create(sale);
     jo.post("urls", json!({"custom_alias": "home", "long_url": "https://go.example/SALE/a"})).problem(400, "loop");
+    // This would loop once the prefix is turned off.
+    jo.post("urls", json!({"custom_alias": "sale/b", "long_url": "https://go.example/sale/b/"})).problem(400, "loop");
 }
 
 #[test]

@@ -311,6 +311,7 @@ impl<'a> LoopCheck<'a> {
         let is_other_case = near_code.as_ref().is_some_and(|code| is_same_in_any_case(code, &composed));
         let near = near_code.map(|code| visit(code, false)).transpose()?.flatten();
 
+        // A prefix can be turned off at any time, so whatever would answer in its place is followed too.
         let mut below_prefix = None;
         for prefix in prefixes_of(composed.as_bytes()).map(|prefix| &composed[..prefix.len()]) {
             let code = if self.snapshot.ignores_case(domain.id) {
@@ -318,10 +319,10 @@ impl<'a> LoopCheck<'a> {
             } else {
                 Code::parse(prefix).ok()
             };
-            below_prefix = below_prefix.or(code.map(|code| visit(code, true)).transpose()?.flatten());
+            below_prefix = either(below_prefix, code.map(|code| visit(code, true)).transpose()?.flatten());
         }
 
-        let step = if is_other_case { near } else { below_prefix.or(near) };
+        let step = if is_other_case { near } else { either(below_prefix, near) };
         Ok(step.unwrap_or_else(|| not_found(domain, url)))
     }
 
@@ -336,6 +337,15 @@ impl KnownLink {
         let is_hidden = self.private_to.zip(checked).is_some_and(|(owner, link)| owner != link.content.owner);
         let urls = self.urls.iter().filter(|(field, _)| !is_hidden || *field == EXPIRED_URL);
         Step::Redirect(urls.map(|(_, url)| url.clone()).collect())
+    }
+}
+
+/// The step of a visitor who may take either of two.
+fn either(a: Option<Step>, b: Option<Step>) -> Option<Step> {
+    match (a, b) {
+        (Some(Step::Redirect(a)), Some(Step::Redirect(b))) => Some(Step::Redirect([a, b].concat())),
+        (Some(Step::CheckedLink), _) | (_, Some(Step::CheckedLink)) => Some(Step::CheckedLink),
+        (None | Some(Step::End), step @ Some(_)) | (step, _) => step,
     }
 }
 
