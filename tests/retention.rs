@@ -39,6 +39,20 @@ fn by_default_only_anonymous_links_are_erased_after_they_expire() {
 }
 
 #[test]
+fn an_expired_url_keeps_a_key_holders_link_from_being_erased() {
+    let stack = Stack::with(&["--expired-grace", "30d"], &[]);
+    for (code, expired_url) in [("anonymous", Some(PAGE)), ("owned", Some(PAGE)), ("plain", None)] {
+        stack.api.create(json!({"long_url": PAGE, "custom_alias": code, "expired_url": expired_url}));
+    }
+    stack.postgres.sql(
+        "UPDATE links SET expires_at = now() - interval '31 days', changed_at = now() - interval '31 days',
+             owner_id = CASE WHEN code = 'anonymous' THEN 0 ELSE owner_id END",
+    );
+    wait_for_reclaiming(&stack);
+    assert_eq!(codes(&stack, "links WHERE NOT deleted"), "owned");
+}
+
+#[test]
 fn clicks_that_arrive_during_or_after_a_delete_leave_no_rows() {
     let stack = Stack::start();
     for code in ["kept", "late", "racing"] {

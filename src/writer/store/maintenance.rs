@@ -10,6 +10,8 @@ use crate::config::ExpiredGrace;
 use crate::writer::model::OwnerId;
 
 const ANONYMOUS_GRACE: Duration = Duration::from_secs(30 * 24 * 3600);
+/// As in the index `links_by_expiry`. A link with an `expired_url` is still in use, and is kept unless it is anonymous.
+const MAY_BE_ERASED: &str = "(owner_id = 0 OR routing::jsonb ->> 'expired_url' IS NULL)";
 const RECLAIMED_LINKS_MAX: i64 = 200;
 const DELETED_ROWS_MAX: usize = 5000;
 /// How long commits stay in `feed_heads`. An edge that has been offline for longer must sync from the start.
@@ -39,7 +41,7 @@ impl Store {
         let mut sql = "(SELECT rev FROM links WHERE deleted AND long_url IS NOT NULL ORDER BY rev LIMIT $1)".to_owned();
         match grace {
             None => sql += &union_expired(ANONYMOUS_GRACE, &format!("owner_id = {}", OwnerId::ANONYMOUS.0)),
-            Some(ExpiredGrace::For(grace)) => sql += &union_expired(grace, "true"),
+            Some(ExpiredGrace::For(grace)) => sql += &union_expired(grace, MAY_BE_ERASED),
             Some(ExpiredGrace::Unlimited) => {}
         }
         let revs: Vec<i64> = column(&self.jobs.query(&sql, &[&RECLAIMED_LINKS_MAX]).await?, |row| row.get(0));

@@ -32,4 +32,9 @@ CREATE INDEX links_in_folders ON links (domain_id, coalesce(folded_code, code))
     WHERE forward_path OR strpos(code, '/') > 0;
 CREATE INDEX prefix_links ON links (coalesce(folded_code, code)) WHERE forward_path;
 
+-- A key holder's link with an `expired_url` still redirects after it expires, so it is never erased.
+DROP INDEX links_by_expiry;
+CREATE INDEX links_by_expiry ON links (greatest(expires_at, changed_at))
+    WHERE expires_at IS NOT NULL AND NOT deleted AND (owner_id = 0 OR routing::jsonb ->> 'expired_url' IS NULL);
+
 ALTER TABLE edges ADD COLUMN knows_countries boolean NOT NULL DEFAULT false;
