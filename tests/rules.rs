@@ -181,6 +181,12 @@ fn the_fields_are_stored_cleared_compared_for_reuse_and_bounded() {
     assert_has_every_field(&full);
     assert_has_every_field(&api.post("bulk", json!({"links": [every_field()]})).is(200).json()["results"][0]);
 
+    let retrying = api.with("Idempotency-Key: 1");
+    let first = retrying.post("urls", every_field()).is(201);
+    assert_eq!(retrying.post("urls", every_field()).is(201).body, first.body);
+    let stored = stack.postgres.sql("SELECT results FROM answers");
+    assert!(stored.contains("pt-BR") && !stored.contains("shop.example") && !stored.contains(IOS), "{stored}");
+
     let mut codes = HashSet::from([plain["short_code"].clone(), full["short_code"].clone()]);
     for field in FIELDS {
         let link = json!({"long_url": PAGE, field: every_field()[field]});

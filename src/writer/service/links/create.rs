@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::task::block_in_place;
 
 use super::group_commit::{CreateBatch, GroupCommitter};
-use super::idempotency::{CreateResult, IdempotencyKey, ResponseReplayer, to_bulk_result};
+use super::idempotency::{CreateResult, IdempotencyKey, ResponseReplayer, destinations_of, to_bulk_result};
 use super::passwords::HashPool;
 use super::validate::LinkValidator;
 use crate::link::{DomainId, Schemes};
@@ -59,12 +59,17 @@ impl LinkCreator {
     ) -> Result<Created, ServiceError> {
         // This comes before the rate limit and validation: a retry was charged the first time, and must get the same
         // response whatever has changed since.
-        let mut destinations = Vec::new();
+        let (mut destinations, mut is_charged) = (Vec::new(), false);
         if let Some(key) = &mut idempotency {
             if links.iter().flatten().any(|new| new.password.is_some()) {
+                // Only a retry gets this slow hash for free.
+                if !self.replayer.has_response(key).await? {
+                    self.limits.charge_links(caller, links.len()).await?;
+                    is_charged = true;
+                }
                 self.passwords.slow_digest(caller, key).await?;
             }
-            destinations = links.iter().map(|new| Some(new.as_ref().ok()?.long_url.clone())).collect();
+            destinations = links.iter().map(|new| new.as_ref().map(destinations_of).unwrap_or_default()).collect();
             if let Some(results) = self.replayer.replay(caller, key, &destinations).await? {
                 return Ok(Created::Earlier(results));
             }
@@ -75,7 +80,9 @@ impl LinkCreator {
             .get_with_domains(links.iter().flatten().map(|new| new.domain.as_deref()).collect::<Vec<_>>())
             .await?;
         snapshot.check_not_paused()?;
-        self.limits.charge_links(caller, links.len()).await?;
+        if !is_charged {
+            self.limits.charge_links(caller, links.len()).await?;
+        }
         self.passwords.hash_all(caller, &mut links).await?;
 
         // Validating many links takes milliseconds, so other requests are moved off this thread meanwhile.

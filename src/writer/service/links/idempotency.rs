@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 use crate::link::{Destination, Schemes};
-use crate::wire::api::{BulkResult, Link};
+use crate::wire::api::{BulkResult, Link, NewLink};
 use crate::writer::error::{ErrorKind, ServiceError};
 use crate::writer::service::auth::{Caller, RateLimits};
 use crate::writer::store::Store;
@@ -45,12 +45,29 @@ pub fn to_bulk_result(result: CreateResult) -> BulkResult {
     }
 }
 
+/// A new link's destinations as they were sent, in the order of `destinations_mut`.
+pub fn destinations_of(new: &NewLink) -> Vec<String> {
+    let rules = new.rules.iter().flatten().map(|rule| &rule.url);
+    let split = new.split.iter().flatten().map(|variant| &variant.url);
+    [&new.long_url].into_iter().chain(rules).chain(split).chain(&new.expired_url).cloned().collect()
+}
+
+fn destinations_mut(link: &mut Link) -> impl Iterator<Item = &mut String> {
+    let rules = link.rules.iter_mut().map(|rule| &mut rule.url);
+    let split = link.split.iter_mut().map(|variant| &mut variant.url);
+    [&mut link.long_url].into_iter().chain(rules).chain(split).chain(&mut link.expired_url)
+}
+
 /// Encodes results for storage. Destinations are left out, because they are most of a large response and a retry
 /// sends them again.
 pub fn encode_results(results: &[CreateResult]) -> String {
     let mut stored = Vec::new();
     for result in results {
-        stored.push(to_bulk_result(result.clone().map(|link| Link { long_url: String::new(), ..link })));
+        let mut result = result.clone();
+        for url in result.iter_mut().flat_map(destinations_mut) {
+            url.clear();
+        }
+        stored.push(to_bulk_result(result));
     }
     serde_json::to_string(&stored).expect("results are plain data")
 }
@@ -67,12 +84,16 @@ impl ResponseReplayer {
         Self { store, schemes, limits }
     }
 
-    /// The stored response, if there is one. `destinations` are the request's long URLs, as they were sent.
+    pub async fn has_response(&self, key: &IdempotencyKey) -> Result<bool, ServiceError> {
+        Ok(self.store.idempotency_summary(&key.id).await?.is_some())
+    }
+
+    /// The stored response, if there is one. `destinations` has `destinations_of` each of the request's links.
     pub async fn replay(
         &self,
         caller: &Caller,
         key: &IdempotencyKey,
-        destinations: &[Option<String>],
+        destinations: &[Vec<String>],
     ) -> Result<Option<Vec<BulkResult>>, ServiceError> {
         let Some(summary) = self.store.idempotency_summary(&key.id).await? else { return Ok(None) };
         if summary.request_sha256 != key.request_sha256 {
@@ -92,12 +113,11 @@ impl ResponseReplayer {
         let mut results: Vec<BulkResult> = serde_json::from_str(&results).expect("a stored response is what we wrote");
 
         for (result, given) in results.iter_mut().zip(destinations) {
-            if let (BulkResult::Link(link), Some(given)) = (result, given)
-                && link.long_url.is_empty()
-            {
-                // Parsing fails only if the operator has since stopped allowing the scheme.
+            let BulkResult::Link(link) = result else { continue };
+            for (url, given) in destinations_mut(link).zip(given).filter(|(url, _)| url.is_empty()) {
+                // Parsing fails only for `NO_DESTINATION`, or if the operator has since stopped allowing the scheme.
                 let parsed = Destination::parse(given, &self.schemes);
-                link.long_url = parsed.as_ref().map_or(given.as_str(), Destination::as_str).into();
+                *url = parsed.as_ref().map_or(given.as_str(), Destination::as_str).into();
             }
         }
         Ok(Some(results))
