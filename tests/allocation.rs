@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering;
 use carom::config::CommonSettings;
 use carom::edge::serving::{Connection, Fetched, Layers, ParkedFetches, Wait};
 use carom::edge::{Answer, ConnectionToken, Source};
-use carom::link::RedirectStatus;
+use carom::link::{Domain, DomainId, RedirectStatus};
 use carom::table::{Residency, SHARDS};
 use carom::wire::Record;
 use carom::wire::routing::{Prefix, Routing};
@@ -94,6 +94,21 @@ fn rules_splits_and_prefixes_allocate_nothing() {
         });
         assert_eq!((is_found, allocations.count_total), (true, 0), "{target:.50}");
     }
+}
+
+#[test]
+fn a_domains_largest_file_allocates_nothing() {
+    let mut core = Core::new(0, &[]);
+    let file = Some(" ".repeat(128_000));
+    let domain =
+        Domain { id: DomainId(1), host: "go.example".into(), apple_app_site_association: file, ..Domain::default() };
+    let domain = std::sync::Arc::new(domain);
+    core.shared.domains.rcu(|domains| domains.with([&domain]));
+    core.context.handler.flush();
+
+    let (request, mut bytes) = (request("/.well-known/apple-app-site-association"), 0);
+    let allocations = allocation_counter::measure(|| bytes = core.exchange(&request, <[u8]>::len));
+    assert_eq!((bytes > 128_000, allocations.count_total), (true, 0));
 }
 
 /// The table's files are cut off, so touching one of its mappings would end this test with SIGBUS.

@@ -5,9 +5,11 @@ use crate::link::DESTINATION_BYTES_MAX;
 
 /// A connection takes no further request while it has this much output waiting.
 pub const OUTPUT_HIGH_WATER_BYTES: usize = 16 * 1024;
-/// Room for the longest redirect, a forwarded query included, on top of the high-water mark. Only the part that
-/// is used becomes resident. The odd size spreads the buffers over the processor's cache sets.
-const BUFFER_BYTES: usize = OUTPUT_HIGH_WATER_BYTES + DESTINATION_BYTES_MAX + HEAD_BYTES_MAX + 1344;
+/// Room for the longest redirect, a forwarded query included, on top of the high-water mark, or for a domain's largest
+/// file and its head. Only the part that is used becomes resident. The odd size spreads the buffers over the processor's
+/// cache sets, as long as it stays below the 128 KiB from which `malloc` maps whole pages.
+const BUFFER_BYTES: usize = 124 * 1024 + 1344;
+const _: () = assert!(BUFFER_BYTES >= OUTPUT_HIGH_WATER_BYTES + DESTINATION_BYTES_MAX + HEAD_BYTES_MAX + 1344);
 /// One for each request that a turn of the loop can receive.
 const BUFFERS: usize = 512;
 
