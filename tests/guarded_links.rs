@@ -304,7 +304,7 @@ fn guards_combine_with_rules_prefixes_domains_and_the_management_host() {
     guarded(api, "none", json!({"max_clicks": 9, "rules": rules}));
     open(&stack.edge, "/none").is(404);
     api.patch("domains/default", json!({"not_found_url": ENDED, "keep_path": true, "not_found_status": 307})).is(200);
-    stack.edge.catch_up();
+    wait_for("the domain's change", || stack.edge.get("/never-a-link").status == 307);
     open(&stack.edge, "/none?a").is(307).leads_to(&format!("{ENDED}/none?a"));
     stack.edge.connect().request("POST", "/none", PERSON, "").is(303).leads_to(&format!("{ENDED}/none"));
 
