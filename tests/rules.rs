@@ -377,13 +377,34 @@ fn the_manuals_recipes_work_and_the_cli_shows_routes_and_warnings() {
     assert_eq!(
         route("country=de&language=en;q=0.1,de-AT&path=/a&query=b%3Dc+d").is(200).json(),
         json!({"state": "active", "os": null, "device": null, "country": "DE", "language": "de-AT", "rule": 1,
-               "destinations": [{"url": "https://shop.example/de/a?b=c%20d", "share": 1.0}]})
+               "status": 301, "answered_by": null, "destinations": [{"url": "https://shop.example/de/a?b=c%20d", "share": 1.0}]})
     );
     assert_eq!(route("path=/../a").json()["destinations"], json!([]));
     route("os=iphone").problem(400, "ios, android");
     stack.user("stranger").get("urls/v2/route").is(404);
     let shown = stack.carom(&["links", "route", "v2", "--user-agent", GALAXY_TAB]).success();
     assert!(shown.contains("tablet") && shown.contains("https://a.example/ (75%)"), "{shown}");
+
+    // The answer is the edge's, also where another link takes the path or the link is closed.
+    let api = &stack.api;
+    api.create(json!({"long_url": IOS, "custom_alias": "v2/old/api", "forward_path": true}));
+    api.create(json!({"long_url": IOS, "custom_alias": "v2/once", "max_clicks": 1, "expired_url": PAGE}));
+    for alias in ["v2/off", "v2/gone"] {
+        api.create(json!({"long_url": IOS, "custom_alias": alias}));
+    }
+    api.patch("urls/v2%2Foff", json!({"disabled": true})).is(200);
+    api.delete("urls/v2%2Fgone").is(204);
+    stack.edge.catch_up().connect().request("POST", "/v2/once", "", "").is(303);
+    for path in ["/setup.html", "/old/api", "/old/api/a/b", "/once", "/off", "/gone"] {
+        let (said, got) = (route(&format!("path={path}")).is(200).json(), stack.edge.get(&format!("/v2{path}")));
+        assert_eq!(said["status"], got.status, "{path}");
+        assert_eq!(said["destinations"][0]["url"].as_str(), got.header("location"), "{path}");
+        assert!(said["answered_by"].is_string(), "{path}");
+    }
+    assert_eq!(route("path=/setup.html/").json()["answered_by"], Value::Null);
+    assert!(stack.carom(&["links", "route", "v2/once"]).success().ends_with(PAGE));
+    assert!(stack.carom(&["links", "route", "v2/off"]).success().ends_with("410 Gone"));
+    paste("--alias offer ");
 
     let clear = ["links", "edit", "v2", "--rule", "", "--split", "", "--expired-url", "", "--forward-path=false"];
     stack.carom(&clear).success();

@@ -114,9 +114,12 @@ impl ShowRoute {
             ("country", output::or_dash(route.country)),
             ("language", output::or_dash(route.language)),
             ("state", route.state.to_string()),
-            ("rule", output::or_dash(route.rule)),
         ];
+        facts.extend(route.answered_by.map(|code| ("answered by", code)));
+        let status = if route.status == 200 { "200, the password's form".into() } else { route.status.to_string() };
+        facts.extend([("status", status), ("rule", output::or_dash(route.rule))]);
         match &route.destinations[..] {
+            [] if route.status == 410 => facts.push(("leads to", "nowhere: visitors get 410 Gone".into())),
             [] => facts.push(("leads to", "nowhere: it is answered as an unknown code is".into())),
             [only] => facts.push(("leads to", only.url.clone())),
             all => facts.extend(all.iter().map(|one| ("leads to", format!("{} ({:.0}%)", one.url, one.share * 100.0)))),

@@ -29,10 +29,16 @@ pub struct RouteQuery {
     pub path: Option<String>,
 }
 
-/// What a visitor would get from a link while it is active, and how the rules saw that visitor.
+/// What a visitor would get now, and how the rules saw that visitor.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Route {
+    /// The state of the link that was asked about.
     pub state: LinkState,
+    /// The code of another link that answers `path`. The status, the rule and the destinations are then that link's.
+    pub answered_by: Option<String>,
+    /// A redirect's status; 200 for a password's form, which then leads to the destinations; 410; or 404 if the visit
+    /// is answered as an unknown code is.
+    pub status: u16,
     pub os: Option<Os>,
     pub device: Option<Device>,
     pub country: Option<Country>,
@@ -40,7 +46,7 @@ pub struct Route {
     pub language: Option<String>,
     /// The number of the first rule that matches, from 1.
     pub rule: Option<u32>,
-    /// Several if a split decides. None if the visit is answered as an unknown code is.
+    /// Several if a split decides. None if the status is 404 or 410.
     pub destinations: Vec<RouteDestination>,
 }
 

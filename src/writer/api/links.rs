@@ -14,7 +14,7 @@ use crate::wire::api::{
 use crate::writer::error::ServiceError;
 use crate::writer::service::auth::Caller;
 use crate::writer::service::json::parse_object;
-use crate::writer::service::links::{ETag, IdempotencyKey, IfMatch, route_of};
+use crate::writer::service::links::{ETag, IdempotencyKey, IfMatch};
 use crate::writer::web::callers::{Creator, Manager, Member};
 use crate::writer::web::extract::{Body, Query, RawBody, Segment};
 use crate::writer::web::state::State;
@@ -145,15 +145,14 @@ pub async fn read(
 /// Show where a link would send a visitor
 #[utoipa::path(get, path = "/api/v1/urls/{code}/route", tag = "links", operation_id = "read_route",
     params(("code" = String, Path), RouteQuery),
-    responses((status = 200, description = "The rule that matches, and the destinations. No click is counted.", body = Route)))]
+    responses((status = 200, description = "The status, the rule that matches, and the destinations. No click is counted.", body = Route)))]
 pub async fn route(
     app: State,
     Manager(caller): Manager,
     Query(query): Query<RouteQuery>,
     Segment(code): Segment,
 ) -> Result<Json<Route>, Problem> {
-    let (link, _) = app.services.links.read(&caller, query.domain.as_deref(), &code, &IfMatch::Any).await?;
-    Ok(Json(route_of(&link, &query)?))
+    Ok(Json(app.services.links.route(&caller, &code, &query).await?))
 }
 
 /// Edit, disable or enable a link

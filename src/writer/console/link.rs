@@ -154,10 +154,11 @@ fn settings(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) ->
 async fn page(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) -> Page {
     let clicks = report::link_section(request, code(request)).await?;
     let action = request.form.get("action").unwrap_or_default();
+    let rules = routing::card(request, link, problem.filter(|_| action == routing::ACTION)).await;
     let content = html! {
         (share(request, link))
         (clicks.markup)
-        (routing::card(request, link, problem.filter(|_| action == routing::ACTION)))
+        (rules)
         (settings(request, link, problem.filter(|_| action != routing::ACTION && action != guard::ACTION)))
         (guard::section(request, link, problem))
     };

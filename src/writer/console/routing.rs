@@ -11,8 +11,7 @@ use super::request::{ConsoleRequest, LINK_PARAMS};
 use super::widgets::Form;
 use crate::link::{Device, Os, Rule, Variant};
 use crate::wire::Problem;
-use crate::wire::api::{Link, LinkChange, LinkState, Route, RouteQuery};
-use crate::writer::service::links::route_of;
+use crate::wire::api::{Link, LinkChange, Route, RouteQuery};
 
 /// The value of the form's button.
 pub const ACTION: &str = "save-rules";
@@ -118,7 +117,8 @@ fn condition_fields(form: &Form, prefix: &str) -> Markup {
 }
 
 /// `problem` is what was wrong with this card's form.
-pub fn card(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) -> Markup {
+pub async fn card(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) -> Markup {
+    let route = if request.query.get("try").is_some() { Some(try_visitor(request, link).await) } else { None };
     let stored = as_form(link);
     let unsaved = problem.map(|_| merge(request, link).values);
     let form = Form { values: unsaved.as_ref().unwrap_or(&stored), problem };
@@ -143,14 +143,16 @@ pub fn card(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) ->
                 (form.other_error(&["rules", "split", "expired_url"]))
                 button name="action" value=(ACTION) { "Save rules" }
             }
-            @if !link.rules.is_empty() || !link.split.is_empty() || link.forward_path { (trial(request, link)) }
+            @if !link.rules.is_empty() || !link.split.is_empty() || link.forward_path || link.expired_url.is_some() {
+                (trial(request, link, route))
+            }
         }
     }
 }
 
 fn visitor(query: &Fields) -> Result<RouteQuery, Problem> {
     Ok(RouteQuery {
-        domain: None,
+        domain: query.text("domain"),
         user_agent: query.text("try_user_agent"),
         os: query.parsed("try_os", "a system from the list")?,
         device: query.parsed("try_device", "a device from the list")?,
@@ -161,8 +163,11 @@ fn visitor(query: &Fields) -> Result<RouteQuery, Problem> {
     })
 }
 
-fn trial(request: &ConsoleRequest, link: &Link) -> Markup {
-    let route = request.query.get("try").map(|_| Ok::<_, Problem>(route_of(link, &visitor(&request.query)?)?));
+async fn try_visitor(request: &ConsoleRequest, link: &Link) -> Result<Route, Problem> {
+    Ok(request.services.links.route(&request.caller, &link.short_code, &visitor(&request.query)?).await?)
+}
+
+fn trial(request: &ConsoleRequest, link: &Link, route: Option<Result<Route, Problem>>) -> Markup {
     let form = Form { values: &request.query, problem: route.as_ref().and_then(|route| route.as_ref().err()) };
     html! {
         h2 #trial { "Try a visitor" }
@@ -187,9 +192,14 @@ fn outcome(route: &Route) -> Markup {
     html! {
         div.notice role="status" {
             p {
-                @if let Some(number) = route.rule { "Rule " (number) " matches." } @else { "No rule matches." }
-                @if route.destinations.is_empty() { " The visit is answered as an unknown code is." }
-                @if route.state != LinkState::Active { " The link is not active now." }
+                @if let Some(code) = &route.answered_by { "The link " code { (code) } " answers this path. " }
+                @if let Some(number) = route.rule { "Rule " (number) " matches. " }
+                @match route.status {
+                    200 => { "The visitor is first asked for the password." }
+                    404 => { "The visit is answered as an unknown code is." }
+                    410 => { "The visitor gets 410 Gone." }
+                    status => { "The visitor gets a " (status) " redirect." }
+                }
             }
             @for destination in &route.destinations {
                 p.destination {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use super::etag::{ETag, IfMatch};
 use super::passwords::HashPool;
 use super::qr::{QrFormat, QrImage};
+use super::route::{LinkBelow, candidates, route_of};
 use super::validate::LinkValidator;
 use super::{loops, prefixes, qr};
 use crate::link::{Code, Destination, Schemes, quoted};
-use crate::wire::api::{Link, LinkChange};
+use crate::wire::api::{Link, LinkChange, Route, RouteQuery};
 use crate::writer::error::ServiceError;
 use crate::writer::model::{LinkContent, LinkId, StoredLink};
 use crate::writer::service::abuse::Screener;
@@ -82,6 +83,39 @@ impl LinkService {
 
         let tag = ETag::of(&link.content);
         Ok((snapshot.to_api_link(self.store.with_clicks(link).await?), tag))
+    }
+
+    /// What a visitor would get from the link, or from a path below it.
+    pub async fn route(&self, caller: &Caller, code: &str, visit: &RouteQuery) -> Result<Route, ServiceError> {
+        let (snapshot, link) = self.find(caller, visit.domain.as_deref(), code).await?;
+        let below = match &visit.path {
+            Some(path) => self.link_below(caller, &snapshot, &link, path).await?,
+            None => None,
+        };
+        route_of(&snapshot.to_api_link(link), below.as_ref(), visit)
+    }
+
+    /// The link that answers `path` in place of `above`, among those that the caller may manage.
+    async fn link_below(
+        &self,
+        caller: &Caller,
+        snapshot: &SettingsSnapshot,
+        above: &StoredLink,
+        path: &str,
+    ) -> Result<Option<LinkBelow>, ServiceError> {
+        let candidates = candidates(&above.code, path, snapshot.ignores_case(above.domain));
+        let ids = Vec::from_iter(candidates.iter().map(|candidate| (above.domain, candidate.code.clone())));
+        let stored = self.store.links(&ids).await?;
+
+        for candidate in candidates {
+            let Some(mut link) = stored.iter().find(|link| link.code == candidate.code).cloned() else { continue };
+            let is_deleted = std::mem::take(&mut link.content.deleted);
+            if (candidate.is_exact || link.content.options.forward_path) && caller.may_manage(&link) {
+                let link = snapshot.to_api_link(link);
+                return Ok(Some(LinkBelow { link, is_exact: candidate.is_exact, is_deleted }));
+            }
+        }
+        Ok(None)
     }
 
     /// The link's short URL as a QR code.

@@ -27,5 +27,4 @@ pub use manage::LinkService;
 pub use passwords::HashPool;
 pub use prefixes::{PrefixCheck, involves_prefixes, mark_other_cases, needs_prefix_check};
 pub use qr::QrFormat;
-pub use route::route_of;
 pub use validate::LinkValidator;
