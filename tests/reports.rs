@@ -10,6 +10,7 @@ const PAGE: &str = "https://shop.example/a";
 const HOUR: i64 = 3600;
 const DAY: i64 = 24 * HOUR;
 const BOT: &str = "";
+const UNDATED: &str = "Imported totals, and clicks counted with --totals-only, are not in any range.";
 const MARCH: &str = "from=2024-03-01&to=2024-03-31";
 
 fn at(time: &str) -> i64 {
@@ -99,7 +100,7 @@ fn the_true_leader_is_on_top_and_the_total_is_the_links_and_the_deleted_links() 
         assert_eq!(report["deleted_links"], json!({"clicks": 500, "bot_clicks": 0}));
         assert_eq!(report["other_links"], json!({"clicks": 591 * 3, "bot_clicks": 0}));
         assert_eq!(report["clicks"], sum(&report["top_links"]) + 591 * 3 + 500);
-        assert_eq!((&report["top_links_approximate"], &report["notes"]), (&json!(false), &json!([])));
+        assert_eq!((&report["top_links_approximate"], &report["notes"]), (&json!(false), &json!([UNDATED])));
 
         let file = rows(&api.get(&format!("stats?{MARCH}&format=csv")).is(200).body);
         assert_eq!((file.len(), sum_of_clicks(&file)), (602, 2320));
@@ -114,6 +115,7 @@ fn the_true_leader_is_on_top_and_the_total_is_the_links_and_the_deleted_links() 
     api.get("stats?top=101").problem(400, "top: ");
     let printed = stack.carom(&["stats", "--from", "2024-03-01", "--to", "2024-03-31", "--top", "1"]).success();
     assert_has(&printed, "range 1 Mar 2024 to 31 Mar 2024 (UTC) in range 2320 (2310 by people, 10 by bots)");
+    assert_has(&printed, UNDATED);
     assert_has(&printed, "/steady 20 10 10 other links 1800 1800 0 deleted links 500 500 0 total 2320 2310 10");
 }
 
@@ -170,6 +172,7 @@ fn old_clicks_keep_their_hours_and_days_follow_the_time_zone() {
             ("to=0", "to: "),
             ("from=2024-02-30", "2024-02-30"),
             ("from=2024-03-01T10:00", "zone"),
+            ("from=2024-03-01T10:00:00+01:00", "%2B"),
             ("days=0", "days: "),
             ("days=7&from=0", "only one of"),
             ("timezone=Mars/Olympus", "timezone: "),
@@ -242,6 +245,11 @@ fn a_report_covers_a_tag_a_domain_or_an_owner_and_only_admins_see_other_owners()
     assert_eq!(filters.map(|filter| clicks(&bob, filter)), [12, 4, 0, 0, 12, 4]);
     assert_eq!(filters.map(|filter| clicks(admin, &format!("owner=*&{filter}"))), [15, 6, 0, 2, 13, 4]);
     assert_eq!(["", "owner=ann", "owner=bob"].map(|filter| clicks(admin, filter)), [0, 3, 12]);
+
+    assert_eq!(clicks(&ann, "owner=ann"), 3);
+    let notes = |tag: &str| read(&ann, &format!("stats?{MARCH}&tag={tag}"))["notes"].take();
+    assert_eq!(notes("Autumn"), json!(["Tags are matched exactly, case included.", UNDATED]));
+    assert_eq!(notes("autumn"), json!([UNDATED]));
 
     ann.patch("urls/plain", json!({"tags": ["autumn"]})).is(200);
     assert_eq!(clicks(&ann, "tag=autumn"), 3);

@@ -37,7 +37,7 @@ pub struct Stats {
     #[arg(long, conflicts_with = "code")]
     tag: Option<String>,
 
-    /// For admins: this owner's links, or everyone's with '*'
+    /// This owner's links, or everyone's with '*'. Only an admin can name another owner
     #[arg(long, value_name = "NAME", conflicts_with = "code")]
     owner: Option<String>,
 

@@ -49,7 +49,13 @@ impl std::str::FromStr for Time {
         if let Ok(seconds) = text.parse::<u64>() {
             return Self::from_unix_seconds(seconds as f64);
         }
-        Self::new(text.parse().map_err(|_| format!("{} is not {FORMS}", quoted(text)))?)
+        match text.parse() {
+            Ok(time) => Self::new(time),
+            Err(_) if text.rsplit_once(' ').is_some_and(|(a, b)| format!("{a}+{b}").parse::<Timestamp>().is_ok()) => {
+                Err(format!("{} has a space in place of its zone's +; in a URL's query, write + as %2B", quoted(text)))
+            }
+            Err(_) => Err(format!("{} is not {FORMS}", quoted(text))),
+        }
     }
 }
 

@@ -106,7 +106,7 @@ pub struct StatsQuery {
     pub domain: Option<String>,
     /// Only the links that have this tag now.
     pub tag: Option<String>,
-    /// For admins: this owner's links, or everyone's with `*`. By default, the caller's own.
+    /// This owner's links, or everyone's with `*`. By default the caller's own, which are all that a user may ask for.
     pub owner: Option<String>,
     /// The first day, or an RFC 3339 time, or Unix seconds. Give at most one of `from`, `days` and `hours`.
     #[param(inline)]

@@ -16,8 +16,8 @@ pub const APPROXIMATE_TOP_LINKS: &str = "The list of top links is approximate, b
     link may be missing from it. The CSV has every link.";
 pub const TOTALS_ONLY: &str = "This installation runs with --totals-only, so new clicks have no time and are in no \
     range. Each link still shows its total.";
-pub const ONLY_DATED_CLICKS: &str = "A range covers only the clicks that have a time. Imported totals, and clicks \
-    counted with --totals-only, show only in each link's own total.";
+pub const ONLY_DATED_CLICKS: &str = "Imported totals, and clicks counted with --totals-only, are not in any range.";
+pub const EXACT_TAGS: &str = "Tags are matched exactly, case included.";
 const ESTIMATED_BREAKDOWNS: &str = "The breakdowns are partly estimated. Older breakdowns are kept by the day in UTC, \
     and this range has only part of such a day, which was taken in proportion. The numbers of clicks are exact.";
 

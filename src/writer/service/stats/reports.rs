@@ -145,7 +145,7 @@ impl StatsService {
         if top_links_approximate {
             report.notes.push(assemble::APPROXIMATE_TOP_LINKS.into());
         }
-        report.notes.extend(self.undated_note(total.all == 0));
+        report.notes.extend(self.filter_notes(filter, total.all == 0));
         Ok(Overview {
             clicks: total.all,
             bot_clicks: total.bots,
@@ -187,7 +187,7 @@ impl StatsService {
         let mut notes = Vec::from_iter(complete_until.map(assemble::incomplete_note));
         if continued.is_none() {
             notes.extend(assemble::has_rounded_ends(&range).then(|| assemble::rounded_days_note(&range)));
-            notes.extend(self.undated_note(is_empty));
+            notes.extend(self.filter_notes(filter, is_empty));
         }
         let csv = chunk.finish(continued.is_none(), notes);
         if query.cursor.is_none() && csv.next_cursor.is_some() {
@@ -209,14 +209,14 @@ impl StatsService {
     async fn filter(&self, caller: &Caller, query: &StatsQuery) -> Result<ClickFilter, ServiceError> {
         let owner = match query.owner.as_deref() {
             None => Some(caller.owner()),
-            Some(_) if !caller.is_admin() => {
-                return Err(ServiceError::forbidden("owner: only an admin can see another owner's clicks"));
-            }
-            Some("*") => None,
+            Some("*") if caller.is_admin() => None,
             Some(name) => {
                 labels::line(name, OWNER_BYTES_MAX).map_err(|cause| ServiceError::field("owner", cause))?;
-                let unknown = || ServiceError::field("owner", format!("nobody is named {}", quoted(name)));
-                Some(self.store.owner(name).await?.ok_or_else(unknown)?)
+                let owner = self.store.owner(name).await?;
+                if !caller.is_admin() && owner != Some(caller.owner()) {
+                    return Err(ServiceError::forbidden("owner: only an admin can see another owner's clicks"));
+                }
+                Some(owner.ok_or_else(|| ServiceError::field("owner", format!("nobody is named {}", quoted(name))))?)
             }
         };
 
@@ -238,12 +238,16 @@ impl StatsService {
         if knows_all { Ok(snapshot) } else { self.settings.refresh().await }
     }
 
-    /// Why a report on many links may lack their clicks. Counting those would mean reading every link.
-    fn undated_note(&self, is_empty: bool) -> Option<String> {
-        if self.totals_only {
-            Some(assemble::TOTALS_ONLY.into())
-        } else {
-            is_empty.then(|| assemble::ONLY_DATED_CLICKS.into())
+    /// Why a report on many links may lack some clicks. Counting those with no time would mean reading every link.
+    fn filter_notes(&self, filter: &ClickFilter, is_empty: bool) -> Vec<String> {
+        let mut notes = Vec::new();
+        if is_empty && filter.tag.is_some() {
+            notes.push(assemble::EXACT_TAGS.into());
         }
+        if self.totals_only {
+            notes.push(assemble::TOTALS_ONLY.into());
+        }
+        notes.push(assemble::ONLY_DATED_CLICKS.into());
+        notes
     }
 }
