@@ -1,5 +1,7 @@
 //! `carom database`.
 
+use std::cell::Cell;
+
 use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
 
@@ -31,7 +33,16 @@ impl Database {
     pub async fn run(self) -> anyhow::Result<()> {
         let Command::Distribute { database_url, shards } = self.command;
         let distributor = Distributor::open(&database_url).await?;
-        distributor.run(shards, report).await?;
+        let has_skipped = Cell::new(false);
+        let on_progress = |table: &str, progress: Progress| {
+            has_skipped.set(has_skipped.get() || matches!(progress, Progress::AlreadyDistributed { .. }));
+            report(table, progress);
+        };
+        distributor.run(shards, on_progress).await?;
+
+        if shards.is_some() && has_skipped.get() {
+            eprintln!("--shards had no effect on the tables that were already distributed, or are colocated with one.");
+        }
         eprintln!("Every large table is distributed. Workers that take shards: {}.", distributor.workers);
         Ok(())
     }
@@ -45,5 +56,6 @@ fn report(table: &str, progress: Progress) {
             eprintln!("{table}: copied {} of about {}", HumanBytes(copied_bytes), HumanBytes(table_bytes));
         }
         Progress::Distributed { shards } => eprintln!("{table}: distributed, in {shards} shards"),
+        Progress::AlreadyDistributed { shards } => eprintln!("{table}: already distributed, in {shards} shards"),
     }
 }

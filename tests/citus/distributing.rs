@@ -171,7 +171,9 @@ fn later_migrations_change_a_distributed_database_and_a_new_table_is_distributed
     check_features(&stack, "migrated");
 
     assert_eq!(tables_left(&stack.postgres), 1);
-    let output = run(&mut distribute(&stack.postgres.url()));
+    let output = run(distribute(&stack.postgres.url()).args(["--shards", "16"]));
+    assert!(output.stderr.contains("links: already distributed, in 4 shards"), "{output:?}");
+    assert!(output.stderr.contains("--shards had no effect"), "{output:?}");
     assert!(output.stderr.contains("notes: distributed, in 4 shards"), "{output:?}");
     // Citus joins two distributed tables only if they are colocated.
     assert_eq!(stack.postgres.sql("SELECT code FROM notes JOIN links USING (code)"), path[1..]);

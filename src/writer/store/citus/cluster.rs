@@ -114,7 +114,7 @@ pub async fn allow_recovery(connection: &mut Connection) -> anyhow::Result<()> {
     let grant = format!("GRANT EXECUTE ON FUNCTION recover_prepared_transactions() TO {}", row.get::<_, &str>(0));
     ensure!(
         is_true(connection, "current_setting('is_superuser')::boolean").await?,
-        "writers must be able to finish interrupted commits; as a superuser, run `{grant}`"
+        "writers must be able to finish interrupted commits; on the coordinator, as a superuser, run `{grant}`"
     );
     connection.script(&grant).await?;
     Ok(())

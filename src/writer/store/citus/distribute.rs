@@ -32,11 +32,15 @@ pub enum Progress {
     /// Another transaction, such as a dump, is using the table.
     WaitingForLock,
     Copying {
-        /// With its indexes. The copy is usually somewhat smaller.
+        /// An estimate, with its indexes. Never less than `copied_bytes`.
         table_bytes: u64,
         copied_bytes: u64,
     },
     Distributed {
+        shards: u32,
+    },
+    /// It was distributed before this run began.
+    AlreadyDistributed {
         shards: u32,
     },
 }
@@ -77,10 +81,16 @@ impl Distributor {
         let rows = connection.query("SELECT name, distribution_column FROM large_tables ORDER BY name", &[]).await?;
         let tables = column(&rows, |row| LargeTable { name: row.get(0), column: row.get(1) });
 
+        let mut remaining = Vec::new();
         for table in &tables {
-            if table.shards(&mut connection).await?.is_none() && !table.is_small(&mut connection).await? {
+            if let Some(shards) = table.shards(&mut connection).await? {
+                report(&table.name, Progress::AlreadyDistributed { shards });
+                continue;
+            }
+            if !table.is_small(&mut connection).await? {
                 cluster::check_logical_replication(&mut connection).await?;
             }
+            remaining.push(table);
         }
 
         // A transaction that writes both on the coordinator and on one worker is atomic only if Citus manages the
@@ -90,9 +100,9 @@ impl Distributor {
             handed_over.with_context(|| format!("cannot hand the table {name} to Citus"))?;
         }
 
-        for table in tables {
+        for table in remaining {
             let report = |progress| report(&table.name, progress);
-            let shards = self.distribute(&mut connection, &table, shards, report).await.with_context(|| {
+            let shards = self.distribute(&mut connection, table, shards, report).await.with_context(|| {
                 format!("cannot distribute {}; Carom keeps working, and this command can be run again", table.name)
             })?;
             report(Progress::Distributed { shards });
@@ -152,7 +162,7 @@ impl Distributor {
             // The sizes cannot be read while Citus has the table locked, and that is no reason to stop the copy.
             if let Ok(rows) = self.pool.query(sql, &[&size]).await {
                 let [table_bytes, copied_bytes] = [0, 1].map(|column| rows[0].get::<_, i64>(column) as u64);
-                report(Progress::Copying { table_bytes, copied_bytes });
+                report(Progress::Copying { table_bytes: table_bytes.max(copied_bytes), copied_bytes });
             }
             sleep(PROGRESS_INTERVAL).await;
         }
