@@ -76,3 +76,13 @@ tests:
       - expr: count by (alertname, instance) (ALERTS)
         eval_time: 20m
         exp_samples: [{labels: '{alertname="CaromClickLogBehind", instance="behind"}', value: 1}]
+  - name: a writer's 503s alert when they go on, and not after one burst
+    interval: 1m
+    input_series:
+      - {series: 'carom_writer_answers_total{call="POST /api/v1/urls", status="201"}', values: 0+1000x40}
+      - {series: 'carom_writer_answers_total{call="POST /api/v1/urls", status="503"}', values: 0 0 50+0x20 51+1x18}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 13m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="CaromWriterUnavailable"}', value: 1}]

@@ -29,6 +29,12 @@ groups:
         for: 1m
         labels: {severity: page}
         annotations: {summary: An edge is not getting changes. It still serves the links that it has.}
+      # While one Citus worker is down, the writers stay ready and the feed may not lag. One short burst does not fire this.
+      - alert: CaromWriterUnavailable
+        expr: sum(rate(carom_writer_answers_total{status="503"}[5m])) > 0
+        for: 10m
+        labels: {severity: page}
+        annotations: {summary: "Writers keep answering 503. Their logs say why; on Citus, look for a worker that is down."}
 
   - name: carom-data
     rules:
