@@ -133,7 +133,7 @@ fn rules_are_carried_as_their_server_read_them_or_are_refused() {
         ("code,url,disabled\nTotal,,1", "no destination"),
         ("/x,PAGE,1", "give the file a header"),
         ("<If \"-R '192.0.2.0/24'\">\nRedirect /x PAGE\n</If>", "inside a section"),
-        ("RewriteEngine On\nRewriteRule ^x$ PAGE [R=301]", "a pattern"),
+        ("RewriteEngine On\nRewriteRule ^x$ PAGE [R=301]", "a `RewriteRule`"),
         (r#"{"Short":"x","Long":"PAGE/{{.User}}"}"#, "a template"),
         (&format!("{redirection}/x.*,PAGE,1,301,url,0,,active"), "a pattern"),
         (&format!("{redirection}/x,/unknown,0,301,url,0,,active"), "a condition"),
@@ -143,6 +143,9 @@ fn rules_are_carried_as_their_server_read_them_or_are_refused() {
         assert_eq!(counts(&ran), [0, 0, 0, 0, 1], "{text}");
         assert_says(&ran, reason);
     }
+
+    let ran = stack.import("f", format!("old,new\n/only.php?page=faq,{PAGE}"), &[]);
+    assert_says(&ran, "Imported with rules only: 1");
 }
 
 #[test]

@@ -166,6 +166,7 @@ fn one_owners_prefix_and_anothers_links_exclude_each_other() {
     stack.nobody().post("urls", prefix("anyone", PAGE)).problem(403, "with a key");
     for (new, named) in [
         (prefix("a/b/c/d/e/f/g/h/i", PAGE), "at most 8 segments"),
+        (prefix("v3/*", PAGE), "use the code \"v3\""),
         (prefix(".Well-Known", PAGE), "whole domain"),
         (prefix("mail", "mailto:jo@shop.example"), "has no host"),
         (prefix("self", "https://go.example/other"), "own hosts"),

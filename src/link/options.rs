@@ -164,7 +164,9 @@ impl LinkOptions {
         check_rules(&self.rules).map_err(|cause| OptionsError { field: "rules", cause })?;
         check_split(&self.split).map_err(|cause| OptionsError { field: "split", cause })?;
         if self.max_clicks.is_some_and(|limit| !(1..=CLICK_LIMIT_MAX).contains(&limit)) {
-            let cause = format!("the limit must be from 1 to {CLICK_LIMIT_MAX}; null removes it");
+            let cause = format!(
+                "the limit must be from 1 to {CLICK_LIMIT_MAX}; to remove one, pass --no-max-clicks, or null in the API"
+            );
             return Err(OptionsError { field: "max_clicks", cause });
         }
 

@@ -21,7 +21,7 @@ const UNMATCHABLE: &str = "$argon2id$v=19$m=8,t=1,p=1$bG9zdC1wYXNzd29yZA$AAAAAAA
 /// Checks a password that is about to be set. The error never quotes it.
 pub fn check_password(password: &str) -> Result<(), String> {
     if password.is_empty() {
-        Err("the password is empty; null removes a password".into())
+        Err("the password is empty; to remove one, pass --no-password, or null in the API".into())
     } else if password.len() > PASSWORD_BYTES_MAX {
         Err(format!("the password is longer than {PASSWORD_BYTES_MAX} bytes"))
     } else if password.contains(char::is_control) {

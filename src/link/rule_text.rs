@@ -44,6 +44,9 @@ fn decoded(text: &str) -> Result<String, String> {
 
 fn parse_list<T: FromStr<Err = String>>(list: &mut Vec<T>, values: &str) -> Result<(), String> {
     for value in values.split(',') {
+        if value.is_empty() {
+            return Err("a condition has an empty value; list its values with no spaces, as in country=DE,AT".into());
+        }
         list.push(value.parse()?);
     }
     Ok(())
@@ -131,6 +134,7 @@ mod tests {
             ("https://a.example/", "give conditions"),
             ("os=iphone https://a.example/", "use one of ios, android"),
             ("country=UK https://a.example/", "GB"),
+            ("country=DE, AT https://a.example/", "no spaces"),
             ("page=faq https://a.example/", "query.NAME="),
             ("query.a=1 query.a=2 https://a.example/", "twice"),
         ] {

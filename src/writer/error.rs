@@ -88,7 +88,7 @@ impl From<StoreError> for ServiceError {
             Self::invalid(format!("the database cannot hold this: {error}"))
         } else {
             Self::unavailable(
-                "the database is unavailable, so a change may or may not have taken effect; try again shortly",
+                "the database is unavailable; try again shortly (if this was a change, it may or may not have taken effect)",
             )
         }
     }

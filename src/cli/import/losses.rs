@@ -7,6 +7,8 @@ use std::path::Path;
 
 use indicatif::HumanCount;
 
+use crate::transfer::import::RULES_ONLY;
+
 /// How many lines the summary names for each kind of loss.
 const LINES_MAX: usize = 20;
 
@@ -68,7 +70,8 @@ impl LossLog {
             let label = if *rows == 1 { "line" } else { "lines" };
             let lines: Vec<String> = first_lines.iter().map(u64::to_string).collect();
             let more = if *rows > lines.len() as u64 { " and others" } else { "" };
-            format!("Not carried over: {} with {what}; {label} {}{more}", HumanCount(*rows), lines.join(", "))
+            let heading = if what == RULES_ONLY { "Imported with rules only" } else { "Not carried over" };
+            format!("{heading}: {} with {what}; {label} {}{more}", HumanCount(*rows), lines.join(", "))
         })
     }
 }

@@ -60,7 +60,7 @@ const UNREACHABLE: Rejection =
     Rejection { status: 503, detail: "no writer can be reached, and nothing was changed; try again shortly" };
 const NO_RESPONSE: Rejection = Rejection {
     status: 503,
-    detail: "the writer did not respond, so the request may or may not have taken effect; try again shortly",
+    detail: "the writer did not respond; try again shortly (if this was a change, it may or may not have taken effect)",
 };
 const CONSOLE_IS_DOWN: &str = "The console cannot be reached. Short links still work. If you were changing something, check whether it was saved.";
 const CONSOLE_IS_BUSY: &str = "Too many of your requests are in progress. Nothing was changed.";

@@ -25,7 +25,7 @@ pub use format::Format;
 pub use matcher::Matcher;
 pub use options::ReadOptions;
 pub use read::read;
-pub use row::{FrontPage, PLACEHOLDER_LOSS, ROW_LINKS_MAX, Row};
+pub use row::{FrontPage, PLACEHOLDER_LOSS, ROW_LINKS_MAX, RULES_ONLY, Row};
 pub use source::Source;
 pub use values::columns::Column;
 pub use values::dates::{DateOrder, Dates};

@@ -6,6 +6,10 @@ use super::matcher::{DISABLED_RANK, Matcher, Route};
 use super::source;
 use crate::wire::api::{Line, LinkField};
 
+/// Listed with a row's losses so that its line is named, although the whole row is imported.
+pub const RULES_ONLY: &str =
+    "no destination for visitors whom no rule matches (they are answered as for an unknown code)";
+
 /// The most links that one row may make.
 pub const ROW_LINKS_MAX: usize = 100;
 

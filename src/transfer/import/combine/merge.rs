@@ -9,7 +9,7 @@ use super::spool::{Spool, SpooledPath, SpooledRow};
 use crate::link::{Conditions, LinkOptions, NO_DESTINATION, QueryValue, ROUTING_BYTES_MAX, RULES_MAX};
 use crate::link::{PREFIX_SEGMENTS_MAX, QUERY_VALUES_MAX, RedirectStatus, Rule, quoted};
 use crate::transfer::import::matcher::{Reach, Route};
-use crate::transfer::import::row::{PLACEHOLDER_LOSS, Row, Sink, forward_path, mark_given};
+use crate::transfer::import::row::{PLACEHOLDER_LOSS, RULES_ONLY, Row, Sink, forward_path, mark_given};
 use crate::transfer::import::values::paths::link_at;
 use crate::wire::api::{Line, LinkField};
 
@@ -283,7 +283,7 @@ fn open_link(entries: &mut [SpooledRow], mut rules: Vec<Rule>, is_prefix: bool) 
 
     if first.route.is_conditional() {
         (link.long_url, link.title) = (Some(NO_DESTINATION.into()), None);
-        losses.push("no destination for other visitors to its path (they are answered as for an unknown code)");
+        losses.push(RULES_ONLY);
     } else if links.len() > 1 && has_own_options(&link) {
         losses.push("times, a password or a limit on a path that has other rows (these apply to those rows too)");
     }

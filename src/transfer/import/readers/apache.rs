@@ -80,7 +80,7 @@ pub fn read(source: &Source, options: &ReadOptions, sink: Sink) -> anyhow::Resul
             }
             "rewriterule" => {
                 has_rewrite_rules = true;
-                sink(Row::new(first_line, text.trim().into(), |losses| unsupported("a pattern", losses)))?;
+                sink(Row::new(first_line, text.trim().into(), |losses| unsupported("a `RewriteRule`", losses)))?;
             }
             "rewritemap" => {
                 let why = "a `RewriteMap` is not followed; import its text file on its own";

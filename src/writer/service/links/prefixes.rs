@@ -170,6 +170,15 @@ impl PrefixCheck {
             let why = format!("a prefix's code can have at most {PREFIX_SEGMENTS_MAX} segments");
             return Err(ServiceError::field("forward_path", why));
         }
+        if code.as_str().ends_with('*') {
+            let why = match code.as_str().trim_end_matches(['*', '/']) {
+                "" => {
+                    "a prefix cannot cover a whole domain; give the domain a not-found URL that keeps the path".into()
+                }
+                folder => format!("a prefix answers the paths below its code without a *; use the code {folder:?}"),
+            };
+            return Err(ServiceError::field("forward_path", why));
+        }
         if code.as_str().eq_ignore_ascii_case(".well-known") {
             let why = "paths under .well-known/ speak for the whole domain, so each must be a link of its own";
             return Err(ServiceError::field("forward_path", why));
