@@ -39,7 +39,7 @@ fn every_node_is_restored_to_one_point_and_the_edge_brings_back_the_rest() {
     wait_for_creates(&stack);
     let stored_before = stack.links_stored();
     run(shell(&recipe(include_str!("../../docs/scaling.md"), "citus_create_restore_point"), stack.edge.dir.path())
-        .env("CAROM_DATABASE_URL", stack.postgres.url()))
+        .env("SUPERUSER_URL", stack.postgres.url()))
     .success();
     wait_for_creates(&stack);
     assert!(load.finish()("creates") > 0);
