@@ -22,6 +22,7 @@ fn every_endpoint_admits_only_its_roles() {
         ("get", "urls/{code}", json!({}), own_link(200)),
         ("get", "urls/{code}/stats", json!({}), own_link(200)),
         ("get", "urls/{code}/qr", json!({}), own_link(200)),
+        ("get", "urls/{code}/route", json!({}), own_link(200)),
         ("get", "stats", json!({}), [200, 200, 200, 403, 403, 401, 401]),
         ("post", "login-links", json!({}), [201, 201, 201, 403, 403, 401, 401]),
         ("patch", "urls/{code}", json!({"title": "t"}), own_link(200)),

@@ -45,7 +45,7 @@ fn midnight() -> i64 {
 
 #[test]
 fn clicks_show_everywhere_before_they_are_folded_and_the_same_afterwards() {
-    let stack = Stack::start();
+    let stack = Stack::with(&["--yourls-api"], &[]);
     let (api, mut client) = (&stack.api, stack.edge.connect());
     for code in ["a", "b"] {
         api.create(json!({"long_url": format!("{PAGE}/{code}"), "custom_alias": code}));
@@ -69,7 +69,10 @@ fn clicks_show_everywhere_before_they_are_folded_and_the_same_afterwards() {
         for (path, headers) in [("/a", FIREFOX), ("/a", FIREFOX), ("/a", ""), ("/b", FIREFOX)] {
             client.request("GET", path, headers, "").is(302);
         }
-        wait_for("the clicks", || figures() == expected);
+        wait_for("the clicks", || {
+            stack.api.get("stats").json()["clicks"] == 4 && api.clicks("/a") + api.clicks("/b") == 4
+        });
+        assert_eq!(figures(), expected);
         assert_eq!(stack.clicks_stored(), 0);
     });
     stack.expect_clicks(4);

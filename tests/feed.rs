@@ -94,8 +94,8 @@ fn edits_tombstones_and_domains_travel_in_the_feed() {
     (0..10).for_each(|_| drop(stack.edge.get("/sale").leads_to("https://old.example/")));
     stack.postgres.change(
         "INSERT INTO domains (host, rev) VALUES ('brand.example', nextval('revs'));
-         INSERT INTO links SELECT (jsonb_populate_record(links, jsonb_build_object('domain_id', 1, 'rev', nextval('revs'), 'long_url', 'https://brand.example/'))).*
-             FROM (SELECT * FROM links WHERE code = 'sale' OFFSET 0) AS links",
+         INSERT INTO links (rev, seq, owner_id, created_at, domain_id, code, long_url)
+         SELECT rev, rev, 1, now(), 1, 'sale', 'https://brand.example/' FROM nextval('revs') AS rev",
     );
     stack.postgres.edit_links("long_url = 'https://new.example/'", "code = 'sale' AND domain_id = 0");
     stack.postgres.edit_links("long_url = NULL", "code = 'sale.'");

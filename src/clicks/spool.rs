@@ -434,10 +434,10 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let (spool, mut appender) = Spool::open(dir.path(), BatchKind::Details, u64::MAX).unwrap();
         let (mut random, mut expected) = (SmallRng::seed_from_u64(7), BTreeMap::new());
-        for clicks in [&[9000; 3][..], &[50; 40]].concat() {
+        for clicks in [&[20_000; 3][..], &[50; 40]].concat() {
             let mut writer = DetailWriter::new(Vec::new());
             for _ in 0..clicks {
-                let [link, visitor] = [300, 20].map(|count| random.random_range(0..count));
+                let [link, visitor] = [300, 80].map(|count| random.random_range(0..count));
                 let (domain, code) = (link % 2, format!("{}{}", "campaign".repeat(link as usize % 3), link / 6));
                 let (hour, traits) = (visitor as i32 % 2, format!("{}\t\t\t\t", visitor / 2));
                 let link = LinkKey { domain: DomainId(domain), code: code.as_bytes() };
