@@ -83,12 +83,16 @@ fn load(postgres: &Postgres, links: u64) {
     rustix::fs::sync();
 }
 
-/// Makes the call for links spread from the oldest to the newest.
+/// Links that are spread from the oldest to the newest.
+fn numbers(links: u64) -> impl Iterator<Item = u64> {
+    (0..CALLS).map(move |round| round * (links - 1) / (CALLS - 1))
+}
+
 fn time(name: &str, links: u64, call: impl Fn(u64)) {
     let mut times_ms = Vec::new();
-    for round in 0..CALLS {
+    for number in numbers(links) {
         let started = Instant::now();
-        call(round * (links - 1) / (CALLS - 1));
+        call(number);
         times_ms.push(started.elapsed().as_secs_f64() * 1e3);
     }
     times_ms.sort_by(f64::total_cmp);
@@ -134,6 +138,8 @@ pub fn measure(links: u64) {
     });
 
     time("a bounded edge's fetch", links, |number| drop(edge.get(&format!("/{}", code(number))).is(302)));
-    api.expect_clicks(&format!("/{}", code(links - 1)), 1);
+    for number in numbers(links) {
+        api.expect_clicks(&format!("/{}", code(number)), 1);
+    }
     time("a link's report", links, |number| assert_eq!(api.clicks(&format!("/{}", code(number))), 1));
 }

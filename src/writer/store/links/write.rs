@@ -8,7 +8,8 @@ use tokio_postgres::Row;
 use super::options;
 use super::read::id_of;
 use super::spellings::{folded_code_of, spelling_of};
-use crate::writer::model::{LinkId, StoredLink};
+use crate::link::LinkOptions;
+use crate::writer::model::{LinkContent, LinkId, StoredLink};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Param, StoreError};
 use crate::writer::store::purges::QUEUE_PURGES;
@@ -82,12 +83,58 @@ fn insert_sql(changed_at: &str) -> String {
     )
 }
 
+/// Postgres parses and plans the statement for each group of creates, at a cost that grows with its columns. Most new
+/// links need only these.
+const INSERT_WITH_DEFAULTS: &str = "INSERT INTO links (rev, seq, code, domain_id, owner_id, long_url, created_at)
+    SELECT new_rev, new_rev, code, domain_id, owner_id, long_url, created_at FROM (
+        SELECT nextval('revs') AS new_rev, * FROM (SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5))
+            AS given (code, domain_id, owner_id, long_url, created_at)) AS given";
+
+fn arrays_without_defaults<'a>(links: &'a [&'a StoredLink]) -> Vec<Box<dyn Param + 'a>> {
+    vec![
+        Box::new(column(links, |link| link.code.as_str())),
+        Box::new(column(links, |link| link.domain.0 as i32)),
+        Box::new(column(links, |link| link.content.owner.0)),
+        Box::new(column(links, |link| link.content.long_url.as_deref())),
+        Box::new(column(links, |link| link.content.created_at.timestamp())),
+    ]
+}
+
+/// Whether `INSERT_WITH_DEFAULTS` stores all of the link. The pattern names every field, so a new one is not overlooked.
+fn has_only_defaults(link: &StoredLink) -> bool {
+    let LinkContent {
+        owner: _,
+        long_url: _,
+        created_at: _,
+        is_alias: false,
+        options,
+        title: None,
+        tags,
+        disabled: false,
+        locked: false,
+        blocked: false,
+        deleted: false,
+        imported_clicks: 0,
+        clicks_used: 0,
+    } = &link.content
+    else {
+        return false;
+    };
+    let needs_spelling = spelling_of(link.domain, link.code.as_str()).is_some();
+    *options == LinkOptions::default() && tags.is_empty() && !link.is_edited && !needs_spelling
+}
+
 impl Store {
     /// Stores all of the links in one round trip, and returns true. If a code is taken or a value is rejected, it
     /// stores none and returns false. This is faster than `insert_links`, but a failure closes a connection and leaves
     /// an error in Postgres's log.
     pub async fn add_links(&self, links: &[&StoredLink]) -> Result<bool, StoreError> {
-        let (sql, arrays) = (format!("{} WHERE {HOLDS_LOCK}", insert_sql("now()")), arrays(links));
+        let (sql, arrays) = if links.iter().all(|link| has_only_defaults(link)) {
+            (INSERT_WITH_DEFAULTS.into(), arrays_without_defaults(links))
+        } else {
+            (insert_sql("now()"), arrays(links))
+        };
+        let sql = format!("{sql} WHERE {HOLDS_LOCK}");
         match self.commit_one_statement(&sql, &column(&arrays, |array| &**array)).await {
             // Citus sends the rows by COPY, and loses the SQLSTATE of a worker's error.
             Err(error) if error.is_data_error() || error.is_unclassified() => Ok(false),
