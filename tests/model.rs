@@ -148,7 +148,7 @@ fn long_url(number: usize, step: u64, padding: usize) -> Version {
 }
 
 fn long_url_sql(step: u64, padding: usize) -> String {
-    format!("'https://shop.example/' || number || '/{step}/' || repeat('x', {padding})")
+    format!("'https://shop.example/' || number::text || '/{step}/' || repeat('x', {padding})")
 }
 
 struct Run<'a> {

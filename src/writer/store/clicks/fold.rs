@@ -82,6 +82,7 @@ impl Store {
             connection.disable_timeout();
         }
 
+        // Adding 0 keeps the planner from walking the index of all partitions' ids.
         let sql = format!(
             "DELETE FROM click_log WHERE partition = $1 AND id <= (
                  SELECT max(id) FROM (

@@ -185,6 +185,7 @@ impl Scan {
                 (keys, format!("subject = ANY ($1) AND {filter_by_group}"))
             }
             Selection::Filed { owner, domain } => {
+                // The concatenation keeps the planner from using the primary key, which is no help here.
                 let filed = equals("owner_id", *owner) + &equals("domain_id", domain.map(i64::from));
                 (vec![&first_key], format!("{in_group}{filed} AND subject || '' >= ($1)[1]"))
             }
