@@ -102,6 +102,10 @@ fn share_while_creating(stack: &ReplicatedStack, writer: &Writer, options: &Opti
 }
 
 fn verdict(share: f64) -> String {
+    // The idle work that is subtracted can be more than a few fetches cause.
+    if share.is_nan() || share < 0.0 {
+        return "lost in the noise | unknown".into();
+    }
     format!("{:.1}% | {}", 100.0 * share, if share < TARGET_SHARE { "yes" } else { "**no**" })
 }
 

@@ -75,7 +75,9 @@ fn every_link_is_served_and_every_edit_applied_within_the_limit() {
 
         // Every link that the table holds triples in size, and one becomes larger than a whole shard.
         let padding = |number| "y".repeat(if number == 5999 { 30_000 } else { 400 });
-        stack.postgres.edit_numbered("true", "long_url || repeat('y', CASE WHEN number = 5999 THEN 30000 ELSE 400 END)");
+        stack
+            .postgres
+            .edit_numbered("true", "long_url || repeat('y', CASE WHEN number = 5999 THEN 30000 ELSE 400 END)");
         check_numbered(stack.edge.catch_up().address, 0..6000, |number, response| {
             response.leads_to(&(long_url(number) + &padding(number)));
         });
