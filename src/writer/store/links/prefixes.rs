@@ -104,7 +104,11 @@ impl PrefixReader<'_> {
         // In the index's order, the scan of a large folder stops at the limit.
         let order = if folders.len() == 1 { format!("ORDER BY {FOLDED_CODE}") } else { String::new() };
         let ranges = ranges.join(" OR ");
-        let sql = format!("{SELECT_LINKS_BELOW} WHERE {IS_IN_FOLDERS} AND ({ranges}) {order} LIMIT {links_max}");
+        // The planner may scan the whole index for many ranges. Testing for the slash first spares each prefix that has
+        // none a comparison with all of them.
+        let sql = format!(
+            "{SELECT_LINKS_BELOW} WHERE {IS_IN_FOLDERS} AND strpos(code, '/') > 0 AND ({ranges}) {order} LIMIT {links_max}"
+        );
         let params = column(&bounds, |bound| bound as &dyn Param);
         Ok(column(&self.query(&sql, &params).await?, link_below_of))
     }
