@@ -143,6 +143,8 @@ pub fn main() -> ExitCode {
         report(panic);
         std::process::abort();
     }));
+    // The Kafka client compiles in a second provider, so libraries that use rustls's default must be told which.
+    rustls::crypto::aws_lc_rs::default_provider().install_default().expect("no provider is installed yet");
     match parse().and_then(|(cli, matches)| run(cli, &matches)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if output::is_closed_pipe(&error) => ExitCode::SUCCESS,

@@ -20,6 +20,12 @@ const MIGRATIONS: &[Migration] = &[
     Migration { version: 5, name: "shared_limits", sql: include_str!("migrations/V5__shared_limits.sql") },
     Migration { version: 6, name: "link_rules", sql: include_str!("migrations/V6__link_rules.sql") },
     Migration { version: 7, name: "guarded_links", sql: include_str!("migrations/V7__guarded_links.sql") },
+    Migration { version: 8, name: "sinks", sql: include_str!("migrations/V8__sinks.sql") },
+    Migration { version: 9, name: "event_outbox", sql: include_str!("migrations/V9__event_outbox.sql") },
+    Migration { version: 10, name: "abuse", sql: include_str!("migrations/V10__abuse.sql") },
+    Migration { version: 11, name: "audit", sql: include_str!("migrations/V11__audit.sql") },
+    Migration { version: 12, name: "key_details", sql: include_str!("migrations/V12__key_details.sql") },
+    Migration { version: 13, name: "bulk_jobs", sql: include_str!("migrations/V13__bulk_jobs.sql") },
 ];
 
 /// Has a row for each migration that has been applied. Every release reads it to recognise a newer schema.

@@ -1,0 +1,2 @@
+-- Who made the link: a key's id, or a negative keyed hash of an anonymous caller's network. NULL if it is not known.
+ALTER TABLE links ADD maker bigint;
