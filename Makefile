@@ -5,7 +5,8 @@ ROOT_TESTS := $(if $(filter 0,$(shell id -u)),--include-ignored)
 # The tests spend much of their time waiting for other processes.
 TEST_THREADS ?= 4
 TEST_PACKAGES := build-essential postgresql nginx haproxy varnish pgbouncer prometheus chromium-driver faketime runc tini \
-	btrfs-progs pebble curl openssl iproute2 git ca-certificates util-linux mount passwd
+	btrfs-progs pebble curl openssl iproute2 git ca-certificates util-linux mount passwd python3-venv \
+	clickhouse-server kcat
 
 .PHONY: run test test-citus bench bench-store bench-isolation bench-replicas bench-scale sizing soak fuzz
 
@@ -17,6 +18,7 @@ run:
 test:
 	@tools/need $(TEST_PACKAGES)
 	@tools/build-released >/dev/null
+	@tools/python-env >/dev/null
 	CAROM_TEST_IO=auto cargo test --locked -- $(ROOT_TESTS) --skip citus:: --test-threads $(TEST_THREADS)
 	tools/second-pass $(ROOT_TESTS) --test-threads $(TEST_THREADS)
 
@@ -25,6 +27,7 @@ test-citus:
 	@tools/test-citus --check
 	@tools/need $(TEST_PACKAGES)
 	@tools/build-released >/dev/null
+	@tools/python-env >/dev/null
 	tools/test-citus $(ROOT_TESTS) --test-threads $(TEST_THREADS)
 	$(if $(ROOT_TESTS),,tools/test-citus --ignored --test-threads $(TEST_THREADS) citus::)
 
