@@ -8,8 +8,8 @@ use super::output::{self, or_dash};
 use crate::config::Secret;
 use crate::wire::api;
 use crate::wire::api::{Key, NewKey, Role};
-use crate::writer::keys;
 use crate::writer::store::Store;
+use crate::writer::{Actor, keys};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
@@ -76,7 +76,7 @@ impl Keys {
             Action::Create { role, owner, rate, quota, domains } => {
                 let new = NewKey { role, owner, rate, quota, domains };
                 let key: Key = match &store {
-                    Some(store) => keys::create(store, new).await?,
+                    Some(store) => keys::create(store, Actor::Command, new).await?,
                     None => connect()?.fetch(Method::POST, "keys", &new).await?,
                 };
                 if self.connect.json {
@@ -100,7 +100,7 @@ impl Keys {
                 }
             }
             Action::Revoke { id } => match &store {
-                Some(store) => Ok(keys::revoke(store, id).await?),
+                Some(store) => Ok(keys::revoke(store, Actor::Command, id).await?),
                 None => connect()?.delete(&format!("keys/{id}")).await,
             },
         }

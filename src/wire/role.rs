@@ -23,6 +23,8 @@ pub enum Role {
     Admin,
     /// May make and manage its owner's links
     User,
+    /// May read its owner's links and reports, and change nothing
+    Reader,
     /// May follow the feed and report clicks
     Edge,
 }

@@ -35,6 +35,7 @@ use crate::link::PublicUrl;
 use crate::telemetry::trace::Tracer;
 use crate::tls::{CertificateFiles, CertificateStore, ManagedCertificates, ServerTls};
 use metrics::{CertificateExpiry, Metrics, ReplicaMetrics};
+pub use model::Actor;
 use service::Services;
 // The CLI and the supervisor use these two on a database that has no running writer.
 pub use service::{auth::keys, recovery};

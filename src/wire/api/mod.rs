@@ -1,6 +1,7 @@
 //! The JSON bodies of `/api/v1`. Their documentation comments go into the OpenAPI document.
 
 mod admin;
+mod audit;
 mod cdn;
 mod certificates;
 mod links;
@@ -12,6 +13,7 @@ mod transfer;
 
 pub use super::role::Role;
 pub use admin::*;
+pub use audit::*;
 pub use cdn::*;
 pub use certificates::*;
 pub use links::*;

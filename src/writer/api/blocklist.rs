@@ -12,8 +12,12 @@ use crate::writer::web::state::State;
 /// Block a host or a URL, and every link that leads there
 #[utoipa::path(post, path = "/api/v1/blocklist", tag = "blocklist", operation_id = "block", request_body = NewBlock,
     responses((status = 201, description = "The entry.", body = Block)))]
-pub async fn add(app: State, _: Admin, Body(new): Body<NewBlock>) -> Result<(StatusCode, Json<Block>), Problem> {
-    Ok((StatusCode::CREATED, Json(app.services.blocklist.add(new).await?)))
+pub async fn add(
+    app: State,
+    Admin(caller): Admin,
+    Body(new): Body<NewBlock>,
+) -> Result<(StatusCode, Json<Block>), Problem> {
+    Ok((StatusCode::CREATED, Json(app.services.blocklist.add(caller.actor(), new).await?)))
 }
 
 /// List the entries made by hand, Safe Browsing's hits, and the threat feeds
@@ -26,7 +30,7 @@ pub async fn list(app: State, _: Admin) -> Result<Json<Blocklist>, Problem> {
 /// Take an entry off the blocklist
 #[utoipa::path(delete, path = "/api/v1/blocklist", tag = "blocklist", operation_id = "unblock", params(WhichBlock),
     responses((status = 204, description = "The entry is removed. Links that nothing else blocks will work again.")))]
-pub async fn remove(app: State, _: Admin, Query(which): Query<WhichBlock>) -> Result<StatusCode, Problem> {
-    app.services.blocklist.remove(&which.entry).await?;
+pub async fn remove(app: State, Admin(caller): Admin, Query(which): Query<WhichBlock>) -> Result<StatusCode, Problem> {
+    app.services.blocklist.remove(caller.actor(), &which.entry).await?;
     Ok(StatusCode::NO_CONTENT)
 }

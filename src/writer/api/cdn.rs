@@ -14,11 +14,11 @@ use crate::writer::web::state::State;
     request_body = NewZone, responses((status = 200, description = "The zone, without its token.", body = Zone)))]
 pub async fn set(
     app: State,
-    _: Admin,
+    Admin(caller): Admin,
     Segment(host): Segment,
     Body(new): Body<NewZone>,
 ) -> Result<Json<Zone>, Problem> {
-    Ok(Json(app.services.cdn.set_zone(&host, &new).await?))
+    Ok(Json(app.services.cdn.set_zone(caller.actor(), &host, &new).await?))
 }
 
 /// Read a domain's zone, and how its purges are doing
@@ -31,8 +31,8 @@ pub async fn read(app: State, _: Admin, Segment(host): Segment) -> Result<Json<Z
 /// Stop purging a domain
 #[utoipa::path(delete, path = "/api/v1/domains/{host}/cdn", tag = "cdn", operation_id = "remove_zone", params(("host" = String, Path, example = "default")),
     responses((status = 204, description = "The zone's token and its waiting purges are deleted.")))]
-pub async fn remove(app: State, _: Admin, Segment(host): Segment) -> Result<StatusCode, Problem> {
-    app.services.cdn.remove_zone(&host).await?;
+pub async fn remove(app: State, Admin(caller): Admin, Segment(host): Segment) -> Result<StatusCode, Problem> {
+    app.services.cdn.remove_zone(caller.actor(), &host).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -17,8 +17,12 @@ use crate::writer::web::state::State;
 /// Make a key
 #[utoipa::path(post, path = "/api/v1/keys", tag = "keys", operation_id = "create_key", request_body = NewKey,
     responses((status = 201, description = "The key, with its secret, which is never shown again.", body = Key)))]
-pub async fn create(app: State, _: Admin, Body(new): Body<NewKey>) -> Result<(StatusCode, Json<Key>), Problem> {
-    Ok((StatusCode::CREATED, Json(app.services.keys.create(new).await?)))
+pub async fn create(
+    app: State,
+    Admin(caller): Admin,
+    Body(new): Body<NewKey>,
+) -> Result<(StatusCode, Json<Key>), Problem> {
+    Ok((StatusCode::CREATED, Json(app.services.keys.create(caller.actor(), new).await?)))
 }
 
 /// List the keys
@@ -31,8 +35,8 @@ pub async fn list(app: State, _: Admin) -> Result<Json<Keys>, Problem> {
 /// Revoke a key, unless it is the only admin key; its owner's links stay
 #[utoipa::path(delete, path = "/api/v1/keys/{id}", tag = "keys", operation_id = "revoke_key", params(("id" = i64, Path)),
     responses((status = 204, description = "The key stops working on every writer within a second.")))]
-pub async fn revoke(app: State, _: Admin, Segment(id): Segment) -> Result<StatusCode, Problem> {
-    app.services.keys.revoke(&id).await?;
+pub async fn revoke(app: State, Admin(caller): Admin, Segment(id): Segment) -> Result<StatusCode, Problem> {
+    app.services.keys.revoke(caller.actor(), &id).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -15,7 +15,7 @@ use crate::writer::error::ServiceError;
 use crate::writer::service::auth::Caller;
 use crate::writer::service::json::parse_object;
 use crate::writer::service::links::{ETag, IdempotencyKey, IfMatch};
-use crate::writer::web::callers::{Creator, Manager, Member};
+use crate::writer::web::callers::{Creator, LinkReader, Manager, Member, Reader};
 use crate::writer::web::extract::{Body, Query, RawBody, Segment};
 use crate::writer::web::state::State;
 
@@ -101,7 +101,7 @@ pub async fn bulk(
     responses((status = 200, description = "A page of links.", body = LinkPage)))]
 pub async fn list(
     app: State,
-    Member(caller): Member,
+    Reader(caller): Reader,
     Query(query): Query<LinkQuery>,
 ) -> Result<Json<LinkPage>, Problem> {
     Ok(Json(app.services.search.list(&caller, query).await?))
@@ -132,7 +132,7 @@ fn tagged(link: Link, tag: &ETag) -> Tagged {
         (status = 412, description = "The link does not match If-Match.", body = Problem, content_type = "application/problem+json")))]
 pub async fn read(
     app: State,
-    Manager(caller): Manager,
+    LinkReader(caller): LinkReader,
     Query(query): Query<InDomain>,
     Segment(code): Segment,
     headers: HeaderMap,
@@ -148,7 +148,7 @@ pub async fn read(
     responses((status = 200, description = "The status, the rule that matches, and the destinations. No click is counted.", body = Route)))]
 pub async fn route(
     app: State,
-    Manager(caller): Manager,
+    LinkReader(caller): LinkReader,
     Query(query): Query<RouteQuery>,
     Segment(code): Segment,
 ) -> Result<Json<Route>, Problem> {

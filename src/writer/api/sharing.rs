@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 use crate::wire::Problem;
 use crate::wire::api::LoginLink;
 use crate::writer::service::links::QrFormat;
-use crate::writer::web::callers::{Manager, Member};
+use crate::writer::web::callers::{LinkReader, Reader};
 use crate::writer::web::extract::{Query, Segment};
 use crate::writer::web::state::State;
 
@@ -28,7 +28,7 @@ pub struct QrQuery {
     responses((status = 200, description = "An image; SVG unless another is asked for.", content(("image/svg+xml"), ("image/png")))))]
 pub async fn qr(
     app: State,
-    Manager(caller): Manager,
+    LinkReader(caller): LinkReader,
     Query(query): Query<QrQuery>,
     Segment(code): Segment,
 ) -> Result<Response, Problem> {
@@ -40,6 +40,6 @@ pub async fn qr(
 /// Make a link that signs in to the console as this key
 #[utoipa::path(post, path = "/api/v1/login-links", tag = "keys", operation_id = "create_login_link",
     responses((status = 201, description = "The link.", body = LoginLink)))]
-pub async fn login_link(app: State, Member(caller): Member) -> Result<(StatusCode, Json<LoginLink>), Problem> {
-    Ok((StatusCode::CREATED, Json(app.services.sessions.login_link(caller.key().expect("a member has a key")).await?)))
+pub async fn login_link(app: State, Reader(caller): Reader) -> Result<(StatusCode, Json<LoginLink>), Problem> {
+    Ok((StatusCode::CREATED, Json(app.services.sessions.login_link(caller.key().expect("a reader has a key")).await?)))
 }

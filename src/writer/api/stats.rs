@@ -9,7 +9,7 @@ use utoipa::openapi::path::{Parameter, ParameterIn};
 use crate::wire::Problem;
 use crate::wire::api::{CSV_MEDIA_TYPE, NEXT_CURSOR_HEADER, NOTE_HEADER, Overview, Stats, StatsFormat, StatsQuery};
 use crate::writer::service::stats::Csv;
-use crate::writer::web::callers::{Manager, Member};
+use crate::writer::web::callers::{LinkReader, Reader};
 use crate::writer::web::extract::{Query, Segment};
 use crate::writer::web::state::State;
 
@@ -39,7 +39,7 @@ fn csv_response(Csv { bytes, notes, next_cursor }: Csv) -> Response {
         headers(("Carom-Note" = String, description = "With CSV: one header for each of the report's notes.")))))]
 pub async fn link(
     app: State,
-    Manager(caller): Manager,
+    LinkReader(caller): LinkReader,
     Query(query): Query<StatsQuery>,
     Segment(code): Segment,
 ) -> Result<Response, Problem> {
@@ -61,7 +61,7 @@ pub async fn link(
             ("Carom-Next-Cursor" = String, description = "With `cursor`: absent on the last chunk.")))))]
 pub async fn overview(
     app: State,
-    Member(caller): Member,
+    Reader(caller): Reader,
     Query(query): Query<StatsQuery>,
 ) -> Result<Response, Problem> {
     let stats = &app.services.stats;

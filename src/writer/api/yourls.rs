@@ -122,7 +122,7 @@ async fn run_action(app: &App, parts: &Parts, given: &Parameters) -> Result<Repl
         .into());
     }
     let caller = app.authenticator.identify(parts, get("signature")).await?;
-    let access = if get("action") == Some("shorturl") { Access::Creator } else { Access::Member };
+    let access = if get("action") == Some("shorturl") { Access::Creator } else { Access::Reader };
     if app.services.access.check(&caller, access).is_err() {
         return Err(Problem::new(403, "send an admin or user key as `signature`").into());
     }

@@ -4,18 +4,17 @@ use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
 use super::certificates::{self, RENEW_FIELD};
-use super::domain_files;
 use super::fields::{Fields, url_with_query};
 use super::layout::Page;
 use super::merge::{Merge, Setting, original_values};
 use super::request::ConsoleRequest;
-use super::widgets::{Form, cell, confirm_button, copy_button, day, empty_state, nonce, number, table};
+use super::widgets::{Form, cell, confirm_button, copy_button, day, empty_state, number, table};
+use super::{domain_files, keys};
 use crate::link::RedirectStatus;
 use crate::wire::Problem;
-use crate::wire::api::{DomainChange, DomainSettings, NewBlock, NewDomain, NewKey, Role, Target};
+use crate::wire::api::{DomainChange, DomainSettings, NewBlock, NewDomain, Target};
 use crate::writer::error::{ErrorKind, ServiceError};
 use crate::writer::service::auth::Access;
-use crate::writer::web::authenticate::session;
 use crate::writer::web::extract::Segment;
 
 const DOMAIN_SETTINGS: [Setting; 6] = [
@@ -28,41 +27,6 @@ const DOMAIN_SETTINGS: [Setting; 6] = [
 ];
 
 const STATUSES: [&str; 4] = ["302", "301", "307", "308"];
-
-async fn keys_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Markup, Problem> {
-    let rows = request.services.keys.list().await?.into_iter().map(|key| {
-        let revoke = confirm_button(
-            "Revoke",
-            "The key stops working, and anyone who signed in with it is signed out.",
-            "remove",
-            &key.id.to_string(),
-        );
-        [
-            html! { (key.owner) span.muted { " #" (key.id) } },
-            html! { (key.role) },
-            cell(key.quota.map(|quota| format!("{} of {quota}", key.quota_used))),
-            cell(key.domains.map(|hosts| hosts.join(", "))),
-            html! { (day(key.created_at)) },
-            key.revoked_at.map_or(revoke, |_| html! { span.badge { "revoked" } }),
-        ]
-    });
-    Ok(html! {
-        form.card method="post" {
-            h2 { "Make a key" }
-            (nonce())
-            div.grid {
-                (form.choice("role", "Role", &["user", "admin", "edge"]))
-                (form.field("owner", "Owner", "text", "a new user"))
-                (form.field("rate", "Links a minute", "number", "the default"))
-                (form.field("quota", "Quota", "number", "none"))
-                (form.field("domains", "Domains", "text", "all"))
-            }
-            (form.other_error(&["owner", "rate", "quota", "domains"]))
-            button { "Make key" }
-        }
-        section.card { (table(["Owner", "Role", "Quota", "Domains", "Made", ""], rows)) }
-    })
-}
 
 fn domain_as_form(domain: &DomainSettings) -> Fields {
     let tick = |is_on: bool| is_on.then(|| "on".to_owned());
@@ -189,7 +153,7 @@ async fn edges_section(request: &ConsoleRequest) -> Result<Markup, Problem> {
 async fn page(request: &ConsoleRequest, section: &str, form: Form<'_>, new_key: Option<String>) -> Page {
     request.require(Access::Admin)?;
     let (title, content) = match section {
-        "keys" => ("Keys", keys_section(request, &form).await?),
+        "keys" => ("Keys", keys::section(request, &form).await?),
         "domains" => ("Domains", domains_section(request, &form).await?),
         "blocklist" => ("Blocklist", blocklist_section(request, &form).await?),
         "edges" => ("Edges", edges_section(request).await?),
@@ -207,22 +171,6 @@ async fn page(request: &ConsoleRequest, section: &str, form: Form<'_>, new_key: 
 
 pub async fn show(Segment(section): Segment, request: ConsoleRequest) -> Page {
     page(&request, &section, Form { values: &request.form, problem: None }, None).await
-}
-
-/// If the form is submitted twice, both requests derive the same secret. So only one key is created, and both responses
-/// can show it.
-async fn make_key(request: &ConsoleRequest) -> Result<String, Problem> {
-    let form = &request.form;
-    let new = NewKey {
-        role: form.parsed("role", "a role")?.unwrap_or(Role::User),
-        owner: form.text("owner"),
-        rate: form.parsed("rate", "a whole number")?,
-        quota: form.parsed("quota", "a whole number")?,
-        domains: form.list("domains"),
-    };
-    let secret = request.derive_secret(session(&request.parts).expect("an admin of the console has a session"));
-    request.services.keys.create_once(new, &secret).await?;
-    Ok(secret.reveal().into())
 }
 
 /// The fields of the domain form for which `is_wanted` is true.
@@ -290,17 +238,17 @@ fn allow_missing(outcome: Result<(), ServiceError>) -> Result<(), ServiceError> 
 async fn apply(request: &ConsoleRequest, section: &str) -> Result<Option<String>, Problem> {
     let ConsoleRequest { form, services, caller, .. } = request;
     match (section, form.text("subject")) {
-        ("keys", Some(id)) => services.keys.revoke(&id).await?,
+        ("keys", Some(id)) => services.keys.revoke(caller.actor(), &id).await?,
         ("domains", Some(host)) => allow_missing(services.domains.remove(caller, &host).await)?,
-        ("blocklist", Some(entry)) => allow_missing(services.blocklist.remove(&entry).await)?,
-        ("keys", None) => return make_key(request).await.map(Some),
+        ("blocklist", Some(entry)) => allow_missing(services.blocklist.remove(caller.actor(), &entry).await)?,
+        ("keys", None) => return keys::make(request).await.map(Some),
         ("domains", None) => match request.query.get("edit") {
             Some(host) => edit_domain(request, host).await?,
             None => add_domain(request).await?,
         },
         ("blocklist", None) => {
             let new = NewBlock { entry: form.text("entry").unwrap_or_default(), reason: form.text("reason") };
-            services.blocklist.add(new).await?;
+            services.blocklist.add(caller.actor(), new).await?;
         }
         _ => {}
     }

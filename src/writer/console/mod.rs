@@ -7,6 +7,7 @@ mod domain_files;
 mod fields;
 mod guard;
 mod home;
+mod keys;
 mod layout;
 mod link;
 mod merge;

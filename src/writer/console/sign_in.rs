@@ -65,7 +65,7 @@ async fn begin(request: &ConsoleRequest) -> Result<Secret, Problem> {
 
 async fn member_with_key(request: &ConsoleRequest, key: &str) -> Result<Caller, Problem> {
     let caller = request.app.authenticator.identify(&request.parts, Some(key)).await?;
-    request.services.access.check(&caller, Access::Member)?;
+    request.services.access.check(&caller, Access::Reader)?;
     Ok(caller)
 }
 

@@ -19,6 +19,7 @@ pub struct LinkContent {
     pub title: Option<String>,
     pub tags: Vec<String>,
     pub disabled: bool,
+    /// An admin has disabled or deleted the link, so its owner cannot undo that.
     pub locked: bool,
     pub blocked: bool,
     pub deleted: bool,
@@ -40,6 +41,18 @@ pub struct StoredLink {
 }
 
 impl LinkContent {
+    /// Whether only a tombstone is left.
+    pub fn is_erased(&self) -> bool {
+        self.deleted && self.long_url.is_none()
+    }
+
+    /// Leaves a tombstone. It stays a prefix, so that the paths below it are never given to another owner.
+    pub fn erase(&mut self) {
+        let LinkOptions { redirect_status, forward_query, forward_path, .. } = self.options;
+        self.options = LinkOptions { redirect_status, forward_query, forward_path, ..LinkOptions::default() };
+        (self.deleted, self.long_url, self.title, self.tags, self.imported_clicks) = (true, None, None, Vec::new(), 0);
+    }
+
     pub fn is_used_up(&self) -> bool {
         self.options.max_clicks.is_some_and(|limit| self.clicks_used >= limit)
     }

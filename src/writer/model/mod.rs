@@ -1,5 +1,6 @@
 //! The writer's domain types, which the store and the services share. No I/O.
 
+mod audit;
 mod certificate;
 mod clicks;
 mod domain;
@@ -8,6 +9,7 @@ mod key;
 mod link;
 mod threat;
 
+pub use audit::{Actor, AuditChange, HIDDEN_CREDENTIALS, without_credentials};
 pub use certificate::{AcmeAccount, IssuedCertificate, NextOrder, OrderHistory, OrderLease};
 pub use clicks::{ClickFilter, ClickReport, ClickTotal, Clicks, LinkClicksPage};
 pub use domain::StoredDomain;

@@ -16,6 +16,7 @@ use crate::client::external_client;
 use crate::link::{CacheTag, Cdn, DomainId, LinkKey, PublicUrl};
 use crate::wire::api::{NewZone, Zone};
 use crate::writer::error::ServiceError;
+use crate::writer::model::Actor;
 use crate::writer::store::{Purge, Store};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -147,9 +148,9 @@ impl CdnService {
         Self { store, settings, cdn, purges_waiting }
     }
 
-    pub async fn set_zone(&self, host: &str, new: &NewZone) -> Result<Zone, ServiceError> {
+    pub async fn set_zone(&self, actor: Actor, host: &str, new: &NewZone) -> Result<Zone, ServiceError> {
         check_zone(self.cdn, new)?;
-        self.store.put_zone(self.domain_id(host).await?, new).await?;
+        self.store.put_zone(actor, self.domain_id(host).await?, Some(new)).await?;
         self.zone(host).await
     }
 
@@ -158,8 +159,8 @@ impl CdnService {
         zone.ok_or_else(|| ServiceError::not_found("the domain has no zone, so nothing is purged"))
     }
 
-    pub async fn remove_zone(&self, host: &str) -> Result<(), ServiceError> {
-        Ok(self.store.remove_zone(self.domain_id(host).await?).await?)
+    pub async fn remove_zone(&self, actor: Actor, host: &str) -> Result<(), ServiceError> {
+        Ok(self.store.put_zone(actor, self.domain_id(host).await?, None).await?)
     }
 
     async fn domain_id(&self, host: &str) -> Result<DomainId, ServiceError> {

@@ -172,7 +172,7 @@ impl DomainService {
             return Err(conflict);
         }
 
-        transaction.put_domain(&settings, removed).await?;
+        transaction.put_domain(caller.actor(), &settings, removed).await?;
         if removed || snapshot.find(&host).is_none() {
             transaction.purge_host(&settings.host, removed).await?;
         }

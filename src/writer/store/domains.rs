@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use serde_json::json;
 use tokio_postgres::Row;
 
 use super::edges::IS_LIVE;
@@ -11,8 +12,8 @@ use super::rows::{column, optional_time};
 use super::transaction::FeedTransaction;
 use crate::link::time::Time;
 use crate::link::{Domain, DomainId, RedirectStatus};
-use crate::wire::api::{DomainSettings, Target};
-use crate::writer::model::StoredDomain;
+use crate::wire::api::{AuditSubject, DomainSettings, Target};
+use crate::writer::model::{Actor, AuditChange, StoredDomain};
 
 const PAGE_DOMAINS_MAX: i64 = 2000;
 /// A page ends with the domain that takes the total size of its URLs and files past this.
@@ -205,7 +206,13 @@ impl FeedTransaction {
     }
 
     /// Adds a domain, or replaces its settings. Adding a removed domain again brings its links back.
-    pub async fn put_domain(&mut self, domain: &DomainSettings, removed: bool) -> Result<(), StoreError> {
+    pub async fn put_domain(&mut self, actor: Actor, domain: &DomainSettings, removed: bool) -> Result<(), StoreError> {
+        let stored =
+            self.connection.query("SELECT * FROM domains WHERE host = $1 AND NOT removed", &[&domain.host]).await?;
+        let before = stored.first().map(|row| json!(DomainSettings::from(&domain_of(row))));
+        let change = AuditChange::between(before, (!removed).then(|| json!(domain)));
+        self.audit(actor, AuditSubject::Domain, &domain.host, change).await?;
+
         const COLUMNS: &str = "removed, root_url, not_found_url, keep_path, ignore_case, robots_txt, root_blocked,
             not_found_blocked, root_status, not_found_status, not_found_html, gone_html, apple_app_site_association,
             assetlinks_json";

@@ -7,7 +7,7 @@ use super::pools::Store;
 use super::postgres::StoreError;
 use super::rows::column;
 use crate::config::ExpiredGrace;
-use crate::writer::model::OwnerId;
+use crate::writer::model::{Actor, OwnerId};
 
 const ANONYMOUS_GRACE: Duration = Duration::from_secs(30 * 24 * 3600);
 /// As in the index `links_by_expiry`. A link with an `expired_url` is still in use, and is kept unless it is anonymous.
@@ -52,9 +52,10 @@ impl Store {
         // Matching by revision skips a link whose expiry has just been extended.
         let sql = "UPDATE links SET rev = new_rev, deleted = true, long_url = NULL,
                        title = NULL, tags = NULL, starts_at = NULL, expires_at = NULL, imported_clicks = 0,
-                       routing = NULL, password_hash = NULL, max_clicks = NULL
+                       routing = NULL, password_hash = NULL, max_clicks = NULL, has_history = true
                    FROM unnest($1, $2) AS given (old_rev, new_rev) WHERE rev = old_rev";
         let mut transaction = self.begin_change().await?;
+        transaction.audit_revisions(Actor::Job("retention"), revs.clone(), |_, link| link.erase()).await?;
         let new_revs = transaction.draw_revs(revs.len()).await?;
         transaction.connection.query(sql, &[&revs, &new_revs]).await?;
         transaction.commit().await.map(|()| true)

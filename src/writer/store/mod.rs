@@ -4,6 +4,7 @@
 //! transaction mode. The same statements run on Citus; CONTRIBUTING.md has the rules for that.
 
 mod abuse;
+mod audit;
 mod auth;
 mod certificates;
 mod citus;

@@ -2,12 +2,16 @@
 
 use std::time::Duration;
 
+use serde_json::{Value, json};
+use tokio_postgres::Row;
+
 use super::edges::IS_LIVE;
 use super::pools::Store;
 use super::postgres::StoreError;
 use super::rows::column;
 use crate::link::DomainId;
-use crate::wire::api::{NewZone, Zone};
+use crate::wire::api::{AuditSubject, NewZone, Zone};
+use crate::writer::model::{Actor, AuditChange};
 
 /// Queues a purge for each changed link. It must follow a CTE named `changed` that returns `domain_id`, `code` and
 /// `rev`.
@@ -36,27 +40,38 @@ fn due_purges_sql() -> String {
     )
 }
 
-impl Store {
-    pub async fn put_zone(&self, domain: DomainId, zone: &NewZone) -> Result<(), StoreError> {
-        let sql = "INSERT INTO cdn_zones (domain_id, zone, token, urls) VALUES ($1, $2, $3, $4)
-                   ON CONFLICT (domain_id) DO UPDATE SET (zone, token, urls, not_before, failures, error) = ($2, $3, $4, now(), 0, NULL)";
-        self.requests
-            .commit(
-                sql,
-                &[
-                    &(domain.0 as i32),
-                    &zone.zone.as_deref(),
-                    &zone.token.as_deref(),
-                    &column(&zone.urls, String::as_str),
-                ],
-            )
-            .await
-            .map(drop)
-    }
+/// What the audit log keeps of a zone's row.
+fn audited_values(row: &Row) -> Value {
+    let (zone, token, urls): (Option<&str>, Option<&str>, Vec<&str>) =
+        (row.get("zone"), row.get("token"), row.get("urls"));
+    json!({"zone": zone, "has_token": token.is_some(), "urls": urls})
+}
 
-    pub async fn remove_zone(&self, domain: DomainId) -> Result<(), StoreError> {
-        let sql = "WITH gone AS (DELETE FROM purges WHERE domain_id = $1) DELETE FROM cdn_zones WHERE domain_id = $1";
-        self.requests.commit(sql, &[&(domain.0 as i32)]).await.map(drop)
+impl Store {
+    /// Sets a domain's zone. `None` removes it, along with its waiting purges.
+    pub async fn put_zone(&self, actor: Actor, domain: DomainId, zone: Option<&NewZone>) -> Result<(), StoreError> {
+        let (id, mut transaction) = (domain.0 as i32, self.begin_change().await?);
+        let connection = &mut transaction.connection;
+        let host: String = connection.query("SELECT host FROM domains WHERE id = $1", &[&id]).await?[0].get(0);
+        let before = connection.query("SELECT * FROM cdn_zones WHERE domain_id = $1", &[&id]).await?.pop();
+
+        let after = if let Some(NewZone { zone, token, urls }) = zone {
+            let sql = "INSERT INTO cdn_zones (domain_id, zone, token, urls) VALUES ($1, $2, $3, $4) ON CONFLICT (domain_id)
+                       DO UPDATE SET (zone, token, urls, not_before, failures, error) = ($2, $3, $4, now(), 0, NULL) RETURNING *";
+            connection.query(sql, &[&id, zone, token, urls]).await?.pop()
+        } else {
+            let sql =
+                "WITH gone AS (DELETE FROM purges WHERE domain_id = $1) DELETE FROM cdn_zones WHERE domain_id = $1";
+            connection.query(sql, &[&id]).await?.pop()
+        };
+
+        let [old_token, new_token] = [&before, &after].map(|row| row.as_ref()?.get::<_, Option<&str>>("token"));
+        let mut change = AuditChange::between(before.as_ref().map(audited_values), after.as_ref().map(audited_values));
+        if old_token.zip(new_token).is_some_and(|(old, new)| old != new) {
+            change.after.get_or_insert_default().insert("token_changed".into(), true.into());
+        }
+        transaction.audit(actor, AuditSubject::Cdn, &host, change).await?;
+        transaction.commit().await
     }
 
     pub async fn zone(&self, domain: DomainId) -> Result<Option<Zone>, StoreError> {

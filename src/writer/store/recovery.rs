@@ -13,7 +13,7 @@ use crate::link::DomainId;
 use crate::link::time::Time;
 use crate::wire::api::{Commit, TableDomain};
 use crate::wire::feed::{BlockEntry, EntryValue, KeyEntry};
-use crate::writer::model::{KeyId, LinkId, OwnerId};
+use crate::writer::model::{Actor, KeyId, LinkId, OwnerId};
 
 /// When a link last changed, by the database's clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,12 +158,12 @@ impl FeedTransaction {
         } else if let Ok(id) = i32::try_from(copy.id) {
             // Keep the domain's id if it is free. With a new id, its links would briefly answer 410 while the edge
             // switches to its new table.
-            let sql = "INSERT INTO domains (id, host, rev) VALUES ($1, $2, 0) ON CONFLICT DO NOTHING";
+            let sql = "INSERT INTO domains (id, host, rev, removed) VALUES ($1, $2, 0, true) ON CONFLICT DO NOTHING";
             self.connection.query(sql, &[&id, &host]).await?;
             self.skip_used_ids("domains").await?;
         }
 
-        self.put_domain(&copy.register, copy.deleted).await?;
+        self.put_domain(Actor::RECOVERY, &copy.register, copy.deleted).await?;
         let sql = "UPDATE domains SET changed_at = $2 WHERE host = $1";
         self.connection.query(sql, &[&host, &copy.changed_at.map(Time::timestamp)]).await.map(|_| true)
     }
@@ -180,7 +180,7 @@ impl FeedTransaction {
             }
             let id: i64 = row.get(0);
             self.connection.query("UPDATE keys SET revoked_at = $2 WHERE id = $1", &[&id, &revoked_at]).await?;
-            return self.publish_key(KeyId(id)).await.map(|()| KeyChange::Revoked);
+            return self.publish_key(Actor::RECOVERY, KeyId(id)).await.map(|()| KeyChange::Revoked);
         }
 
         // The key keeps its id if that is free, because people revoke keys by id.
@@ -210,7 +210,7 @@ impl FeedTransaction {
             )
             .await?;
         self.skip_used_ids("keys").await?;
-        self.publish_key(KeyId(rows[0].get(0))).await.map(|()| KeyChange::Restored)
+        self.publish_key(Actor::RECOVERY, KeyId(rows[0].get(0))).await.map(|()| KeyChange::Restored)
     }
 
     /// Moves a table's identity sequence past the ids that were inserted explicitly.
@@ -228,9 +228,11 @@ impl FeedTransaction {
             return Ok(false);
         }
         if block.removed {
-            self.unblock(&block.hash, Some(changed_at)).await
+            self.unblock(Actor::RECOVERY, &block.hash, Some(changed_at)).await
         } else {
-            self.block(&block.hash, &block.entry, block.reason.as_deref(), Some(changed_at)).await.map(|_| true)
+            self.block(Actor::RECOVERY, &block.hash, &block.entry, block.reason.as_deref(), Some(changed_at))
+                .await
+                .map(|_| true)
         }
     }
 }

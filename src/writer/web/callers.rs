@@ -31,4 +31,4 @@ macro_rules! extractors {
     )*};
 }
 
-extractors!(Admin, Edge, Member, Creator, Manager);
+extractors!(Admin, Edge, Member, Creator, Manager, Reader, LinkReader);

@@ -35,15 +35,15 @@ fn series_and_breakdowns(report: &Report) -> csv::Result<Vec<u8>> {
 pub async fn report_csv(request: ConsoleRequest) -> Page {
     let stats = &request.services.stats;
     let report = if let Some(code) = request.query.get("code") {
-        stats.for_link(request.require(Access::Manager)?, code, &stats_query(&request, Subject::Link)?).await?.report
+        stats.for_link(request.require(Access::LinkReader)?, code, &stats_query(&request, Subject::Link)?).await?.report
     } else {
-        stats.overview(request.require(Access::Member)?, &stats_query(&request, Subject::Overview)?).await?.report
+        stats.overview(request.require(Access::Reader)?, &stats_query(&request, Subject::Overview)?).await?.report
     };
     Ok(attachment("clicks.csv", series_and_breakdowns(&report).expect("a Vec takes any write")))
 }
 
 /// A row for each link.
 pub async fn links_csv(request: ConsoleRequest) -> Page {
-    let (caller, query) = (request.require(Access::Member)?, stats_query(&request, Subject::Overview)?);
+    let (caller, query) = (request.require(Access::Reader)?, stats_query(&request, Subject::Overview)?);
     Ok(attachment("links.csv", request.services.stats.links_csv(caller, &query).await?.bytes))
 }

@@ -93,7 +93,7 @@ fn heading(request: &ConsoleRequest) -> Markup {
 }
 
 pub async fn overview(request: ConsoleRequest) -> Page {
-    let caller = request.require(Access::Member)?;
+    let caller = request.require(Access::Reader)?;
     let read =
         async { request.services.stats.overview(caller, &query_with_comparison(&request, Subject::Overview)?).await };
     let section = match read.await {

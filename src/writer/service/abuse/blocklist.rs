@@ -8,7 +8,7 @@ use crate::link::labels;
 use crate::link::labels::TITLE_BYTES_MAX;
 use crate::wire::api::{Block, Blocklist, NewBlock};
 use crate::writer::error::ServiceError;
-use crate::writer::model::Threat;
+use crate::writer::model::{Actor, Threat};
 use crate::writer::service::settings::{BlocklistEntry, SettingsCache};
 use crate::writer::store::{Store, StoreError};
 
@@ -28,20 +28,20 @@ impl BlocklistService {
         Self { store, settings }
     }
 
-    pub async fn add(&self, new: NewBlock) -> Result<Block, ServiceError> {
+    pub async fn add(&self, actor: Actor, new: NewBlock) -> Result<Block, ServiceError> {
         let BlocklistEntry { text, hash } = parse_entry(&new.entry)?;
         let reason = labels::line(&new.reason.unwrap_or_default(), TITLE_BYTES_MAX)
             .map_err(|cause| ServiceError::field("reason", cause))?;
 
-        let block = self.store.block(&hash, &text, reason.as_deref()).await?;
+        let block = self.store.block(actor, &hash, &text, reason.as_deref()).await?;
         self.settings.refresh().await?;
         Ok(block)
     }
 
     /// Removes an entry that an admin made, or a Safe Browsing hit.
-    pub async fn remove(&self, entry: &str) -> Result<(), ServiceError> {
+    pub async fn remove(&self, actor: Actor, entry: &str) -> Result<(), ServiceError> {
         let hash = parse_entry(entry)?.hash;
-        let was_entry = self.store.unblock(&hash).await?;
+        let was_entry = self.store.unblock(actor, &hash).await?;
         if self.store.remove_hits(vec![&hash]).await? {
             self.store.publish_hits().await?;
         } else if !was_entry {

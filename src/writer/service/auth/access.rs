@@ -15,6 +15,10 @@ pub enum Access {
     Creator,
     /// A member, or the bearer of a link's manage token.
     Manager,
+    /// A member or a reader key. The operation must change nothing.
+    Reader,
+    /// A reader, a member, or the bearer of a link's manage token. The operation must change nothing.
+    LinkReader,
 }
 
 pub struct AccessPolicy {
@@ -26,9 +30,10 @@ impl AccessPolicy {
         let is_allowed = match (&caller.identity, access) {
             (Identity::Key(key), Access::Admin) => key.grant.role == Role::Admin,
             (Identity::Key(key), Access::Edge) => key.grant.role == Role::Edge,
+            (Identity::Key(key), Access::Reader | Access::LinkReader) => key.grant.role != Role::Edge,
             (Identity::Key(key), _) => matches!(key.grant.role, Role::Admin | Role::User),
             (Identity::Anonymous, Access::Creator) => self.allows_anonymous,
-            (Identity::Token(_), Access::Manager) => true,
+            (Identity::Token(_), Access::Manager | Access::LinkReader) => true,
             _ => false,
         };
         if is_allowed {
@@ -39,6 +44,7 @@ impl AccessPolicy {
             Access::Admin => "an admin key",
             Access::Edge => "an edge key",
             Access::Member | Access::Creator | Access::Manager => "an admin or user key",
+            Access::Reader | Access::LinkReader => "an admin, user or reader key",
         };
         Err(match &caller.identity {
             Identity::Anonymous => missing_key(),

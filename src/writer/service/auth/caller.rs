@@ -6,7 +6,7 @@ use super::tokens::ManageToken;
 use crate::link::{DomainId, PublicUrl};
 use crate::wire::api::Role;
 use crate::writer::error::ServiceError;
-use crate::writer::model::{ActiveKey, OwnerId, StoredLink};
+use crate::writer::model::{ActiveKey, Actor, LinkContent, OwnerId, StoredLink};
 use crate::writer::service::settings::SettingsSnapshot;
 
 #[derive(Clone, Debug)]
@@ -43,13 +43,35 @@ impl Caller {
         self.key().map_or(OwnerId::ANONYMOUS, |key| key.grant.owner)
     }
 
+    pub fn actor(&self) -> Actor {
+        match &self.identity {
+            Identity::Key(key) => Actor::Key(key.id),
+            Identity::Token(_) => Actor::ManageToken,
+            Identity::Anonymous => Actor::Anonymous,
+        }
+    }
+
+    pub fn is_reader(&self) -> bool {
+        self.key().is_some_and(|key| key.grant.role == Role::Reader)
+    }
+
+    /// Whether the link is live and open to the caller. `Access` decides whether they may change it or only read it.
     pub fn may_manage(&self, link: &StoredLink) -> bool {
-        !link.content.deleted
-            && match &self.identity {
-                Identity::Key(key) => self.is_admin() || key.grant.owner == link.content.owner,
-                Identity::Token(token) => token.is_for(link),
-                Identity::Anonymous => false,
-            }
+        !link.content.deleted && self.may_manage_even_deleted(link)
+    }
+
+    pub fn may_manage_even_deleted(&self, link: &StoredLink) -> bool {
+        match &self.identity {
+            Identity::Key(key) => self.is_admin() || key.grant.owner == link.content.owner,
+            Identity::Token(token) => token.is_for(link),
+            Identity::Anonymous => false,
+        }
+    }
+
+    /// Marks a link as deleted. An admin who deletes someone else's link also locks it, so its owner cannot restore it.
+    pub fn delete(&self, link: &mut LinkContent) {
+        link.deleted = true;
+        link.locked |= self.is_admin() && link.owner != self.owner();
     }
 
     /// Fails unless the caller may create links on the domain. Without a key, only the default domain is allowed.

@@ -12,7 +12,7 @@ use crate::config::Secret;
 use crate::link::{Host, labels, quoted};
 use crate::wire::api::{Key, NewKey, Role};
 use crate::writer::error::{ErrorKind, ServiceError};
-use crate::writer::model::{ActiveKey, Grant, KeyId, OwnerId};
+use crate::writer::model::{ActiveKey, Actor, Grant, KeyId, OwnerId};
 use crate::writer::store::{Revocation, Store, StoreError};
 
 /// How long a writer caches a key, and so how long a revoked key may still work.
@@ -37,7 +37,10 @@ pub async fn is_revoked(store: &Store, key: &Secret) -> Result<Option<bool>, Sto
 /// Stores `key` for the owner that is named after its role, unless the database already knows it.
 pub async fn register(store: &Store, key: &Secret, role: Role) -> Result<(), StoreError> {
     let owner = store.ensure_owner(&role.to_string()).await?;
-    store.add_key(&hash(key.reveal()), &Grant { role, owner, rate: None, quota: None, domains: None }).await.map(drop)
+    store
+        .add_key(Actor::Command, &hash(key.reveal()), &Grant { role, owner, rate: None, quota: None, domains: None })
+        .await
+        .map(drop)
 }
 
 pub fn owner_name(given: &str) -> Result<String, ServiceError> {
@@ -45,11 +48,11 @@ pub fn owner_name(given: &str) -> Result<String, ServiceError> {
     name.filter(|name| name != "*").ok_or_else(|| ServiceError::field("owner", "give a name"))
 }
 
-pub async fn create(store: &Store, new: NewKey) -> Result<Key, ServiceError> {
-    create_with_secret(store, new, &generate()).await
+pub async fn create(store: &Store, actor: Actor, new: NewKey) -> Result<Key, ServiceError> {
+    create_with_secret(store, actor, new, &generate()).await
 }
 
-async fn create_with_secret(store: &Store, new: NewKey, key: &Secret) -> Result<Key, ServiceError> {
+async fn create_with_secret(store: &Store, actor: Actor, new: NewKey, key: &Secret) -> Result<Key, ServiceError> {
     let NewKey { role, owner, rate, quota, domains } = new;
     if role != Role::User && (rate.is_some() || quota.is_some() || domains.is_some()) {
         return Err(ServiceError::field("role", "only a user key has a rate, a quota or a list of domains"));
@@ -80,14 +83,14 @@ async fn create_with_secret(store: &Store, new: NewKey, key: &Secret) -> Result<
     if owner == OwnerId::ANONYMOUS {
         return Err(ServiceError::field("owner", "that name is for links that were made without a key"));
     }
-    let id = store.add_key(&hash(key.reveal()), &Grant { role, owner, rate, quota, domains }).await?;
+    let id = store.add_key(actor, &hash(key.reveal()), &Grant { role, owner, rate, quota, domains }).await?;
     let id =
         id.ok_or_else(|| ServiceError::conflict("that key was made before, and has been revoked; make another"))?;
     Ok(Key { key: Some(key.reveal().into()), ..store.keys(Some(id)).await?.remove(0) })
 }
 
-pub async fn revoke(store: &Store, id: i64) -> Result<(), ServiceError> {
-    match store.revoke_key(KeyId(id)).await? {
+pub async fn revoke(store: &Store, actor: Actor, id: i64) -> Result<(), ServiceError> {
+    match store.revoke_key(actor, KeyId(id)).await? {
         Revocation::Done => Ok(()),
         Revocation::UnknownKey => Err(ServiceError::not_found(format!("there is no key with the id {id}"))),
         Revocation::LastAdminKey => Err(ServiceError::conflict(
@@ -117,28 +120,28 @@ impl KeyService {
         Ok(self.store.keys(None).await?)
     }
 
-    pub async fn create(&self, new: NewKey) -> Result<Key, ServiceError> {
-        create(&self.store, new).await
+    pub async fn create(&self, actor: Actor, new: NewKey) -> Result<Key, ServiceError> {
+        create(&self.store, actor, new).await
     }
 
     /// Creates a key with this secret, unless one is active already. Two requests that race make one key, and both
     /// succeed.
-    pub async fn create_once(&self, new: NewKey, secret: &Secret) -> Result<(), ServiceError> {
+    pub async fn create_once(&self, actor: Actor, new: NewKey, secret: &Secret) -> Result<(), ServiceError> {
         let is_active = async || self.store.active_key(&hash(secret.reveal())).await.map(|key| key.is_some());
         if is_active().await? {
             return Ok(());
         }
 
-        match create_with_secret(&self.store, new, secret).await {
+        match create_with_secret(&self.store, actor, new, secret).await {
             Err(error) if error.kind == ErrorKind::Unavailable || !is_active().await? => Err(error),
             _ => Ok(()),
         }
     }
 
     /// `id` is the key's number as the caller wrote it.
-    pub async fn revoke(&self, id: &str) -> Result<(), ServiceError> {
+    pub async fn revoke(&self, actor: Actor, id: &str) -> Result<(), ServiceError> {
         let id = id.parse().map_err(|_| ServiceError::field("id", "give the number from the list of keys"))?;
-        revoke(&self.store, id).await?;
+        revoke(&self.store, actor, id).await?;
         self.clear_cache();
         Ok(())
     }

@@ -12,7 +12,7 @@ use super::validate::{ImportBatch, LineValidator};
 use crate::link::{Code, PublicUrl, Schemes};
 use crate::wire::api::{IMPORT_LINES_MAX, ImportMode, ImportOutcome, Imported};
 use crate::writer::error::ServiceError;
-use crate::writer::model::{CodeSpec, LinkContent, LinkDraft, StoredLink};
+use crate::writer::model::{Actor, CodeSpec, LinkContent, LinkDraft, StoredLink};
 use crate::writer::service::auth::Caller;
 use crate::writer::service::domains::DomainService;
 use crate::writer::service::links::{CreateBatch, GroupCommitter, HashPool};
@@ -118,12 +118,13 @@ impl Importer {
                     .iter()
                     .all(|result| matches!(result.outcome, ImportOutcome::Created | ImportOutcome::Refused));
             let (snapshot, request_host) = (line_validator.snapshot.clone(), caller.origin.request_host.clone());
-            storing.spawn(self.clone().store_batch(batch, snapshot, request_host, mode, looks_new));
+            storing.spawn(self.clone().store_batch(caller.actor(), batch, snapshot, request_host, mode, looks_new));
         }
     }
 
     async fn store_batch(
         self: Arc<Self>,
+        actor: Actor,
         batch: ImportBatch,
         snapshot: SettingsSnapshot,
         request_host: Option<PublicUrl>,
@@ -134,7 +135,7 @@ impl Importer {
         if !with_codes.is_empty() {
             let check =
                 LineCheck { snapshot: &snapshot, request_host: request_host.as_ref(), overwrite: mode.overwrite };
-            self.import_with_codes(&check, &with_codes, mode, looks_new, &mut results).await?;
+            self.import_with_codes(actor, &check, &with_codes, mode, looks_new, &mut results).await?;
         }
         for lines in without_codes.chunks(LINES_WITHOUT_CODES_MAX) {
             self.import_without_codes(&snapshot, lines, mode, &mut results).await?;
@@ -144,6 +145,7 @@ impl Importer {
 
     async fn import_with_codes(
         &self,
+        actor: Actor,
         check: &LineCheck<'_>,
         lines: &[ValidatedLine],
         mode: ImportMode,
@@ -180,7 +182,7 @@ impl Importer {
                 before.get(&link.id()).is_some_and(|before| differs_only_in_total(before, &link.content))
             });
             transaction.set_imported_clicks(&recounted).await?;
-            transaction.update_links(&edited).await?;
+            transaction.update_links(actor, &edited).await?;
         }
         prefixes.finish(&mut transaction).await?;
         Ok(transaction.commit().await?)

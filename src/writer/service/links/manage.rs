@@ -108,10 +108,9 @@ impl LinkService {
         let stored = self.store.links(&ids).await?;
 
         for candidate in candidates {
-            let Some(mut link) = stored.iter().find(|link| link.code == candidate.code).cloned() else { continue };
-            let is_deleted = std::mem::take(&mut link.content.deleted);
-            if (candidate.is_exact || link.content.options.forward_path) && caller.may_manage(&link) {
-                let link = snapshot.to_api_link(link);
+            let Some(link) = stored.iter().find(|link| link.code == candidate.code).cloned() else { continue };
+            if (candidate.is_exact || link.content.options.forward_path) && caller.may_manage_even_deleted(&link) {
+                let (is_deleted, link) = (link.content.deleted, snapshot.to_api_link(link));
                 return Ok(Some(LinkBelow { link, is_exact: candidate.is_exact, is_deleted }));
             }
         }
@@ -203,7 +202,7 @@ impl LinkService {
         let (_, link) = self.find(caller, domain, code).await?;
         condition.check(&link.content)?;
         let delete = |content: &mut LinkContent| {
-            content.deleted = true;
+            caller.delete(content);
             Ok(())
         };
         self.rewrite(caller, link, condition, delete).await.map(drop)
@@ -212,9 +211,8 @@ impl LinkService {
     /// Whether the link is deleted, and was one that the caller could manage.
     pub async fn was_deleted(&self, caller: &Caller, domain: Option<&str>, code: &str) -> Result<bool, ServiceError> {
         let (_, id) = self.locate(caller, domain, code).await?;
-        let Some(mut link) = self.store.links(&[id]).await?.pop() else { return Ok(false) };
-        let is_deleted = std::mem::take(&mut link.content.deleted);
-        Ok(is_deleted && caller.may_manage(&link))
+        let link = self.store.links(&[id]).await?.pop();
+        Ok(link.is_some_and(|link| link.content.deleted && caller.may_manage_even_deleted(&link)))
     }
 
     /// Reads the link again under the feed's lock, so that edits that race do not undo each other.
@@ -240,7 +238,7 @@ impl LinkService {
         loops::check_edit(&mut transaction, &self.settings.get(), caller.origin.request_host.as_ref(), &before, &link)
             .await?;
         let prefixes = prefixes::check_edit(&mut transaction, &before, &link).await?;
-        transaction.update_links(&[&link]).await?;
+        transaction.update_links(caller.actor(), &[&link]).await?;
         prefixes.finish(&mut transaction).await?;
         transaction.commit().await?;
         Ok(link)

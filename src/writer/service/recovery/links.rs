@@ -7,7 +7,7 @@ use crate::link::time::Time;
 use crate::link::{CLICK_LIMIT_MAX, Code, DESTINATION_BYTES_MAX, DomainId, Host, Schemes, quoted};
 use crate::wire::api::{DomainSettings, Recovered, RecoveryMode, TableLink};
 use crate::writer::error::ServiceError;
-use crate::writer::model::{LinkContent, LinkId, OwnerId, StoredLink};
+use crate::writer::model::{Actor, LinkContent, LinkId, OwnerId, StoredLink};
 use crate::writer::service::auth::keys::owner_name;
 use crate::writer::service::links::{PrefixCheck, needs_prefix_check};
 use crate::writer::store::{FeedTransaction, StoreError};
@@ -187,7 +187,7 @@ pub async fn recover(
     let prefixes = close_captures(transaction, changed, &to_check, recovered).await?;
 
     transaction.insert_links(&created.iter().collect::<Vec<_>>()).await?;
-    transaction.update_links(&updated.iter().collect::<Vec<_>>()).await?;
+    transaction.update_links(Actor::RECOVERY, &updated.iter().collect::<Vec<_>>()).await?;
     prefixes.finish(transaction).await?;
     Ok(transaction.set_change_times(&new_times).await?)
 }

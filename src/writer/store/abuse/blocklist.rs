@@ -1,8 +1,11 @@
 //! The blocklist's entries and sources.
 
+use serde_json::{Value, json};
+
 use crate::link::time::Time;
-use crate::wire::api::{Block, Blocklist, ThreatFeed};
+use crate::wire::api::{AuditSubject, Block, Blocklist, ThreatFeed};
 use crate::wire::feed::{BlockEntry, EntryValue};
+use crate::writer::model::{Actor, AuditChange};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
 use crate::writer::store::rows::{column, optional_time, time_of};
@@ -21,17 +24,23 @@ pub struct BlocklistSource {
 }
 
 impl Store {
-    pub async fn block(&self, hash: &[u8], entry: &str, reason: Option<&str>) -> Result<Block, StoreError> {
+    pub async fn block(
+        &self,
+        actor: Actor,
+        hash: &[u8],
+        entry: &str,
+        reason: Option<&str>,
+    ) -> Result<Block, StoreError> {
         let mut transaction = self.begin_change().await?;
-        let block = transaction.block(hash, entry, reason, None).await?;
+        let block = transaction.block(actor, hash, entry, reason, None).await?;
         transaction.rebuild_manual_blocklist().await?;
         transaction.commit().await.map(|()| block)
     }
 
     /// Removes an entry. Returns false if there was no such entry.
-    pub async fn unblock(&self, hash: &[u8]) -> Result<bool, StoreError> {
+    pub async fn unblock(&self, actor: Actor, hash: &[u8]) -> Result<bool, StoreError> {
         let mut transaction = self.begin_change().await?;
-        let existed = transaction.unblock(hash, None).await?;
+        let existed = transaction.unblock(actor, hash, None).await?;
         if existed {
             transaction.rebuild_manual_blocklist().await?;
         }
@@ -87,16 +96,20 @@ impl FeedTransaction {
     /// Adds an entry. It takes effect once `rebuild_manual_blocklist` is called.
     pub(in crate::writer::store) async fn block(
         &mut self,
+        actor: Actor,
         hash: &[u8],
         entry: &str,
         reason: Option<&str>,
         changed_at: Option<Time>,
     ) -> Result<Block, StoreError> {
+        let stored = self.connection.query("SELECT * FROM blocklist_entries WHERE hash = $1", &[&hash]).await?;
         let sql =
             "INSERT INTO blocklist_entries (hash, entry, reason, created_at) VALUES ($1, $2, $3, coalesce($4, now()))
                    ON CONFLICT (hash) DO UPDATE SET reason = coalesce($3, blocklist_entries.reason) RETURNING *";
         let rows = self.connection.query(sql, &[&hash, &entry, &reason, &changed_at.map(Time::timestamp)]).await?;
         let block = block_of(&rows[0]);
+        let change = AuditChange::between(stored.first().map(audited_values), Some(audited_values(&rows[0])));
+        self.audit(actor, AuditSubject::Blocklist, &block.entry, change).await?;
 
         let (entry, reason) = (block.entry.clone(), block.reason.clone());
         let value = EntryValue::Block(BlockEntry { hash: hash.into(), entry, reason, removed: false });
@@ -106,11 +119,18 @@ impl FeedTransaction {
     /// Removes an entry, and returns whether it existed. It takes effect once `rebuild_manual_blocklist` is called.
     pub(in crate::writer::store) async fn unblock(
         &mut self,
+        actor: Actor,
         hash: &[u8],
         changed_at: Option<Time>,
     ) -> Result<bool, StoreError> {
-        let sql = "DELETE FROM blocklist_entries WHERE hash = $1 RETURNING true";
-        let existed = !self.connection.query(sql, &[&hash]).await?.is_empty();
+        let sql = "DELETE FROM blocklist_entries WHERE hash = $1 RETURNING *";
+        let removed = self.connection.query(sql, &[&hash]).await?.pop();
+        if let Some(row) = &removed {
+            let change = AuditChange::between(Some(audited_values(row)), None);
+            self.audit(actor, AuditSubject::Blocklist, row.get("entry"), change).await?;
+        }
+
+        let existed = removed.is_some();
         // Recovery records the removal even if the entry is absent. Otherwise an edge with an older copy could bring
         // the entry back.
         if existed || changed_at.is_some() {
@@ -123,6 +143,11 @@ impl FeedTransaction {
     pub async fn rebuild_manual_blocklist(&mut self) -> Result<(), StoreError> {
         self.connection.script(REBUILD_MANUAL_SOURCE).await.map(drop)
     }
+}
+
+fn audited_values(row: &tokio_postgres::Row) -> Value {
+    let Block { entry, reason, .. } = block_of(row);
+    json!({"entry": entry, "reason": reason})
 }
 
 fn block_of(row: &tokio_postgres::Row) -> Block {

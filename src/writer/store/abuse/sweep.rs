@@ -1,6 +1,7 @@
 //! The SQL for sweeps, which check existing links against the blocklist and block or unblock them.
 
 use crate::link::LinkOptions;
+use crate::writer::model::{Actor, LinkContent};
 use crate::writer::store::links::options::read_routing;
 use crate::writer::store::links::paging::{DESTINATION_BYTES, LinkScan};
 use crate::writer::store::pools::Store;
@@ -108,7 +109,8 @@ impl Store {
     pub async fn correct_links(&self, corrections: &[LinkCorrection]) -> Result<(), StoreError> {
         let sql = format!(
             "WITH changed AS (
-                 UPDATE links SET blocked = new_blocked, long_url = coalesce(new_url, long_url), rev = new_rev
+                 UPDATE links SET blocked = new_blocked, long_url = coalesce(new_url, long_url), rev = new_rev,
+                     has_history = true
                  FROM unnest($1, $2, $3, $4) AS given (old_rev, new_rev, new_blocked, new_url)
                  WHERE rev = old_rev RETURNING domain_id, code, rev)
              {QUEUE_PURGES}"
@@ -117,7 +119,14 @@ impl Store {
         let blocked = column(corrections, |link| link.blocked);
         let urls = column(corrections, |link| link.long_url.as_deref());
 
+        let correct = |rev, link: &mut LinkContent| {
+            let correction = corrections.iter().find(|link| link.rev == rev).expect("only these were asked for");
+            link.blocked = correction.blocked;
+            link.long_url = correction.long_url.clone().or(link.long_url.take());
+        };
+
         let mut transaction = self.begin_change().await?;
+        transaction.audit_revisions(Actor::Job("blocklist sweep"), revs.clone(), correct).await?;
         let new_revs = transaction.draw_revs(revs.len()).await?;
         transaction.connection.query(&sql, &[&revs, &new_revs, &blocked, &urls]).await?;
         transaction.commit().await

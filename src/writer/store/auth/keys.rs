@@ -1,11 +1,12 @@
 //! API keys and their owners.
 
+use serde_json::json;
 use tokio_postgres::Row;
 
 use crate::link::DomainId;
-use crate::wire::api::{Key, Role};
+use crate::wire::api::{AuditAction, AuditSubject, Key, Role};
 use crate::wire::feed::{EntryValue, KeyEntry};
-use crate::writer::model::{ActiveKey, Grant, KeyId, OwnerId};
+use crate::writer::model::{ActiveKey, Actor, AuditChange, Grant, KeyId, OwnerId};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
 use crate::writer::store::rows::{column, optional_time, time_of};
@@ -79,7 +80,7 @@ impl Store {
     }
 
     /// Returns the new key's id, or `None` if the key already exists.
-    pub async fn add_key(&self, sha256: &[u8], grant: &Grant) -> Result<Option<KeyId>, StoreError> {
+    pub async fn add_key(&self, actor: Actor, sha256: &[u8], grant: &Grant) -> Result<Option<KeyId>, StoreError> {
         let mut transaction = self.begin_change().await?;
         let sql = "INSERT INTO keys (sha256, role, owner_id, rate, quota, domain_ids) SELECT $1, $2, $3, $4, $5, nullif($6, '{}')
                    WHERE NOT EXISTS (SELECT FROM keys WHERE sha256 = $1) RETURNING id";
@@ -91,7 +92,7 @@ impl Store {
             .query(sql, &[&sha256, &role.as_str(), &grant.owner.0, &rate, &quota, &domains])
             .await?;
         let Some(id) = rows.first().map(|row| KeyId(row.get(0))) else { return Ok(None) };
-        transaction.publish_key(id).await?;
+        transaction.publish_key(actor, id).await?;
         transaction.commit().await.map(|()| Some(id))
     }
 
@@ -114,7 +115,7 @@ impl Store {
 
     /// Revokes a key, unless it is the only admin key. The feed's lock keeps two concurrent requests from revoking the
     /// last two admin keys.
-    pub async fn revoke_key(&self, key: KeyId) -> Result<Revocation, StoreError> {
+    pub async fn revoke_key(&self, actor: Actor, key: KeyId) -> Result<Revocation, StoreError> {
         let mut transaction = self.begin_change().await?;
         let sql = "SELECT role = 'admin' AND revoked_at IS NULL
                        AND NOT EXISTS (SELECT FROM keys WHERE role = 'admin' AND revoked_at IS NULL AND id <> $1)
@@ -123,9 +124,10 @@ impl Store {
             None => Revocation::UnknownKey,
             Some(true) => Revocation::LastAdminKey,
             Some(false) => {
-                let sql = "UPDATE keys SET revoked_at = coalesce(revoked_at, now()) WHERE id = $1";
-                transaction.connection.query(sql, &[&key.0]).await?;
-                transaction.publish_key(key).await?;
+                let sql = "UPDATE keys SET revoked_at = now() WHERE id = $1 AND revoked_at IS NULL RETURNING true";
+                if !transaction.connection.query(sql, &[&key.0]).await?.is_empty() {
+                    transaction.publish_key(actor, key).await?;
+                }
                 Revocation::Done
             }
         };
@@ -143,9 +145,18 @@ impl FeedTransaction {
         Ok(OwnerId(id))
     }
 
-    pub(in crate::writer::store) async fn publish_key(&mut self, key: KeyId) -> Result<(), StoreError> {
+    /// Puts a key that has just been added or revoked in the feed and in the audit log.
+    pub(in crate::writer::store) async fn publish_key(&mut self, actor: Actor, key: KeyId) -> Result<(), StoreError> {
         let row = self.connection.query(SELECT_KEYS, &[&key.0]).await?.remove(0);
         let Key { id, role, owner, rate, quota, domains, created_at, revoked_at, .. } = key_of(&row);
+
+        let values = Some(json!({"role": role, "owner": owner, "rate": rate, "quota": quota, "domains": domains}));
+        let change = match revoked_at {
+            None => AuditChange::between(None, values),
+            Some(_) => AuditChange { action: AuditAction::Revoked, ..AuditChange::between(values, None) },
+        };
+        self.audit(actor, AuditSubject::Key, &id.to_string(), change).await?;
+
         let entry =
             KeyEntry { id, sha256: row.get("sha256"), role, owner, rate, quota, domains, created_at, revoked_at };
         self.publish(&EntryValue::Key(entry), None).await

@@ -9,7 +9,7 @@ use super::options;
 use super::read::id_of;
 use super::spellings::{folded_code_of, spelling_of};
 use crate::link::LinkOptions;
-use crate::writer::model::{LinkContent, LinkId, StoredLink};
+use crate::writer::model::{Actor, LinkContent, LinkId, StoredLink};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Param, StoreError};
 use crate::writer::store::purges::QUEUE_PURGES;
@@ -151,8 +151,10 @@ impl FeedTransaction {
     }
 
     /// The links must exist, and each may come only once. This is an upsert because Citus then sends each shard only
-    /// its own rows, and can draw their revisions.
-    pub async fn update_links(&mut self, links: &[&StoredLink]) -> Result<(), StoreError> {
+    /// its own rows, and can draw their revisions. What differs from the stored rows goes into the audit log.
+    pub async fn update_links(&mut self, actor: Actor, links: &[&StoredLink]) -> Result<(), StoreError> {
+        self.audit_links(actor, links).await?;
+
         let copied = &*COPIED_COLUMNS;
         let times = CHANGE_TIMES.map(|(time, columns)| {
             let [old, new] = ["links.", "excluded."].map(|table| options::prefixed(table, columns));
@@ -164,7 +166,7 @@ impl FeedTransaction {
             "WITH changed AS (
                  {} ON CONFLICT (code, domain_id) DO UPDATE
                  SET (rev, changed_at, {copied}, tags) = (excluded.rev, {EDIT_TIME}, {}, excluded.tags),
-                     clicks_used = greatest(links.clicks_used, excluded.clicks_used), {}
+                     has_history = true, clicks_used = greatest(links.clicks_used, excluded.clicks_used), {}
                  RETURNING domain_id, code, rev)
              {QUEUE_PURGES}",
             insert_sql("statement_timestamp()"),

@@ -1,0 +1,4 @@
+//! The audit log. Each entry is written in the transaction that makes its change.
+
+mod erase;
+mod write;
