@@ -101,7 +101,7 @@ fn forms_from_other_sites_are_refused_and_sessions_end_with_their_keys() {
     post(&stack, &format!("/-/link?code={theirs}"), &user, "action=delete").is(404);
 
     stack.api.delete(&format!("keys/{}", key["id"])).is(204);
-    get("/-/analytics").leads_to("/-/sign-in");
+    get("/-/analytics").leads_to("/-/sign-in?next=%2F-%2Fanalytics");
     post(&stack, "/-/sign-in", OURS, &format!("key={}", stack.edge_key)).is(403);
     assert!(!post(&stack, "/-/sign-in", OURS, "key=carom_wrong").is(401).body.contains("carom_wrong"));
 }
@@ -160,7 +160,7 @@ fn an_anonymous_link_has_a_private_page() {
     let private = made.header("location").unwrap();
     assert!(stack.edge.get(private).is(200).body.contains("keep it private"));
     assert!(stack.edge.get(&private.replace("/link", "/clicks.csv")).is(200).body.starts_with("by,name,people,bots"));
-    stack.edge.get("/-/link?code=mine").leads_to("/-/sign-in");
+    stack.edge.get("/-/link?code=mine").leads_to("/-/sign-in?next=%2F-%2Flink%3Fcode%3Dmine");
     stack.edge.get(&private.replace("code=mine", &format!("code={}", &stack.api.shorten(PAGE)[1..]))).is(404);
     post(&stack, private, OURS, "action=delete").is(303);
     stack.edge.catch_up().get("/mine").is(410);

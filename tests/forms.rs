@@ -61,7 +61,7 @@ impl<'a> Tab<'a> {
                 values.insert(name, attribute(tag, "value").unwrap_or_default());
             }
         }
-        for select in Regex::new(r#"<select id="(\w+)".*?<option selected>([^<]*)"#).unwrap().captures_iter(html) {
+        for select in Regex::new(r#"<select id="(\w+)".*?<option value="([^"]*)" selected>"#).unwrap().captures_iter(html) {
             values.insert(select[1].into(), select[2].into());
         }
         let target = attribute(html.split('>').next().unwrap(), "action").unwrap_or(target.into());
@@ -184,7 +184,7 @@ fn signing_in_and_the_admins_forms_act_once_however_often_they_are_sent() {
     assert_eq!(blocks(), 0);
 
     admin.form("/-/", "Sign out").send_repeatedly(303);
-    admin.get("/-/analytics").leads_to("/-/sign-in");
+    admin.get("/-/analytics").leads_to("/-/sign-in?next=%2F-%2Fanalytics");
     sign_in.send().is(403);
 }
 

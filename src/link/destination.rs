@@ -45,6 +45,8 @@ pub enum DestinationError {
     Control,
     #[error("the URL has no scheme; begin it with https://")]
     NoScheme,
+    #[error("the URL begins with a scheme twice, as in https://https://; remove one")]
+    SchemeTwice,
     #[error("`{0}:` must be followed by `//`, or a browser would resolve it against the short link's host")]
     NoSlashes(String),
     #[error("the scheme `{0}` is never allowed")]
@@ -111,8 +113,14 @@ impl Destination {
         if matches!(scheme.as_str(), "http" | "https") && !rest.starts_with("//") {
             return Err(DestinationError::NoSlashes(scheme));
         }
-        if SPECIAL.contains(&scheme.as_str()) && UrlParts::of(given).host.len() > GIVEN_HOST_BYTES_MAX {
-            return Err(DestinationError::HostTooLong);
+        if SPECIAL.contains(&scheme.as_str()) {
+            let parts = UrlParts::of(given);
+            if parts.host.len() > GIVEN_HOST_BYTES_MAX {
+                return Err(DestinationError::HostTooLong);
+            }
+            if parts.has_scheme_as_host() {
+                return Err(DestinationError::SchemeTwice);
+            }
         }
 
         let url = Url::parse(given).map_err(DestinationError::Invalid)?;
@@ -244,6 +252,12 @@ impl<'a> UrlParts<'a> {
         };
         let (host, port) = address.split_at(address.find(':').unwrap_or(address.len()));
         Self { scheme, credentials, host, port, rest }
+    }
+
+    /// `https://https://a.example` parses, with the host `https`. Copied from an address bar, it has lost the colon.
+    fn has_scheme_as_host(&self) -> bool {
+        let is_scheme = ["http", "https"].iter().any(|scheme| self.host.eq_ignore_ascii_case(scheme));
+        is_scheme && (self.port == ":" || self.port.is_empty() && self.rest.starts_with("//"))
     }
 }
 

@@ -14,6 +14,7 @@ mod options;
 mod password;
 mod prefix;
 mod quote;
+mod readable;
 mod rule_text;
 mod rules;
 pub mod spelling;
@@ -32,6 +33,7 @@ pub use options::{CLICK_LIMIT_MAX, LinkOptions, OptionsChange, OptionsError};
 pub use password::{PASSWORD_BYTES_MAX, PasswordHash, check_password};
 pub use prefix::{PREFIX_SEGMENTS_MAX, prefixes_of};
 pub use quote::quoted;
+pub use readable::{readable_host, readable_url};
 pub use rules::{
     NO_DESTINATION, QUERY_VALUES_MAX, ROUTING_BYTES_MAX, RULES_MAX, Rule, VARIANTS_MAX, Variant, check_rules,
     check_split,

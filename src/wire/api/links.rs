@@ -217,6 +217,9 @@ pub struct Link {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
     pub click_count: u64,
+    /// The name of the link's owner. Present only in a list that an admin asked for with `owner`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub owner: Option<String>,
     /// A bearer token that manages this one link. Present only in the response to an anonymous create.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub manage_token: Option<String>,
@@ -250,6 +253,7 @@ impl Link {
             advisory: None,
             warning: None,
             click_count: 0,
+            owner: None,
             manage_token: None,
         }
     }

@@ -38,6 +38,10 @@ impl Calendar {
         self.0.iana_name().unwrap_or("UTC")
     }
 
+    pub fn time_zone(&self) -> &TimeZone {
+        &self.0
+    }
+
     /// What the zone's clocks show when the hour starts.
     pub fn clock_at(&self, hour: i32) -> DateTime {
         self.0.to_datetime(start_of(hour).timestamp())

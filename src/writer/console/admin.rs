@@ -1,6 +1,5 @@
 //! The admins' pages: keys, domains, the blocklist and edges.
 
-use axum::response::{IntoResponse, Redirect};
 use maud::{Markup, html};
 
 use super::certificates::{self, RENEW_FIELD};
@@ -8,7 +7,7 @@ use super::fields::{Fields, url_with_query};
 use super::layout::Page;
 use super::merge::{Merge, Setting, original_values};
 use super::request::ConsoleRequest;
-use super::widgets::{Form, cell, confirm_button, copy_button, day, empty_state, number, table};
+use super::widgets::{Form, cell, confirm_button, copy_button, empty_state, number, status_help, table, url_text};
 use super::{domain_files, keys};
 use crate::link::RedirectStatus;
 use crate::wire::Problem;
@@ -25,8 +24,6 @@ const DOMAIN_SETTINGS: [Setting; 6] = [
     ("keep_path", "keeping the path"),
     ("ignore_case", "ignoring case"),
 ];
-
-const STATUSES: [&str; 4] = ["302", "301", "307", "308"];
 
 fn domain_as_form(domain: &DomainSettings) -> Fields {
     let tick = |is_on: bool| is_on.then(|| "on".to_owned());
@@ -50,7 +47,7 @@ fn merge_domain(request: &ConsoleRequest, stored: &DomainSettings) -> Merge {
 
 fn target_cell(domain: &DomainSettings, target: Target) -> Markup {
     html! {
-        (cell(domain.target(target).map(|url| if url.len() > 200 { format!("{url:.200}…") } else { url.into() })))
+        (cell(domain.target(target).map(|url| html! { (url_text(&format!("{url:.200}"))) @if url.len() > 200 { "…" } })))
         @if domain.blocked.contains(&target) { span.badge { "blocked" } }
     }
 }
@@ -73,7 +70,7 @@ async fn domains_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Ma
         let remove =
             confirm_button("Remove", "All its links answer 410 until it is added again.", "remove", &domain.host);
         [
-            html! { a href=(url_with_query("", [("edit", Some(domain.host.as_str()))])) { (domain.host) } },
+            html! { a href=(url_with_query("", [("edit", Some(domain.host.as_str()))])) { (url_text(&domain.host)) } },
             target_cell(domain, Target::RootUrl),
             target_cell(domain, Target::NotFoundUrl),
             html! { @if domain.host != "default" { (remove) } },
@@ -81,15 +78,16 @@ async fn domains_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Ma
     });
     Ok(html! {
         form.card method="post" {
-            h2 { @if let Some(domain) = edited { "Edit " (domain.host) } @else { "Add a domain" } }
+            h2 { @if let Some(domain) = edited { "Edit " (url_text(&domain.host)) } @else { "Add a domain" } }
             @if let Some(domain) = edited { (original_values(&DOMAIN_SETTINGS, &domain_as_form(domain))) }
-            div.grid {
-                @if edited.is_none() { (form.field("host", "Host", "text", "go.example.com")) }
+            @if edited.is_none() { (form.field("host", "Host", "text", "go.example.com")) }
+            div.grid.pairs {
                 (form.field("root_url", "Front page goes to", "text", "this console"))
-                (form.choice("root_status", "Front page’s status", &STATUSES))
+                (form.status_choice("root_status", "Front page’s status"))
                 (form.field("not_found_url", "Unknown codes go to", "text", "a 404 page"))
-                (form.choice("not_found_status", "Unknown codes’ status", &STATUSES))
+                (form.status_choice("not_found_status", "Unknown codes’ status"))
             }
+            (status_help())
             (form.checkbox("keep_path", "Append an unknown code’s path to that URL"))
             (form.checkbox("ignore_case", "Ignore upper and lower case in codes"))
             (form.other_error(&["host", "root_url", "not_found_url"]))
@@ -113,7 +111,7 @@ async fn blocklist_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<
         [
             html! { (block.entry) },
             cell(block.reason.as_deref().map(super::advisory::linked)),
-            html! { (day(block.created_at)) },
+            request.zone.day(block.created_at),
             remove,
         ]
     });
@@ -121,7 +119,7 @@ async fn blocklist_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<
         [
             html! { (feed.name) },
             html! { (number(feed.entries)) },
-            cell(feed.loaded_at.map(day)),
+            cell(feed.loaded_at.map(|time| request.zone.minute(time))),
             cell(feed.error.as_ref()),
         ]
     });
@@ -142,9 +140,11 @@ async fn blocklist_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<
 
 async fn edges_section(request: &ConsoleRequest) -> Result<Markup, Problem> {
     let rows = request.services.replication.edges().await?.into_iter().map(|edge| {
-        let seen = edge.seen_at.timestamp().strftime("%-d %b, %H:%M:%S UTC").to_string();
+        let seen = request.zone.second(edge.seen_at);
         let ([kind, hit_ratio, fetches, evictions], lag) = (edge.usage_cells(), format!("{:.1} s", edge.lag_seconds));
-        [edge.name, edge.state.to_string(), lag, seen, kind, hit_ratio, fetches, evictions].map(|text| html! { (text) })
+        let [name, state, lag, kind, hit_ratio, fetches, evictions] =
+            [edge.name, edge.state.to_string(), lag, kind, hit_ratio, fetches, evictions].map(|text| html! { (text) });
+        [name, state, lag, seen, kind, hit_ratio, fetches, evictions]
     });
     let headings = ["Edge", "State", "Lag", "Last seen", "Table", "Hit ratio", "Fetches", "Evictions"];
     Ok(html! { section.card { (table(headings, rows)) } })
@@ -194,7 +194,7 @@ fn domain_change(form: &Fields, is_wanted: impl Fn(&str) -> bool) -> Result<Doma
 async fn add_domain(request: &ConsoleRequest) -> Result<(), Problem> {
     let host = request.form.text("host").unwrap_or_default();
     // If the domain was removed before, a field that is left blank, or at the default status, keeps its old value.
-    let is_filled = |name: &str| request.form.get(name).is_some_and(|value| value != STATUSES[0]);
+    let is_filled = |name: &str| request.form.get(name).is_some_and(|value| value != "302");
     let new = NewDomain::new(host.clone(), domain_change(&request.form, is_filled)?);
 
     match request.services.domains.add(&request.caller, new).await {
@@ -255,9 +255,21 @@ async fn apply(request: &ConsoleRequest, section: &str) -> Result<Option<String>
     Ok(None)
 }
 
+fn success_message(request: &ConsoleRequest, section: &str) -> &'static str {
+    match (section, request.form.get("subject")) {
+        ("keys", _) => "The key is revoked.",
+        ("domains", Some(_)) => "The domain is removed.",
+        ("domains", None) if request.query.get("edit").is_some() => "The domain is saved.",
+        ("domains", None) => "The domain is added.",
+        ("blocklist", Some(_)) => "The entry is unblocked.",
+        ("blocklist", None) => "The entry is blocked.",
+        _ => "Nothing was changed.",
+    }
+}
+
 async fn renew_certificate(request: &ConsoleRequest, host: &str) -> Page {
     match request.services.certificates.renew(host).await {
-        Ok(_) => Ok(Redirect::to(&certificates::current_url(request)).into_response()),
+        Ok(_) => Ok(request.done(&certificates::current_url(request), "A new certificate is being ordered.")),
         Err(error) => {
             page(request, "domains", Form { values: &request.form, problem: Some(&error.into()) }, None).await
         }
@@ -271,7 +283,7 @@ pub async fn change(Segment(section): Segment, request: ConsoleRequest) -> Page 
     }
 
     match apply(&request, &section).await {
-        Ok(None) => Ok(Redirect::to(request.parts.uri.path()).into_response()),
+        Ok(None) => Ok(request.done(request.parts.uri.path(), success_message(&request, &section))),
         Ok(key) => page(&request, &section, Form { values: &Fields::default(), problem: None }, key).await,
         Err(problem) => page(&request, &section, Form { values: &request.form, problem: Some(&problem) }, None).await,
     }

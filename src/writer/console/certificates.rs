@@ -4,7 +4,9 @@ use maud::{Markup, html};
 
 use super::fields::url_with_query;
 use super::request::ConsoleRequest;
-use super::widgets::{cell, day, empty_state, table};
+use super::times::Zone;
+use super::widgets::{alert, cell, empty_state, table, url_text};
+use super::wording::sentence;
 use crate::wire::Problem;
 use crate::wire::api::{CertificateQuery, CertificateState, HostCertificate};
 
@@ -22,23 +24,23 @@ pub fn current_url(request: &ConsoleRequest) -> String {
     url(request.query.get(CURSOR_PARAM), request.query.get(FAILING_PARAM))
 }
 
-fn row(certificate: &HostCertificate) -> [Markup; 5] {
+fn row(certificate: &HostCertificate, zone: &Zone) -> [Markup; 5] {
     let HostCertificate { host, state, issuer, expires_at, error, next_attempt_at } = certificate;
     let next_attempt = match state {
-        CertificateState::Waiting => "Waiting".into(),
-        CertificateState::Ordering => "In progress".into(),
-        CertificateState::Valid => day(*next_attempt_at),
-        CertificateState::Failing => next_attempt_at.timestamp().strftime("%-d %b, %H:%M UTC").to_string(),
+        CertificateState::Waiting => html! { "Waiting" },
+        CertificateState::Ordering => html! { "In progress" },
+        CertificateState::Valid => zone.day(*next_attempt_at),
+        CertificateState::Failing => zone.minute(*next_attempt_at),
     };
     [
         html! {
-            (host)
+            (url_text(host))
             @if *state == CertificateState::Failing { span.badge { "failing" } }
-            @if let Some(error) = error { p.error.sentence { (error) } }
+            @if let Some(error) = error { p.error { (sentence(error)) } }
         },
         cell(issuer.as_ref()),
-        cell(expires_at.map(day)),
-        html! { (next_attempt) },
+        cell(expires_at.map(|time| zone.day(time))),
+        next_attempt,
         html! { form method="post" { button.quiet name=(RENEW_FIELD) value=(host) { "Renew" } } },
     ]
 }
@@ -60,9 +62,9 @@ pub async fn section(request: &ConsoleRequest, problem: Option<&Problem>) -> Res
                 @if failing.is_some() { a href=(url(None, None)) { "Show all" } }
                 @else { a href=(url(None, Some("on"))) { "Show only failing" } }
             }
-            @if let Some(problem) = problem { p.error.sentence role="alert" tabindex="-1" autofocus { (problem.detail) } }
+            @if let Some(problem) = problem { (alert(problem)) }
             @if page.certificates.is_empty() { (empty_state("Nothing is failing", "A host is listed here if its last order failed.")) }
-            @else { (table(["Host", "Issuer", "Expires", "Next order", ""], page.certificates.iter().map(row))) }
+            @else { (table(["Host", "Issuer", "Expires", "Next order", ""], page.certificates.iter().map(|certificate| row(certificate, &request.zone)))) }
             @if let Some(cursor) = &page.next_cursor {
                 a.button.quiet href=(url(Some(cursor), failing)) { "More certificates" }
             }

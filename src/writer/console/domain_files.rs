@@ -52,7 +52,7 @@ fn file_form(request: &ConsoleRequest, domain: &DomainSettings, file: ServedFile
 
     html! {
         details id={ (name) "-form" } open[problem.is_some()] {
-            summary { (label) @if domain.file(file).is_some() { " " span.badge { "set" } } }
+            summary { (label) @if domain.file(file).is_some() { " " span.badge.plain { "set" } } }
             form method="post" {
                 input type="hidden" name=(FILE_FIELD) value=(name);
                 (original_values(&[setting(file)], &stored))

@@ -2,15 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use jiff::civil::DateTime;
-use jiff::tz::TimeZone;
-
+use super::times::Zone;
 use crate::link::time::Time;
 use crate::wire::Problem;
 
 /// The hidden field that tells a form which is sent again from a new one. It is random for each showing of a page.
 pub const NONCE_FIELD: &str = "nonce";
 pub const NONCE_CHARS: usize = 32;
+/// The hidden field that names the time zone in which a form showed its times.
+pub const ZONE_FIELD: &str = "zone";
 
 /// A query or a form. A blank field counts as absent.
 #[derive(Clone, Default)]
@@ -42,16 +42,17 @@ impl Fields {
         self.get(name).map(|text| text.parse().map_err(|_| Problem::field(name, format!("give {wanted}")))).transpose()
     }
 
-    /// From a `date` or `datetime-local` input, in UTC.
+    /// From a `datetime-local` input, in the zone that the form was shown in. See `Form::time_field`.
     pub fn time(&self, name: &str) -> Result<Option<Time>, Problem> {
-        let convert = |time: DateTime| Time::new(TimeZone::UTC.to_timestamp(time).ok()?).ok();
-        let given = self.parsed(name, "a date, such as 2030-01-31")?;
-        given.map(|time| convert(time).ok_or_else(|| Problem::field(name, "give a date after 1970"))).transpose()
+        let Some(clock) = self.parsed(name, "a date and time, such as 2030-01-31 18:00")? else { return Ok(None) };
+        let time = Zone::named(self.get(ZONE_FIELD).unwrap_or("UTC")).and_then(|zone| zone.time_at(clock));
+        time.map(Some).map_err(|cause| Problem::field(name, cause))
     }
 }
 
 /// `path` with those of `pairs` that have a value.
 pub fn url_with_query<'a>(path: &str, pairs: impl IntoIterator<Item = (&'a str, Option<&'a str>)>) -> String {
     let pairs = pairs.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    format!("{path}?{}", url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish())
+    let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+    if query.is_empty() && !path.is_empty() { path.into() } else { format!("{path}?{query}") }
 }

@@ -15,12 +15,13 @@ const SETTINGS: [Setting; 1] = [("max_clicks", "the click limit")];
 
 /// `autocomplete` keeps a browser from filling in the key that it has saved for signing in.
 pub fn fields(form: &Form, password_hint: &str) -> Markup {
+    let error = form.error("password");
     html! {
         div.field {
             label for="password" { "Password" }
             input #password name="password" type="password" autocomplete="new-password" placeholder=(password_hint)
-                aria-invalid=[form.error("password").map(|_| "true")];
-            @if let Some(error) = form.error("password") { p.error.sentence { (error) } }
+                aria-invalid=[error.map(|_| "true")] aria-describedby=[error.map(|_| "password-error")] autofocus[error.is_some()];
+            @if error.is_some() { (form.field_error("password")) }
             @else if form.problem.is_some() && password(form.values).is_some() {
                 p.error { "Enter the password again, or it will not be set." }
             }
@@ -63,7 +64,7 @@ pub fn section(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>)
                     None => { "The clicks so far would count towards a limit." }
                 }
             }
-            form method="post" {
+            form method="post" data-keep="guard" {
                 (original_values(&SETTINGS, &stored))
                 div.grid { (fields(&form, if link.has_password { "unchanged" } else { "none" })) }
                 @if link.has_password { (form.checkbox("remove_password", "Remove the password")) }

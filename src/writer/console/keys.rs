@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 
 use super::request::ConsoleRequest;
-use super::widgets::{Form, cell, confirm_button, day, nonce, table};
+use super::widgets::{Form, cell, confirm_button, nonce, table};
 use crate::wire::Problem;
 use crate::wire::api::{NewKey, Role};
 use crate::writer::web::authenticate::session;
@@ -21,7 +21,7 @@ pub async fn section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Markup
             html! { (key.role) },
             cell(key.quota.map(|quota| format!("{} of {quota}", key.quota_used))),
             cell(key.domains.map(|hosts| hosts.join(", "))),
-            html! { (day(key.created_at)) },
+            request.zone.day(key.created_at),
             key.revoked_at.map_or(revoke, |_| html! { span.badge { "revoked" } }),
         ]
     });

@@ -1,9 +1,11 @@
 //! The frame around every page, and the error page.
 
+use axum::Extension;
 use axum::http::StatusCode;
-use axum::response::{Html, IntoResponse, Redirect, Response};
+use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 
+use super::wording::explain;
 use crate::wire::Problem;
 use crate::writer::error::ServiceError;
 
@@ -20,12 +22,22 @@ pub fn document(title: &str, navigation: Markup, content: Markup) -> Html<String
             link rel="icon" href="/-/icon.svg";
             link rel="stylesheet" href="/-/console.css";
             script src="/-/console.js" defer {}
+            a.skip href="#main" { "Skip to the content" }
             header { a.brand href="/-/" { img src="/-/icon.svg" alt=""; "Carom" } (navigation) }
-            main { (content) }
+            main #main tabindex="-1" { (content) }
         }
     };
     Html(page.into_string())
 }
+
+/// Says that an action succeeded. It takes the focus, so that it is in view and a screen reader reads it.
+pub fn confirmation(message: &str) -> Markup {
+    html! { p.done role="status" tabindex="-1" autofocus { (message) } }
+}
+
+/// Marks a response that `sign_in::ask_when_needed` replaces.
+#[derive(Clone)]
+pub struct SignInNeeded;
 
 pub fn status(problem: &Problem) -> StatusCode {
     StatusCode::from_u16(problem.status).expect("a problem has a status")
@@ -50,10 +62,10 @@ impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
         let Self(problem) = self;
         if problem.status == 401 {
-            return Redirect::to("/-/sign-in").into_response();
+            return (StatusCode::UNAUTHORIZED, Extension(SignInNeeded)).into_response();
         }
         let content = html! {
-            section.card.narrow { h1 { (problem.title) } p.sentence { (problem.detail) } a href="/-/" { "Back to the start" } }
+            section.card.narrow { h1 { (problem.title) } p role="alert" { (explain(&problem)) } a href="/-/" { "Back to the start" } }
         };
         (status(&problem), document(&problem.title, html! {}, content)).into_response()
     }

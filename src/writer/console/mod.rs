@@ -5,17 +5,25 @@ mod advisory;
 mod certificates;
 mod domain_files;
 mod fields;
+mod form;
 mod guard;
 mod home;
 mod keys;
 mod layout;
 mod link;
+mod list;
 mod merge;
+mod navigation;
 mod report;
 mod request;
+mod resume;
 mod routing;
+mod shorten;
 mod sign_in;
+mod times;
+mod utm;
 mod widgets;
+mod wording;
 
 use std::sync::Arc;
 
@@ -52,6 +60,7 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/-/console.js", file("text/javascript", include_str!("console.js")))
         .route("/-/icon.svg", file("image/svg+xml", include_str!("icon.svg")))
         .route("/-/{*rest}", get(async || ErrorPage(Problem::new(404, "there is no such page"))))
+        .layer(from_fn(sign_in::ask_when_needed))
         .layer(from_fn(guard_pages))
 }
 

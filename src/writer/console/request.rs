@@ -1,17 +1,21 @@
 //! A request to the console, with its caller, query and form.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::extract::{FromRequest, Request};
-use axum::http::StatusCode;
+use axum::http::header::{CONTENT_TYPE, COOKIE, SET_COOKIE};
+use axum::http::{Method, StatusCode};
 use axum::http::request::Parts;
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use hmac::{Hmac, KeyInit, Mac};
 use maud::{Markup, html};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use sha2::Sha512;
 
-use super::fields::{Fields, NONCE_CHARS, NONCE_FIELD, url_with_query};
-use super::layout::{ErrorPage, document, status};
+use super::fields::{Fields, NONCE_CHARS, NONCE_FIELD, ZONE_FIELD, url_with_query};
+use super::layout::{ErrorPage, confirmation, document, status};
+use super::navigation::navigation;
+use super::times::Zone;
 use crate::config::Secret;
 use crate::wire::Problem;
 use crate::writer::error::ServiceError;
@@ -22,8 +26,19 @@ use crate::writer::web::authenticate::session;
 use crate::writer::web::extract::RawBody;
 use crate::writer::web::state::App;
 
-/// The part of a query that says which link, and opens it for someone who has not signed in.
-pub const LINK_PARAMS: [&str; 3] = ["code", "domain", "token"];
+/// The part of a query that says which link, opens it for someone who has not signed in, and holds the query of the
+/// list that it was opened from.
+pub const LINK_PARAMS: [&str; 4] = ["code", "domain", "token", "back"];
+/// console.js keeps the browser's time zone in this cookie.
+const ZONE_COOKIE: &str = "carom_timezone";
+/// Carries a confirmation across a redirect. In a URL, anyone could write one and send it to an admin.
+const CONFIRMATION_COOKIE: &str = "carom_done";
+/// Percent-encoded, this many characters still fit in a cookie.
+const CONFIRMATION_CHARS_MAX: usize = 300;
+
+/// Where a request without a session leaves its form, so that the sign-in page can keep what was typed.
+#[derive(Clone, Default)]
+pub struct UnsentForm(pub Arc<OnceLock<Fields>>);
 
 pub struct ConsoleRequest {
     pub app: Arc<App>,
@@ -32,6 +47,23 @@ pub struct ConsoleRequest {
     pub query: Fields,
     pub form: Fields,
     pub parts: Parts,
+    /// The zone that the sent form was shown in, or else the browser's, or else UTC.
+    pub zone: Zone,
+    /// The name of the signed-in key's owner.
+    pub owner_name: Option<String>,
+}
+
+fn cookie<'a>(parts: &'a Parts, name: &str) -> Option<&'a str> {
+    let headers = parts.headers.get_all(COOKIE).iter().filter_map(|header| header.to_str().ok());
+    headers.flat_map(|header| header.split(';')).find_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='))
+}
+
+fn confirmation_cookie(value: &str, seconds: u32) -> String {
+    format!("{CONFIRMATION_COOKIE}={value}; Path=/-/; Max-Age={seconds}; HttpOnly; SameSite=Lax")
+}
+
+fn is_upload(parts: &Parts) -> bool {
+    parts.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/"))
 }
 
 impl FromRequest<Arc<App>> for ConsoleRequest {
@@ -55,7 +87,17 @@ impl FromRequest<Arc<App>> for ConsoleRequest {
         {
             caller.identity = Identity::Key(key);
         }
-        Ok(Self { app: app.clone(), services: app.services.clone(), caller, query, form, parts })
+
+        let mut owner_name = None;
+        if let Some(key) = caller.key() {
+            owner_name = Some(app.services.sessions.owner_name(key).await?);
+        } else if let Some(UnsentForm(unsent)) = parts.extensions.get::<UnsentForm>().filter(|_| !is_upload(&parts)) {
+            unsent.get_or_init(|| form.clone());
+        }
+
+        let zones = [form.get(ZONE_FIELD), cookie(&parts, ZONE_COOKIE)];
+        let zone = zones.into_iter().find_map(|name| Zone::named(name?).ok()).unwrap_or(Zone::UTC);
+        Ok(Self { app: app.clone(), services: app.services.clone(), caller, query, form, parts, zone, owner_name })
     }
 }
 
@@ -66,29 +108,26 @@ impl ConsoleRequest {
         Ok(&self.caller)
     }
 
-    /// A page, which has the status of the problem that it shows, if any.
+    /// A page, which has the status of the problem that it shows, if any. It begins with what `done` had to say.
     pub fn page(&self, title: &str, problem: Option<&Problem>, content: Markup) -> Response {
-        let places = [
-            ("Links", "/-/"),
-            ("Analytics", "/-/analytics"),
-            ("Keys", "/-/admin/keys"),
-            ("Domains", "/-/admin/domains"),
-            ("Blocklist", "/-/admin/blocklist"),
-            ("Edges", "/-/admin/edges"),
-        ];
-        let navigation = html! {
-            @if self.caller.key().is_some() {
-                nav {
-                    @for (name, path) in &places[..if self.caller.is_admin() { 6 } else { 2 }] {
-                        a href=(path) aria-current=[(*name == title).then_some("page")] { (name) }
-                    }
-                }
-                form method="post" action="/-/sign-out" { button.quiet { "Sign out" } }
-            } @else if title != "Sign in" {
-                a.button.quiet href="/-/sign-in" { "Sign in" }
+        let done = cookie(&self.parts, CONFIRMATION_COOKIE);
+        let content = html! {
+            @if let Some(text) = done.filter(|_| self.parts.method == Method::GET && problem.is_none()) {
+                (confirmation(&percent_decode_str(text).decode_utf8_lossy()))
             }
+            (content)
         };
-        (problem.map_or(StatusCode::OK, status), document(title, navigation, content)).into_response()
+        let navigation = navigation(&self.caller, self.owner_name.as_deref(), self.parts.uri.path());
+
+        let forget_done = AppendHeaders(done.map(|_| (SET_COOKIE, confirmation_cookie("", 0))));
+        (problem.map_or(StatusCode::OK, status), forget_done, document(title, navigation, content)).into_response()
+    }
+
+    /// Answers a form that succeeded: redirects to `url`, whose page shows `message` once.
+    pub fn done(&self, url: &str, message: &str) -> Response {
+        let message = format!("{message:.CONFIRMATION_CHARS_MAX$}");
+        let value = utf8_percent_encode(&message, NON_ALPHANUMERIC).to_string();
+        ([(SET_COOKIE, confirmation_cookie(&value, 60))], Redirect::to(url)).into_response()
     }
 
     /// Identifies one submission of a form: the same if the form is sent twice, and different once the page is loaded

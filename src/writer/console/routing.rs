@@ -8,7 +8,7 @@ use strum::VariantArray;
 use super::fields::Fields;
 use super::merge::{Merge, Setting, original_values};
 use super::request::{ConsoleRequest, LINK_PARAMS};
-use super::widgets::Form;
+use super::widgets::{Form, url_text};
 use crate::link::{Device, Os, Rule, Variant};
 use crate::wire::Problem;
 use crate::wire::api::{Link, LinkChange, Route, RouteQuery};
@@ -90,18 +90,6 @@ pub fn edits(request: &ConsoleRequest, link: &Link) -> Result<Option<LinkChange>
     Ok(merge.has_edits().then_some(change))
 }
 
-fn text_area(form: &Form, name: &str, label: &str, hint: &str) -> Markup {
-    let (text, error) = (form.values.get(name).unwrap_or_default(), form.error(name));
-    html! {
-        div.field {
-            label for=(name) { (label) }
-            textarea id=(name) name=(name) rows=((text.lines().count() + 1).clamp(3, 15)) placeholder=(hint) wrap="off"
-                autocapitalize="off" spellcheck="false" aria-invalid=[error.map(|_| "true")] autofocus[error.is_some()] { (text) }
-            @if let Some(error) = error { p.error.sentence role="alert" { (super::advisory::linked(error)) } }
-        }
-    }
-}
-
 /// The fields for a system, a device, a country and a language. Their names begin with `prefix`.
 fn condition_fields(form: &Form, prefix: &str) -> Markup {
     let choice = |name: &str, label: &str, options: Vec<String>| {
@@ -125,9 +113,9 @@ pub async fn card(request: &ConsoleRequest, link: &Link, problem: Option<&Proble
     html! {
         section.card #routing {
             h2 { "Rules" }
-            form method="post" {
+            form method="post" data-keep="rules" {
                 (original_values(&SETTINGS, &stored))
-                (text_area(&form, "rules", "Rules, one to a line", "os=ios https://apps.example/ios"))
+                (form.text_area("rules", "Rules, one to a line", "os=ios https://apps.example/ios"))
                 p.muted {
                     "The first rule whose conditions all match gives the destination. The conditions are "
                     code { "os=ios,android" } ", " code { "device=phone" } ", " code { "country=DE,AT" } ", "
@@ -137,7 +125,7 @@ pub async fn card(request: &ConsoleRequest, link: &Link, problem: Option<&Proble
                     summary { "Add a rule" }
                     div.grid { (condition_fields(&form, "new")) (form.field("new_url", "Leads to", "text", "https://")) }
                 }
-                (text_area(&form, "split", "Split everyone else, by weight", "80 https://example.com/a\n20 https://example.com/b"))
+                (form.text_area("split", "Split everyone else, by weight", "80 https://example.com/a\n20 https://example.com/b"))
                 (form.field("expired_url", "Once the link has expired, lead to", "text", ""))
                 (form.checkbox("forward_path", "Also answer the paths below this link, and add them to the destination"))
                 (form.other_error(&["rules", "split", "expired_url"]))
@@ -203,7 +191,7 @@ fn outcome(route: &Route) -> Markup {
             }
             @for destination in &route.destinations {
                 p.destination {
-                    "→ " (destination.url)
+                    "→ " (url_text(&destination.url))
                     @if route.destinations.len() > 1 { (format!(" ({:.0}%)", destination.share * 100.0)) }
                 }
             }

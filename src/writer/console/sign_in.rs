@@ -1,11 +1,17 @@
 //! Signing in, with a key or a one-time link, and out.
 
+use axum::extract::Request;
 use axum::http::header::SET_COOKIE;
+use axum::http::{Method, StatusCode};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Redirect, Response};
-use maud::html;
+use maud::{Markup, html};
+use url::{Position, Url};
 
-use super::layout::Page;
-use super::request::ConsoleRequest;
+use super::fields::{Fields, url_with_query};
+use super::layout::{Page, SignInNeeded, document};
+use super::request::{ConsoleRequest, UnsentForm};
+use super::resume::Draft;
 use super::widgets::{Form, nonce};
 use crate::admission::SESSION_COOKIE;
 use crate::config::Secret;
@@ -13,38 +19,80 @@ use crate::wire::Problem;
 use crate::writer::service::auth::{Access, Caller, SESSION_LIFETIME};
 use crate::writer::web::authenticate::session;
 
+const PATH: &str = "/-/sign-in";
+
+/// The page to open after signing in. Only a page of the console is accepted, so nobody can be sent to another site,
+/// or through a short link.
+fn next_page(given: Option<&str>) -> String {
+    let base = Url::parse("http://console.invalid").expect("it is a URL");
+    let url = given.filter(|given| given.starts_with("/-/")).and_then(|given| base.join(given).ok());
+    let is_page = |url: &Url| url.path().starts_with("/-/") && !url.path().starts_with("/-/sign-");
+    url.filter(is_page).map_or("/-/".into(), |url| url[Position::BeforePath..].into())
+}
+
 /// Opening a one-time link only shows a button, or a chat app's preview would use it up.
-fn page(request: &ConsoleRequest, problem: Option<&Problem>) -> Response {
-    let form = Form { values: &request.form, problem };
-    let content = html! {
-        form.card.narrow method="post" action="/-/sign-in" {
+fn content(form: &Form, once: Option<&str>, next: Option<&str>, draft: &Draft) -> Markup {
+    html! {
+        form.card.narrow method="post" action=(PATH) {
             h1 { "Sign in" }
-            @if let Some(once) = request.query.get("once") {
+            @if let Some(next) = next { input type="hidden" name="next" value=(next); }
+            @if !draft.is_empty() {
+                p.notice role="alert" { "Your session has ended, so nothing was changed yet. What you typed is kept." }
+                (draft.hidden_fields())
+            }
+            @if let Some(once) = once {
                 p.muted { "This link signs you in once." }
                 input type="hidden" name="once" value=(once);
                 (nonce())
             } @else {
-                p.muted { "Paste your key, or run " code { "carom login-link" } " for a link that signs you in." }
+                p.muted {
+                    "Paste your key, or run " code { "carom login-link" } " for a link that signs you in."
+                    @if !draft.is_empty() { " Open that link in another tab, and then press Sign in here." }
+                }
                 (form.field("key", "Key", "password", "carom_…"))
             }
             (form.other_error(&["key"]))
-            button autofocus[request.query.get("once").is_some()] { "Sign in" }
+            button autofocus[once.is_some()] { "Sign in" }
         }
-    };
-    request.page("Sign in", problem, content)
+    }
+}
+
+fn page(request: &ConsoleRequest, problem: Option<&Problem>) -> Response {
+    let ConsoleRequest { form, query, .. } = request;
+    let (next, draft) = (form.get("next").or(query.get("next")), Draft::carried_by(form));
+    request.page("Sign in", problem, content(&Form { values: form, problem }, query.get("once"), next, &draft))
 }
 
 pub async fn show(request: ConsoleRequest) -> Response {
     page(&request, None)
 }
 
-fn with_cookie(request: &ConsoleRequest, value: &str, seconds: u64) -> Response {
+/// Sends someone who must sign in to the sign-in page, which remembers the page or the form that they wanted.
+pub async fn ask_when_needed(mut request: Request, next: Next) -> Response {
+    let (unsent, uri) = (UnsentForm::default(), request.uri().clone());
+    if request.method() == Method::POST {
+        request.extensions_mut().insert(unsent.clone());
+    }
+    let response = next.run(request).await;
+    if response.extensions().get::<SignInNeeded>().is_none() {
+        return response;
+    }
+
+    let wanted = uri.path_and_query().map(|target| target.as_str());
+    let Some(form) = unsent.0.get().filter(|form| !form.0.is_empty()) else {
+        return Redirect::to(&url_with_query(PATH, [("next", wanted)])).into_response();
+    };
+    let content = content(&Form { values: &Fields::default(), problem: None }, None, wanted, &Draft::of(form));
+    (StatusCode::UNAUTHORIZED, document("Sign in", html! {}, content)).into_response()
+}
+
+fn with_cookie(request: &ConsoleRequest, value: &str, seconds: u64, response: Response) -> Response {
     // A proxy may have ended TLS even if the public URL is plain, and then only the browser's `Origin` header says so.
     let is_secure = request.app.public_url.is_https()
         || request.parts.headers.get("origin").is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
     let secure = if is_secure { "; Secure" } else { "" };
     let cookie = format!("{SESSION_COOKIE}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");
-    ([(SET_COOKIE, cookie)], Redirect::to("/-/")).into_response()
+    ([(SET_COOKIE, cookie)], response).into_response()
 }
 
 async fn begin(request: &ConsoleRequest) -> Result<Secret, Problem> {
@@ -70,8 +118,15 @@ async fn member_with_key(request: &ConsoleRequest, key: &str) -> Result<Caller, 
 }
 
 pub async fn submit(request: ConsoleRequest) -> Response {
+    let (next, draft) = (next_page(request.form.get("next")), Draft::carried_by(&request.form));
+    let onwards = || if draft.is_empty() { Redirect::to(&next).into_response() } else { draft.page(&next) };
+
+    let has_signed_in_elsewhere = request.caller.key().is_some() && request.form.get("key").is_none();
+    if has_signed_in_elsewhere && !draft.is_empty() {
+        return onwards();
+    }
     match begin(&request).await {
-        Ok(secret) => with_cookie(&request, secret.reveal(), SESSION_LIFETIME.as_secs()),
+        Ok(secret) => with_cookie(&request, secret.reveal(), SESSION_LIFETIME.as_secs(), onwards()),
         Err(problem) => page(&request, Some(&problem)),
     }
 }
@@ -80,5 +135,5 @@ pub async fn sign_out(request: ConsoleRequest) -> Page {
     if let Some(secret) = session(&request.parts) {
         request.services.sessions.end(secret).await?;
     }
-    Ok(with_cookie(&request, "", 0))
+    Ok(with_cookie(&request, "", 0, Redirect::to("/-/").into_response()))
 }

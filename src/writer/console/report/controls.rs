@@ -1,6 +1,5 @@
 //! Choosing a report's period, time zone and filters, which are all in the page's query.
 
-use axum::http::header::COOKIE;
 use maud::{Markup, html};
 
 use crate::wire::Problem;
@@ -17,8 +16,6 @@ const DATE_PARAMS: [&str; 3] = ["days", "from", "to"];
 /// What carries over from the overview to a link.
 pub const PERIOD_PARAMS: [&str; 4] = ["days", "from", "to", "timezone"];
 const FILTER_PARAMS: [&str; 3] = ["tag", "domain", "owner"];
-/// console.js keeps the browser's time zone in this cookie.
-const ZONE_COOKIE: &str = "carom_timezone=";
 
 /// Which page a report is on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -29,25 +26,19 @@ pub enum Subject {
 
 impl Subject {
     /// The part of the query that says which links.
-    fn params(self) -> [&'static str; 3] {
-        if self == Self::Link { LINK_PARAMS } else { FILTER_PARAMS }
+    fn params(self) -> &'static [&'static str] {
+        if self == Self::Link { &LINK_PARAMS } else { &FILTER_PARAMS }
     }
 
     /// `path`, for the same links and the same period as this request.
     pub fn url(self, request: &ConsoleRequest, path: &str) -> String {
-        request.url_keeping(path, &[&self.params()[..], &PERIOD_PARAMS].concat())
+        request.url_keeping(path, &[self.params(), &PERIOD_PARAMS].concat())
     }
 }
 
 /// Where a link's forms return to.
 pub fn link_page_keeping_period(request: &ConsoleRequest) -> String {
     Subject::Link.url(request, "/-/link")
-}
-
-fn browser_zone(request: &ConsoleRequest) -> Option<String> {
-    let headers = request.parts.headers.get_all(COOKIE).iter().filter_map(|header| header.to_str().ok());
-    let name = headers.flat_map(|header| header.split(';')).find_map(|pair| pair.trim().strip_prefix(ZONE_COOKIE))?;
-    Calendar::named(name).is_ok().then(|| name.into())
 }
 
 pub fn stats_query(request: &ConsoleRequest, subject: Subject) -> Result<StatsQuery, ServiceError> {
@@ -60,7 +51,7 @@ pub fn stats_query(request: &ConsoleRequest, subject: Subject) -> Result<StatsQu
         domain: given.text("domain"),
         from: date("from")?,
         to: date("to")?,
-        timezone: given.text("timezone").or_else(|| browser_zone(request)),
+        timezone: given.text("timezone").or_else(|| Some(request.zone.name().into())),
         ..StatsQuery::default()
     };
 
@@ -96,7 +87,7 @@ pub fn show(request: &ConsoleRequest, subject: Subject, outcome: Result<(&Report
     }
     let form = Form { values: &values, problem: outcome.err() };
 
-    let kept_with_dates = [&subject.params()[..], &["timezone"]].concat();
+    let kept_with_dates = [subject.params(), &["timezone"]].concat();
     let preset_url = |days| {
         let kept = kept_with_dates.iter().map(|&name| (name, query.get(name)));
         url_with_query("", kept.chain([("days", Some(days))]))

@@ -6,7 +6,8 @@ use super::controls::{PERIOD_PARAMS, Subject};
 use crate::wire::api::{ClickCount, OTHER, Overview, Report, Share, TopLink, leading_shares};
 use crate::writer::console::fields::url_with_query;
 use crate::writer::console::request::ConsoleRequest;
-use crate::writer::console::widgets::{number, without_scheme};
+use crate::writer::console::widgets::{number, url_text, without_scheme};
+use crate::writer::console::wording::capitalized;
 
 const SHOWN_SHARES: usize = 8;
 
@@ -50,7 +51,7 @@ fn breakdown(title: &str, shares: &[Share], people: u64) -> Markup {
     let rows = |shares: &[Share]| html! { @for row in shares { li.bar { (share(&row.name, row.clicks, people)) } } };
     html! {
         section.card {
-            h2.sentence { (title) }
+            h2 { (capitalized(title)) }
             ul.ranking {
                 (rows(leading))
                 @if !rest.is_empty() {
@@ -94,7 +95,7 @@ pub fn top_links(request: &ConsoleRequest, overview: &Overview) -> Markup {
                 thead { tr { th { "Link" } th { "People" } th { "Bots" } th { "All" } } }
                 tbody {
                     @for link in &overview.top_links {
-                        (row(html! { a href=(link_page_url(request, link)) { (without_scheme(&link.short_url)) } }, link.clicks, link.bot_clicks))
+                        (row(html! { a href=(link_page_url(request, link)) { (url_text(without_scheme(&link.short_url))) } }, link.clicks, link.bot_clicks))
                     }
                     @for (name, ClickCount { clicks, bot_clicks }) in rest { @if clicks > 0 { (row(html! { (name) }, clicks, bot_clicks)) } }
                 }

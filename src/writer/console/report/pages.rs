@@ -9,7 +9,7 @@ use crate::wire::api::{Report, Stats, StatsQuery};
 use crate::wire::clicks::Calendar;
 use crate::writer::console::layout::Page;
 use crate::writer::console::request::ConsoleRequest;
-use crate::writer::console::widgets::empty_state;
+use crate::writer::console::widgets::{empty_state, url_text};
 use crate::writer::error::{ErrorKind, ServiceError};
 use crate::writer::service::auth::Access;
 
@@ -40,7 +40,7 @@ fn summary(request: &ConsoleRequest, report: &Report, link: Option<&Stats>) -> M
     let subject = if link.is_some() { Subject::Link } else { Subject::Overview };
     let calendar = Calendar::named(&report.timezone).expect("the report was made in this zone");
     html! {
-        section.card {
+        section.card #clicks {
             (controls::show(request, subject, Ok((report, &calendar))))
             div #period {
                 h2 { (calendar.describe(report.from, report.to)) " (" (report.timezone) ")" }
@@ -86,7 +86,7 @@ fn heading(request: &ConsoleRequest) -> Markup {
             @match query.get("domain") {
                 None => {},
                 Some("default") => " on the default domain",
-                Some(domain) => { " on " (domain) },
+                Some(domain) => { " on " (url_text(domain)) },
             }
         }
     }

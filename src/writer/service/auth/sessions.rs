@@ -37,6 +37,11 @@ impl SessionService {
         self.store.session_key(&hash(secret)).await
     }
 
+    /// The name of the key's owner, for saying who is signed in.
+    pub async fn owner_name(&self, key: &ActiveKey) -> Result<String, ServiceError> {
+        Ok(self.store.names_of_owners(&[key.grant.owner]).await?.into_values().next().unwrap_or_default())
+    }
+
     pub async fn end(&self, secret: &str) -> Result<(), ServiceError> {
         Ok(self.store.end_session(&hash(secret)).await?)
     }

@@ -198,9 +198,11 @@ impl LinkSearch {
         if !stored.iter().all(|(_, link)| snapshot.knows(link.domain)) {
             snapshot = self.settings.refresh().await?;
         }
+        let owners = stored.iter().filter(|_| query.owner.is_some()).map(|(_, link)| link.content.owner);
+        let owner_names = store.names_of_owners(&Vec::from_iter(owners)).await?;
         let (mut links, mut bytes) = (Vec::new(), PAGE_FRAME_BYTES);
         for (seq, link) in stored {
-            let link = snapshot.to_api_link(link);
+            let link = Link { owner: owner_names.get(&link.content.owner).cloned(), ..snapshot.to_api_link(link) };
             bytes += serde_json::to_vec(&link).expect("a link is plain data").len() + ",".len();
             if bytes > PAGE_BYTES_MAX {
                 next = Some(seq + 1);

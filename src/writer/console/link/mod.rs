@@ -1,0 +1,12 @@
+//! A link's page: sharing it, its clicks, and changing it.
+
+mod address;
+mod header;
+mod page;
+mod qr;
+mod settings;
+
+pub use address::{link_page_url, link_page_url_from_list};
+pub use header::badge;
+pub use page::{change, show};
+pub use qr::qr;
