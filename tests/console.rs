@@ -185,7 +185,7 @@ fn a_qr_code_reads_as_the_short_url() {
     let mut reader = decoder.read_info().unwrap();
     let mut pixels = vec![0; reader.output_buffer_size().unwrap()];
     let side = reader.next_frame(&mut pixels).unwrap().width as usize;
-    let mut image = rqrr::PreparedImage::prepare_from_greyscale(side, side, |x, y| pixels[y * side + x]);
+    let mut image = rqrr::PreparedImage::prepare_from_greyscale(side, side, |x, y| pixels[3 * (y * side + x)]);
     assert_eq!(image.detect_grids()[0].decode().unwrap().1, format!("{PUBLIC_URL}{path}"));
 }
 

@@ -10,6 +10,7 @@ use super::connect::ConnectArgs;
 use super::guard_options::{EditGuardArgs, guard_facts};
 use super::link_options::{self, EditOptionArgs};
 use super::output;
+use super::qr::SaveQr;
 use super::routing_options::{ShowRoute, print_warning};
 use super::usage::UsageError;
 use crate::client::ApiClient;
@@ -39,6 +40,8 @@ enum Action {
     Show(LinkSelector),
     /// Show which of a link's rules a visitor would get, and where it leads
     Route(ShowRoute),
+    /// Save a link's QR code as an image
+    Qr(SaveQr),
     /// Change a link. Options that you leave out stay as they are
     Edit(Edit),
     /// Make a link answer 410 until it is enabled
@@ -159,6 +162,7 @@ impl Links {
         let set_disabled = |disabled| Some(LinkChange { disabled: Some(disabled), ..LinkChange::default() });
         let (which, change) = match self.action {
             Action::List(list) => return list.run(&api, self.connect.json).await,
+            Action::Qr(qr) => return qr.run(&api, self.connect.json).await,
             Action::Route(route) => return route.run(&api, self.connect.json).await,
             Action::Delete(which) => return api.send(which.request(&api, Method::DELETE).await?).await.map(drop),
             Action::Show(link) => (Target { link, if_match: None }, None),

@@ -17,6 +17,7 @@ mod keys;
 mod link_options;
 mod links;
 mod output;
+mod qr;
 mod routing_options;
 mod servers;
 mod shorten;

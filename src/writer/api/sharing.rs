@@ -2,26 +2,14 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use axum::response::{IntoResponse, Response};
-use serde::Deserialize;
-use utoipa::IntoParams;
 
 use crate::wire::Problem;
-use crate::wire::api::LoginLink;
-use crate::writer::service::links::QrFormat;
+use crate::wire::api::{LoginLink, QrQuery};
 use crate::writer::web::callers::{LinkReader, Reader};
 use crate::writer::web::extract::{Query, Segment};
 use crate::writer::web::state::State;
-
-#[derive(Deserialize, IntoParams)]
-#[serde(deny_unknown_fields)]
-#[into_params(parameter_in = Query)]
-pub struct QrQuery {
-    pub domain: Option<String>,
-    #[param(inline)]
-    pub format: Option<QrFormat>,
-}
 
 /// Draw a link's QR code
 #[utoipa::path(get, path = "/api/v1/urls/{code}/qr", tag = "links", operation_id = "draw_qr", params(("code" = String, Path), QrQuery),
@@ -32,9 +20,9 @@ pub async fn qr(
     Query(query): Query<QrQuery>,
     Segment(code): Segment,
 ) -> Result<Response, Problem> {
-    let format = query.format.unwrap_or_default();
-    let image = app.services.links.qr_code(&caller, query.domain.as_deref(), &code, format).await?;
-    Ok(([(CONTENT_TYPE, image.media_type)], image.bytes).into_response())
+    let image = app.services.links.qr_code(&caller, &code, &query).await?;
+    let disposition = image.disposition("inline");
+    Ok(([(CONTENT_TYPE, image.media_type), (CONTENT_DISPOSITION, disposition.as_str())], image.bytes).into_response())
 }
 
 /// Make a link that signs in to the console as this key

@@ -139,7 +139,19 @@ function cancelOnEscape(question) {
   });
 }
 
+/** Redraws the QR code as its colours are chosen. Colours that the server refuses leave the last image. */
+function previewQrCode() {
+  const [form] = all(HTMLFormElement, "#qr-form");
+  const [preview] = all(HTMLImageElement, "#qr-preview");
+  form?.addEventListener("change", () => {
+    const url = new URL(preview.src);
+    for (const { name, value } of all(HTMLInputElement, "[type=color]", form)) url.searchParams.set(name, value);
+    Object.assign(new Image(), { onload: () => (preview.src = url.href), src: url.href });
+  });
+}
+
 useBrowserZone();
+previewQrCode();
 focusMessage();
 all(HTMLButtonElement, "[data-copy]").forEach(copyOnClick);
 all(HTMLDetailsElement, ".confirm").forEach(cancelOnEscape);

@@ -1,7 +1,11 @@
 //! The frame around every page, and the error page.
 
+use std::sync::{Arc, OnceLock};
+
 use axum::Extension;
+use axum::extract::Request;
 use axum::http::StatusCode;
+use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
 
@@ -64,9 +68,40 @@ impl IntoResponse for ErrorPage {
         if problem.status == 401 {
             return (StatusCode::UNAUTHORIZED, Extension(SignInNeeded)).into_response();
         }
-        let content = html! {
-            section.card.narrow { h1 { (problem.title) } p role="alert" { (explain(&problem)) } a href="/-/" { "Back to the start" } }
-        };
-        (status(&problem), document(&problem.title, html! {}, content)).into_response()
+        let page = error_page(&problem, html! {});
+        (Extension(ShownProblem(Arc::new(problem))), page).into_response()
     }
+}
+
+fn error_page(problem: &Problem, navigation: Markup) -> Response {
+    let title = match problem.status {
+        403 => "You cannot do that",
+        404 | 410 => "Not found",
+        429 | 503 => "Please wait a moment",
+        500.. => "Something went wrong",
+        _ => "That did not work",
+    };
+    let content = html! {
+        section.card.narrow { h1 { (title) } p role="alert" { (explain(problem)) } a href="/-/" { "Back to the start" } }
+    };
+    (status(problem), document(title, navigation, content)).into_response()
+}
+
+/// Marks a response as an error page.
+#[derive(Clone)]
+struct ShownProblem(Arc<Problem>);
+
+/// Where a request leaves its navigation, once it knows who is signed in.
+#[derive(Clone, Default)]
+pub struct KnownNavigation(pub Arc<OnceLock<Markup>>);
+
+/// An error that is passed up with `?` knows nothing of its request, so its page is drawn again here.
+pub async fn add_navigation_to_errors(mut request: Request, next: Next) -> Response {
+    let known = KnownNavigation::default();
+    request.extensions_mut().insert(known.clone());
+    let response = next.run(request).await;
+    if let Some((ShownProblem(problem), navigation)) = response.extensions().get::<ShownProblem>().zip(known.0.get()) {
+        return error_page(problem, navigation.clone());
+    }
+    response
 }

@@ -38,7 +38,8 @@ use axum::routing::{get, post};
 use crate::wire::Problem;
 use crate::writer::service::auth::RequestOrigin;
 use crate::writer::web::state::App;
-use layout::ErrorPage;
+use layout::{ErrorPage, add_navigation_to_errors};
+use request::ConsoleRequest;
 
 const CONTENT_POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; img-src 'self'; form-action 'self'; \
                       base-uri 'none'; frame-ancestors 'none'";
@@ -51,6 +52,7 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/-/sign-in", get(sign_in::show).post(sign_in::submit))
         .route("/-/sign-out", post(sign_in::sign_out))
         .route("/-/link", get(link::show).post(link::change))
+        .route("/-/link/qr", get(link::qr_page))
         .route("/-/link/qr/{format}", get(link::qr))
         .route("/-/clicks.csv", get(report::report_csv))
         .route("/-/links.csv", get(report::links_csv))
@@ -59,7 +61,8 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/-/console.css", file("text/css", include_str!("console.css")))
         .route("/-/console.js", file("text/javascript", include_str!("console.js")))
         .route("/-/icon.svg", file("image/svg+xml", include_str!("icon.svg")))
-        .route("/-/{*rest}", get(async || ErrorPage(Problem::new(404, "there is no such page"))))
+        .route("/-/{*rest}", get(async |_: ConsoleRequest| ErrorPage(Problem::new(404, "there is no such page"))))
+        .layer(from_fn(add_navigation_to_errors))
         .layer(from_fn(sign_in::ask_when_needed))
         .layer(from_fn(guard_pages))
 }

@@ -13,7 +13,7 @@ use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode
 use sha2::Sha512;
 
 use super::fields::{Fields, NONCE_CHARS, NONCE_FIELD, ZONE_FIELD, url_with_query};
-use super::layout::{ErrorPage, confirmation, document, status};
+use super::layout::{ErrorPage, KnownNavigation, confirmation, document, status};
 use super::navigation::navigation;
 use super::times::Zone;
 use crate::config::Secret;
@@ -95,6 +95,10 @@ impl FromRequest<Arc<App>> for ConsoleRequest {
             unsent.get_or_init(|| form.clone());
         }
 
+        if let Some(KnownNavigation(known)) = parts.extensions.get::<KnownNavigation>() {
+            known.get_or_init(|| navigation(&caller, owner_name.as_deref(), parts.uri.path()));
+        }
+
         let zones = [form.get(ZONE_FIELD), cookie(&parts, ZONE_COOKIE)];
         let zone = zones.into_iter().find_map(|name| Zone::named(name?).ok()).unwrap_or(Zone::UTC);
         Ok(Self { app: app.clone(), services: app.services.clone(), caller, query, form, parts, zone, owner_name })
@@ -106,6 +110,20 @@ impl ConsoleRequest {
     pub fn require(&self, access: Access) -> Result<&Caller, ServiceError> {
         self.services.access.check(&self.caller, access)?;
         Ok(&self.caller)
+    }
+
+    /// Whether the caller may change the links that they see. A reader may not.
+    pub fn may_edit(&self) -> bool {
+        self.require(Access::Manager).is_ok()
+    }
+
+    /// Makes the rest of this request that of a session which has just begun.
+    pub async fn enter_session(&mut self, secret: &str) -> Result<(), ServiceError> {
+        if let Some(key) = self.services.sessions.look_up(secret).await? {
+            self.owner_name = Some(self.services.sessions.owner_name(&key).await?);
+            self.caller.identity = Identity::Key(key);
+        }
+        Ok(())
     }
 
     /// A page, which has the status of the problem that it shows, if any. It begins with what `done` had to say.

@@ -3,11 +3,11 @@
 //! The server stores nothing, and sends nothing by itself. The fields travel in the sign-in form, and are then shown
 //! with a button that sends them. They come only from a POST by one of our pages, so no URL or other site can plant any.
 
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use maud::{Markup, html};
 
 use super::fields::{Fields, NONCE_FIELD};
-use super::layout::document;
+use super::request::ConsoleRequest;
 use super::wording::{capitalized, field_name};
 
 /// Begins the name of each kept field in the sign-in form.
@@ -52,7 +52,7 @@ impl Draft {
     }
 
     /// Shows the draft, with a button that sends it to `target`.
-    pub fn page(&self, target: &str) -> Response {
+    pub fn page(&self, request: &ConsoleRequest, target: &str) -> Response {
         let (secrets, fields): (Vec<_>, Vec<_>) =
             self.0.0.iter().partition(|(name, value)| is_secret(name) && !value.is_empty());
         let content = html! {
@@ -74,6 +74,6 @@ impl Draft {
                 div.row { button { "Send" } a.button.quiet href=(target) { "Discard" } }
             }
         };
-        document("Send what you typed?", html! {}, content).into_response()
+        request.page("Send what you typed?", None, content)
     }
 }

@@ -105,8 +105,7 @@ fn condition_fields(form: &Form, prefix: &str) -> Markup {
 }
 
 /// `problem` is what was wrong with this card's form.
-pub async fn card(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) -> Markup {
-    let route = if request.query.get("try").is_some() { Some(try_visitor(request, link).await) } else { None };
+pub fn card(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) -> Markup {
     let stored = as_form(link);
     let unsaved = problem.map(|_| merge(request, link).values);
     let form = Form { values: unsaved.as_ref().unwrap_or(&stored), problem };
@@ -131,9 +130,6 @@ pub async fn card(request: &ConsoleRequest, link: &Link, problem: Option<&Proble
                 (form.other_error(&["rules", "split", "expired_url"]))
                 button name="action" value=(ACTION) { "Save rules" }
             }
-            @if !link.rules.is_empty() || !link.split.is_empty() || link.forward_path || link.expired_url.is_some() {
-                (trial(request, link, route))
-            }
         }
     }
 }
@@ -155,10 +151,19 @@ async fn try_visitor(request: &ConsoleRequest, link: &Link) -> Result<Route, Pro
     Ok(request.services.links.route(&request.caller, &link.short_code, &visitor(&request.query)?).await?)
 }
 
+/// The card that tries a visitor. It is empty if every visitor goes to the same place.
+pub async fn trial_card(request: &ConsoleRequest, link: &Link) -> Markup {
+    if link.rules.is_empty() && link.split.is_empty() && !link.forward_path && link.expired_url.is_none() {
+        return html! {};
+    }
+    let route = if request.query.get("try").is_some() { Some(try_visitor(request, link).await) } else { None };
+    html! { section.card #trial { (trial(request, link, route)) } }
+}
+
 fn trial(request: &ConsoleRequest, link: &Link, route: Option<Result<Route, Problem>>) -> Markup {
     let form = Form { values: &request.query, problem: route.as_ref().and_then(|route| route.as_ref().err()) };
     html! {
-        h2 #trial { "Try a visitor" }
+        h2 { "Try a visitor" }
         form method="get" action="/-/link#trial" {
             @for name in LINK_PARAMS {
                 @if let Some(value) = request.query.get(name) { input type="hidden" name=(name) value=(value); }

@@ -117,18 +117,24 @@ async fn member_with_key(request: &ConsoleRequest, key: &str) -> Result<Caller, 
     Ok(caller)
 }
 
-pub async fn submit(request: ConsoleRequest) -> Response {
+pub async fn submit(mut request: ConsoleRequest) -> Page {
     let (next, draft) = (next_page(request.form.get("next")), Draft::carried_by(&request.form));
-    let onwards = || if draft.is_empty() { Redirect::to(&next).into_response() } else { draft.page(&next) };
-
     let has_signed_in_elsewhere = request.caller.key().is_some() && request.form.get("key").is_none();
     if has_signed_in_elsewhere && !draft.is_empty() {
-        return onwards();
+        return Ok(draft.page(&request, &next));
     }
-    match begin(&request).await {
-        Ok(secret) => with_cookie(&request, secret.reveal(), SESSION_LIFETIME.as_secs(), onwards()),
-        Err(problem) => page(&request, Some(&problem)),
-    }
+
+    let secret = match begin(&request).await {
+        Ok(secret) => secret,
+        Err(problem) => return Ok(page(&request, Some(&problem))),
+    };
+    let onwards = if draft.is_empty() {
+        Redirect::to(&next).into_response()
+    } else {
+        request.enter_session(secret.reveal()).await?;
+        draft.page(&request, &next)
+    };
+    Ok(with_cookie(&request, secret.reveal(), SESSION_LIFETIME.as_secs(), onwards))
 }
 
 pub async fn sign_out(request: ConsoleRequest) -> Page {

@@ -32,7 +32,7 @@ pub fn code(request: &ConsoleRequest) -> &str {
 }
 
 pub async fn find(request: &ConsoleRequest) -> Result<(Link, ETag), Problem> {
-    let caller = request.require(Access::Manager)?;
+    let caller = request.require(Access::LinkReader)?;
     let (mut link, tag) =
         request.services.links.read(caller, request.query.get("domain"), code(request), &IfMatch::Any).await?;
     request.services.countries.warn(vec![&mut link]).await;

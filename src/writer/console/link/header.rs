@@ -19,15 +19,17 @@ pub fn badge(state: LinkState) -> Markup {
 }
 
 /// Disable and Enable send the settings form, so that the next page can show what was typed in it.
-fn actions(link: &Link) -> Markup {
+fn actions(request: &ConsoleRequest, link: &Link) -> Markup {
     let (action, label) = if link.disabled { ("enable", "Enable") } else { ("disable", "Disable") };
     html! {
         div.actions {
             (copy_button(&link.short_url))
-            // Enter in a field presses the first button of its form, which must not be Disable.
-            input.offscreen type="submit" form=(settings::FORM_ID) value="Save" tabindex="-1" aria-hidden="true";
-            button.quiet form=(settings::FORM_ID) formnovalidate name="action" value=(action) { (label) }
-            (confirm_button("Delete", "The link stops working for good, and its code can never be used again.", "delete", ""))
+            @if request.may_edit() {
+                // Enter in a field presses the first button of its form, which must not be Disable.
+                input.offscreen type="submit" form=(settings::FORM_ID) value="Save" tabindex="-1" aria-hidden="true";
+                button.quiet form=(settings::FORM_ID) formnovalidate name="action" value=(action) { (label) }
+                (confirm_button("Delete", "The link stops working for good, and its code can never be used again.", "delete", ""))
+            }
         }
     }
 }
@@ -53,7 +55,7 @@ pub fn card(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) ->
                 @if request.query.get("token").is_some() {
                     p.notice { "Bookmark this page, and keep it private. It is the only way to see this link’s clicks or change it." }
                 }
-                (actions(link))
+                (actions(request, link))
                 @if let Some(problem) = problem { (alert(problem)) }
             }
             (qr::figure(request))

@@ -9,4 +9,4 @@ mod settings;
 pub use address::{link_page_url, link_page_url_from_list};
 pub use header::badge;
 pub use page::{change, show};
-pub use qr::qr;
+pub use qr::{qr, qr_page};

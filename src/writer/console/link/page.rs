@@ -26,19 +26,22 @@ async fn page(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>, 
     let action = action(request);
     let is_from_header = !["save", routing::ACTION, guard::ACTION].contains(&action);
     let clicks = report::link_section(request, code(request)).await?;
-    let rules = routing::card(request, link, problem.filter(|_| action == routing::ACTION)).await;
+    let trial = routing::trial_card(request, link).await;
 
     let content = html! {
         @if let Some(message) = done { (confirmation(message)) }
         @if request.caller.key().is_some() { a.back href=(list_url(request)) { "← All links" } }
         (header::card(request, link, problem.filter(|_| is_from_header)))
         nav aria-label="On this page" {
-            a href="#clicks" { "Clicks" } a href="#settings" { "Settings" } a href="#routing" { "Rules" } a href="#guard" { "Password and limit" }
+            a href="#clicks" { "Clicks" } a href="#settings" { "Settings" } a href="#guard" { "Password and limit" } a href="#routing" { "Rules" }
         }
         (clicks.markup)
-        (settings::card(request, link, problem.filter(|_| action == "save")))
-        (rules)
-        (guard::section(request, link, problem))
+        fieldset.cards disabled[!request.may_edit()] {
+            (settings::card(request, link, problem.filter(|_| action == "save")))
+            (guard::section(request, link, problem))
+            (routing::card(request, link, problem.filter(|_| action == routing::ACTION)))
+        }
+        (trial)
     };
     Ok(request.page(&link.short_code, problem.or(clicks.problem.as_ref()), content))
 }
@@ -48,8 +51,7 @@ pub async fn show(request: ConsoleRequest) -> Page {
 }
 
 async fn delete(request: &ConsoleRequest) -> Result<(), ServiceError> {
-    let caller = request.require(Access::Manager)?;
-    let (links, domain) = (&request.services.links, request.query.get("domain"));
+    let (caller, links, domain) = (&request.caller, &request.services.links, request.query.get("domain"));
     match links.delete(caller, domain, code(request), &IfMatch::Any).await {
         // The form was sent twice, and the first send has deleted the link.
         Err(error) if error.kind == ErrorKind::NotFound && links.was_deleted(caller, domain, code(request)).await? => {
@@ -94,8 +96,11 @@ async fn confirm(request: &ConsoleRequest, link: &Link) -> Page {
 }
 
 pub async fn change(request: ConsoleRequest) -> Page {
+    request.require(Access::Manager)?;
     if action(&request) == "delete" {
-        delete(&request).await?;
+        if let Err(error) = delete(&request).await {
+            return page(&request, &find(&request).await?.0, Some(&error.into()), None).await;
+        }
         return Ok(request.done(&list_url(&request), &format!("The link “{}” is deleted.", code(&request))));
     }
 

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::etag::{ETag, IfMatch};
 use super::passwords::HashPool;
-use super::qr::{QrFormat, QrImage};
+use super::qr::QrImage;
 use super::route::{LinkBelow, candidates, route_of};
 use super::validate::LinkValidator;
 use super::{loops, prefixes, qr};
 use crate::link::{Code, Destination, Schemes, quoted};
-use crate::wire::api::{Link, LinkChange, Route, RouteQuery};
+use crate::wire::api::{Link, LinkChange, QrQuery, Route, RouteQuery};
 use crate::writer::error::ServiceError;
 use crate::writer::model::{LinkContent, LinkId, StoredLink};
 use crate::writer::service::abuse::Screener;
@@ -118,15 +118,10 @@ impl LinkService {
     }
 
     /// The link's short URL as a QR code.
-    pub async fn qr_code(
-        &self,
-        caller: &Caller,
-        domain: Option<&str>,
-        code: &str,
-        format: QrFormat,
-    ) -> Result<QrImage, ServiceError> {
-        let (snapshot, link) = self.find(caller, domain, code).await?;
-        Ok(qr::draw(&snapshot.short_url(link.domain, &link.code), format))
+    pub async fn qr_code(&self, caller: &Caller, code: &str, query: &QrQuery) -> Result<QrImage, ServiceError> {
+        let (snapshot, link) = self.find(caller, query.domain.as_deref(), code).await?;
+        let link = snapshot.to_api_link(link);
+        qr::draw(&link.short_url, &link.short_code, query)
     }
 
     /// A destination in the form in which it would be stored, or `None` if it is invalid.

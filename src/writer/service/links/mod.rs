@@ -26,5 +26,4 @@ pub use loops::{LoopCheck, RedirectChain, is_rerouted};
 pub use manage::LinkService;
 pub use passwords::HashPool;
 pub use prefixes::{PrefixCheck, involves_prefixes, mark_other_cases, needs_prefix_check};
-pub use qr::QrFormat;
 pub use validate::LinkValidator;
