@@ -6,7 +6,7 @@ ROOT_TESTS := $(if $(filter 0,$(shell id -u)),--include-ignored)
 TEST_THREADS ?= 4
 TEST_PACKAGES := build-essential postgresql nginx haproxy varnish pgbouncer prometheus chromium-driver faketime runc tini \
 	btrfs-progs pebble curl openssl iproute2 git ca-certificates util-linux mount passwd python3-venv \
-	clickhouse-server kcat
+	clickhouse-server kcat nodejs npm
 
 .PHONY: run test test-citus bench bench-store bench-isolation bench-replicas bench-scale sizing soak fuzz
 
@@ -19,6 +19,7 @@ test:
 	@tools/need $(TEST_PACKAGES)
 	@tools/build-released >/dev/null
 	@tools/python-env >/dev/null
+	@tools/node-env >/dev/null
 	CAROM_TEST_IO=auto cargo test --locked -- $(ROOT_TESTS) --skip citus:: --test-threads $(TEST_THREADS)
 	tools/second-pass $(ROOT_TESTS) --test-threads $(TEST_THREADS)
 
@@ -28,6 +29,7 @@ test-citus:
 	@tools/need $(TEST_PACKAGES)
 	@tools/build-released >/dev/null
 	@tools/python-env >/dev/null
+	@tools/node-env >/dev/null
 	tools/test-citus $(ROOT_TESTS) --test-threads $(TEST_THREADS)
 	$(if $(ROOT_TESTS),,tools/test-citus --ignored --test-threads $(TEST_THREADS) citus::)
 

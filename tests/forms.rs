@@ -61,7 +61,9 @@ impl<'a> Tab<'a> {
                 values.insert(name, attribute(tag, "value").unwrap_or_default());
             }
         }
-        for select in Regex::new(r#"<select id="(\w+)".*?<option value="([^"]*)" selected>"#).unwrap().captures_iter(html) {
+        for select in
+            Regex::new(r#"<select id="(\w+)".*?<option value="([^"]*)" selected>"#).unwrap().captures_iter(html)
+        {
             values.insert(select[1].into(), select[2].into());
         }
         let target = attribute(html.split('>').next().unwrap(), "action").unwrap_or(target.into());

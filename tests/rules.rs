@@ -446,6 +446,6 @@ fn the_console_edits_rules_and_tries_them_on_a_visitor() {
     browser.fill("#try_user_agent", IPHONE);
     browser.fill("#try_path", "/a");
     browser.follow("[name=try]");
-    let outcome = browser.text("#routing [role=status]");
+    let outcome = browser.text("#trial [role=status]");
     assert!(outcome.contains("Rule 1 matches") && outcome.contains("https://apps.example/ios/a"), "{outcome}");
 }

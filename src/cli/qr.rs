@@ -57,6 +57,10 @@ impl SaveQr {
             }
         };
         std::fs::write(&file, image).with_context(|| format!("cannot write {}", file.display()))?;
-        if as_json { output::json(&serde_json::json!({"file": file.to_string_lossy()})) } else { output::line(file.display()) }
+        if as_json {
+            output::json(&serde_json::json!({"file": file.to_string_lossy()}))
+        } else {
+            output::line(file.display())
+        }
     }
 }

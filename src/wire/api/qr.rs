@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-#[derive(Clone, Copy, Default, Serialize, Deserialize, ToSchema, clap::ValueEnum, strum::Display, strum::EnumString)]
+#[derive(
+    Clone, Copy, Default, Serialize, Deserialize, ToSchema, clap::ValueEnum, strum::Display, strum::EnumString,
+)]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase")]
 pub enum QrFormat {

@@ -50,7 +50,8 @@ impl Form<'_> {
 
     fn input(&self, name: &str, label: Markup, kind: &str, hint: &str, list_id: Option<&str>) -> Markup {
         let (error, error_id) = (self.error(name), format!("{name}-error"));
-        let offer = error.filter(|error| error.contains("with https://")).and_then(|_| with_https(self.values.get(name)?));
+        let offer =
+            error.filter(|error| error.contains("with https://")).and_then(|_| with_https(self.values.get(name)?));
         let value = offer.as_ref().or(self.values.0.get(name)).filter(|_| kind != "password");
         html! {
             div.field {

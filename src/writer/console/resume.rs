@@ -39,7 +39,8 @@ impl Draft {
 
     /// The draft in a sign-in form. It is empty if the form has none.
     pub fn carried_by(sign_in: &Fields) -> Self {
-        let fields = sign_in.0.iter().filter_map(|(name, value)| Some((name.strip_prefix(PREFIX)?.into(), value.clone())));
+        let fields =
+            sign_in.0.iter().filter_map(|(name, value)| Some((name.strip_prefix(PREFIX)?.into(), value.clone())));
         Self(Fields(fields.collect()))
     }
 

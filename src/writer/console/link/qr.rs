@@ -65,7 +65,8 @@ pub async fn qr_page(request: ConsoleRequest) -> Page {
     let defaults = [("size", "1024"), ("color", "#000000"), ("background", "#ffffff")];
     let values = Fields::filled(defaults.map(|(name, value)| (name, request.query.text(name).or(Some(value.into())))));
     let form = Form { values: &values, problem: problem.as_ref() };
-    let preview_params = if problem.is_none() { [&LINK_PARAMS[..], &STYLE_PARAMS].concat() } else { LINK_PARAMS.to_vec() };
+    let preview_params =
+        if problem.is_none() { [&LINK_PARAMS[..], &STYLE_PARAMS].concat() } else { LINK_PARAMS.to_vec() };
 
     let content = html! {
         a.back href=(request.url_keeping("/-/link", &LINK_PARAMS)) { "← Back to the link" }

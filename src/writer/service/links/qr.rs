@@ -41,7 +41,8 @@ struct Rgb([u8; 3]);
 impl Rgb {
     fn parse(field: &'static str, given: &str) -> Result<Self, ServiceError> {
         let digits = given.strip_prefix('#').unwrap_or(given);
-        let digits = if digits.len() == 3 { digits.chars().flat_map(|digit| [digit; 2]).collect() } else { digits.to_owned() };
+        let digits =
+            if digits.len() == 3 { digits.chars().flat_map(|digit| [digit; 2]).collect() } else { digits.to_owned() };
         let mut channels = [0; 3];
         hex::decode_to_slice(digits, &mut channels).map_err(|_| {
             ServiceError::field(field, format!("{} is not a colour; give one such as 0b7a63", quoted(given)))
@@ -108,7 +109,8 @@ pub fn draw(short_url: &str, short_code: &str, query: &QrQuery) -> Result<QrImag
 
 fn as_svg(code: &QrCode, style: &Style) -> String {
     let [dark, light] = [style.color, style.background].map(|color| format!("#{}", hex::encode(color.0)));
-    let image = code.render().module_dimensions(1, 1).dark_color(svg::Color(&dark)).light_color(svg::Color(&light)).build();
+    let image =
+        code.render().module_dimensions(1, 1).dark_color(svg::Color(&dark)).light_color(svg::Color(&light)).build();
 
     // The renderer only makes multiples of the number of modules. The `viewBox` scales the drawing to any size.
     let dimensions = |side: usize| format!(r#"width="{side}" height="{side}""#);
