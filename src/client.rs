@@ -1,8 +1,9 @@
 //! An HTTP client for one Carom server.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use reqwest::header::{HeaderMap, RETRY_AFTER};
 use reqwest::{Method, RequestBuilder, Response};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -64,6 +65,16 @@ pub fn external_client(url: &Url, timeout: Duration) -> reqwest::Result<reqwest:
     let builder = reqwest::Client::builder().timeout(timeout).user_agent(concat!("carom/", env!("CARGO_PKG_VERSION")));
     // Send no `Referer` after a redirect, because the first URL may contain a key.
     builder.referer(false).https_only(url.scheme() == "https").build()
+}
+
+/// Reads a `Retry-After` header, which has seconds or a date.
+pub fn retry_after(headers: &HeaderMap, max: Duration) -> Option<Duration> {
+    let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
+    let wait = match text.parse() {
+        Ok(seconds) => Duration::from_secs(seconds),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default(),
+    };
+    Some(wait.min(max))
 }
 
 /// Returns a 2xx response as it is, and turns any other into the `Problem` in its body.

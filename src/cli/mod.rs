@@ -21,6 +21,7 @@ mod qr;
 mod routing_options;
 mod servers;
 mod shorten;
+mod sinks;
 mod stats;
 mod table;
 mod usage;
@@ -111,6 +112,8 @@ enum Command {
     Certificates(certificates::Certificates),
     /// List, add and remove blocked hosts and URLs
     Blocklist(blocklist::Blocklist),
+    /// List, add, edit, test and remove the webhooks, Kafka topics and ClickHouse tables that get events
+    Sinks(sinks::Sinks),
     /// List the edges, and how far each is behind the database
     Edges(edges::Edges),
     /// Print a single-use link that signs you in to the web console
@@ -175,7 +178,8 @@ fn parse() -> anyhow::Result<(Cli, ArgMatches)> {
 
 fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
     // Libraries are held to `warn`, because at more verbose levels they log queries and their parameters.
-    let filter = EnvFilter::new(format!("{},carom={}", cli.log.min(tracing::Level::WARN), cli.log));
+    // The Kafka client would log each attempt of an outage that the sink's status already reports.
+    let filter = EnvFilter::new(format!("{},rskafka=off,carom={}", cli.log.min(tracing::Level::WARN), cli.log));
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
@@ -200,6 +204,7 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
         Command::Domains(domains) => runtime()?.block_on(domains.run()),
         Command::Certificates(certificates) => runtime()?.block_on(certificates.run()),
         Command::Blocklist(blocklist) => runtime()?.block_on(blocklist.run()),
+        Command::Sinks(sinks) => runtime()?.block_on(sinks.run()),
         Command::Edges(edges) => runtime()?.block_on(edges.run()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

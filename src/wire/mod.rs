@@ -3,6 +3,7 @@
 pub mod api;
 pub mod clicks;
 mod cursor;
+pub mod event;
 pub mod feed;
 pub mod fetch;
 mod guard;

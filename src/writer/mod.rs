@@ -5,6 +5,7 @@
 //! - `model`: the domain types.
 //! - `store`: all of the SQL.
 //! - `acme`: the exchanges with a certificate authority.
+//! - `sinks`: the clients of webhooks, Kafka and ClickHouse.
 //! - `service`: the rules. They fail with the `ServiceError` of `error`.
 //! - `web`: the listeners, middleware and extractors that the API and the console share.
 //! - `api`, `console` and `jobs`, which call the services and never each other.
@@ -19,6 +20,7 @@ mod metrics;
 mod model;
 mod router;
 mod service;
+mod sinks;
 pub mod store;
 mod web;
 

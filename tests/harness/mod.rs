@@ -2,9 +2,11 @@
 
 mod browser;
 mod citus;
+mod clickhouse;
 mod client;
 mod geoip;
 mod hits;
+mod kafka;
 mod load;
 mod manual;
 mod mock;
@@ -19,6 +21,7 @@ mod replicated;
 mod shared_cluster;
 mod stack;
 mod tls;
+mod webhook;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::fs::PermissionsExt;
@@ -27,9 +30,11 @@ use std::time::{Duration, Instant};
 
 pub use browser::Browser;
 pub use citus::tests_use_citus;
+pub use clickhouse::Clickhouse;
 pub use client::{Api, Client, Response};
 pub use geoip::write_mmdb;
 pub use hits::{hit, visitor};
+pub use kafka::Kafka;
 pub use load::{Links, Load};
 pub use manual::{recipe, shell};
 pub use mock::Mock;
@@ -45,6 +50,7 @@ pub use serde_json::{Value, json};
 pub use stack::{Edge, PUBLIC_URL, Serve, Stack, Writer};
 pub use tempfile::TempDir;
 pub use tls::{Ca, CertificateFile, TlsClient, TlsConnector};
+pub use webhook::Webhook;
 
 /// Long enough for a busy machine. It bounds a failure, and measures nothing.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -9,6 +9,7 @@ mod qr;
 mod recovery;
 mod routes;
 mod schemas;
+mod sinks;
 mod stats;
 mod transfer;
 
@@ -21,6 +22,7 @@ pub use links::*;
 pub use qr::*;
 pub use recovery::*;
 pub use routes::*;
+pub use sinks::*;
 pub use stats::*;
 pub use transfer::*;
 

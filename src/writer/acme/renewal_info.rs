@@ -5,7 +5,8 @@ use std::time::Duration;
 use anyhow::ensure;
 use serde::Deserialize;
 
-use super::transport::{Ca, retry_after, unreachable};
+use super::transport::{Ca, RETRY_AFTER_MAX, unreachable};
+use crate::client::retry_after;
 use crate::link::time::Time;
 
 #[derive(Deserialize)]
@@ -41,7 +42,7 @@ impl Ca {
         let response = self.http.get(url).send().await.map_err(unreachable)?;
         ensure!(response.status().is_success(), "the CA answered {}", response.status());
 
-        let retry_after = retry_after(response.headers());
+        let retry_after = retry_after(response.headers(), RETRY_AFTER_MAX);
         let window = response.json::<RenewalInfo>().await?.suggested_window;
         ensure!(window.start < window.end, "the CA's window for renewal does not end after it starts");
         Ok(RenewalWindow { retry_after, ..window })

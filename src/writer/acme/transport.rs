@@ -2,22 +2,21 @@
 
 use std::pin::Pin;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::Context;
 use bytes::Bytes;
-use http::header::RETRY_AFTER;
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use instant_acme::{BodyWrapper, BytesResponse, Error, HttpClient, Problem};
 use url::Url;
 
 use super::error::AcmeError;
-use crate::client::{describe_failure, external_client};
+use crate::client::{describe_failure, external_client, retry_after};
 use crate::link::time::Time;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// The longest window of any of Let's Encrypt's limits.
-const RETRY_AFTER_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
+pub(super) const RETRY_AFTER_MAX: Duration = Duration::from_secs(7 * 24 * 3600);
 
 pub struct Ca {
     pub directory: Url,
@@ -72,7 +71,7 @@ impl Transport {
 
         let status = response.status();
         if !status.is_success() {
-            let wait = retry_after(response.headers());
+            let wait = retry_after(response.headers(), RETRY_AFTER_MAX);
             let retry_at = wait.and_then(|wait| Time::new(Time::now().timestamp() + wait).ok());
             *self.last_error.lock().expect("no thread panics") = Some(ErrorResponse { status, retry_at });
         }
@@ -93,14 +92,4 @@ impl HttpClient for Transport {
 pub(super) fn unreachable(error: reqwest::Error) -> AcmeError {
     let origin = error.url().map(|url| url.origin().ascii_serialization()).unwrap_or_default();
     AcmeError::new(format!("cannot reach the CA at {origin}: {}", describe_failure(error)))
-}
-
-/// Reads a `Retry-After` header, which has seconds or a date.
-pub(super) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(RETRY_AFTER)?.to_str().ok()?;
-    let wait = match text.parse() {
-        Ok(seconds) => Duration::from_secs(seconds),
-        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).unwrap_or_default(),
-    };
-    Some(wait.min(RETRY_AFTER_MAX))
 }

@@ -10,6 +10,7 @@ mod links;
 mod openapi;
 mod recovery;
 mod sharing;
+mod sinks;
 mod stats;
 mod transfer;
 mod yourls;
@@ -51,6 +52,9 @@ pub fn routes() -> Router<Arc<App>> {
         .routes(routes!(blocklist::add, blocklist::list, blocklist::remove))
         .routes(routes!(cdn::set, cdn::read, cdn::remove))
         .routes(routes!(cdn::count_hits))
+        .routes(routes!(sinks::add, sinks::list))
+        .routes(routes!(sinks::read, sinks::change, sinks::remove))
+        .routes(routes!(sinks::test))
         .routes(routes!(edges::list))
         .routes(routes!(edges::dismiss))
         .routes(routes!(recovery::recover))

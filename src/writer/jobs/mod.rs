@@ -31,6 +31,10 @@ pub fn start(services: &Arc<Services>, config: &WriterSettings, metrics: &Metric
     repeat(services, "send used clicks to the edges", SECOND, async |services| {
         Ok(services.visits.publish_used_clicks().await?)
     });
+    repeat(services, "read the sinks", SECOND / 2, async |services| {
+        services.sink_registry.refresh().await?;
+        Ok(false)
+    });
     repeat(services, "purge the CDN", SECOND / 4, async |services| services.cdn.purge().await);
 
     start_blocklist_jobs(services, config);

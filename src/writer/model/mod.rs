@@ -7,6 +7,7 @@ mod domain;
 mod draft;
 mod key;
 mod link;
+mod sink;
 mod threat;
 
 pub use audit::{Actor, AuditChange, HIDDEN_CREDENTIALS, without_credentials};
@@ -16,4 +17,5 @@ pub use domain::StoredDomain;
 pub use draft::{CodeSpec, LinkDraft, ReuseKey};
 pub use key::{ActiveKey, Grant, KeyId, OwnerId};
 pub use link::{LinkContent, LinkId, StoredLink};
+pub use sink::{SinkConnection, SinkId, StoredSink};
 pub use threat::{SAFE_BROWSING_NOTICE, Threat};

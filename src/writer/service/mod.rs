@@ -16,6 +16,7 @@ pub mod recovery;
 pub mod replication;
 pub mod search;
 pub mod settings;
+pub mod sinks;
 pub mod stats;
 pub mod visits;
 
@@ -38,6 +39,7 @@ use recovery::RecoveryService;
 use replication::{EntrySigner, ReplicationService};
 use search::LinkSearch;
 use settings::SettingsCache;
+use sinks::{SinkRegistry, SinkService};
 use stats::{ClickFolder, ClickIngest, StatsService};
 use visits::VisitService;
 
@@ -71,6 +73,9 @@ pub struct Services {
     /// `None` without `--acme`.
     pub issuer: Option<Arc<CertificateIssuer>>,
     pub tls: TlsDistribution,
+
+    pub sinks: SinkService,
+    pub sink_registry: Arc<SinkRegistry>,
 
     pub cdn: CdnService,
     pub replication: ReplicationService,
@@ -134,6 +139,7 @@ impl Services {
             origin.clone(),
         );
         let folder = Arc::new(ClickFolder::new(store.clone(), config.hourly_stats_age, metrics.click_log_age.clone()));
+        let sink_registry = Arc::new(SinkRegistry::load(store.clone()).await?);
         let issuer = acme.acme.then(|| CertificateIssuer::new(store.clone(), acme, metrics.certificate_orders.clone()));
 
         Ok(Self {
@@ -159,6 +165,8 @@ impl Services {
             certificates: CertificateService::new(store.clone(), settings.clone(), &common.management_host, acme.acme),
             issuer: issuer.transpose()?.map(Arc::new),
             tls,
+            sinks: SinkService::new(store.clone(), settings.clone(), sink_registry.clone()),
+            sink_registry,
             cdn: CdnService::new(store.clone(), settings.clone(), common.cdn, metrics.purges_waiting.clone()),
             replication: ReplicationService::new(store.clone(), settings.clone(), EntrySigner::new(&secrets.token_key)),
             recovery: RecoveryService::new(store.clone(), settings.clone(), keys.clone()),

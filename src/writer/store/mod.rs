@@ -27,6 +27,7 @@ mod recovery;
 mod replica_set;
 mod replicas;
 mod rows;
+mod sinks;
 mod transaction;
 mod visits;
 

@@ -1,0 +1,87 @@
+//! The one call that delivers a batch of events to a sink of any kind.
+
+use tokio::sync::OnceCell;
+
+use super::address::Address;
+use super::batches::{Batcher, Delivered, Receiver, SinkError};
+use super::clickhouse_table::ClickhouseTable;
+use super::kafka::KafkaTopic;
+use super::tls::client_config;
+use super::webhook::Webhook;
+use crate::wire::api::SinkKind;
+use crate::wire::event::Event;
+use crate::writer::model::SinkConnection;
+
+const MESSAGE_BYTES_MAX: usize = 400;
+
+/// A sink's connections. They are opened by the first delivery, and kept for the next.
+pub struct SinkClient {
+    kind: SinkKind,
+    connection: SinkConnection,
+    transport: OnceCell<Transport>,
+    batcher: Batcher,
+}
+
+enum Transport {
+    Webhook(Box<Webhook>),
+    Kafka(Box<KafkaTopic>),
+    Clickhouse(Box<ClickhouseTable>),
+}
+
+impl SinkClient {
+    pub fn new(kind: SinkKind, connection: SinkConnection) -> Self {
+        Self { kind, connection, transport: OnceCell::new(), batcher: Batcher::new() }
+    }
+
+    /// How many events to pass to `deliver` at a time. It takes more, but then needs several round trips.
+    pub fn events_per_batch(&self) -> usize {
+        match self.kind {
+            SinkKind::Webhook => Webhook::EVENTS_PER_REQUEST,
+            SinkKind::Kafka | SinkKind::Clickhouse => ClickhouseTable::EVENTS_PER_REQUEST,
+        }
+    }
+
+    /// Returns once the sink has acknowledged or refused every event, or within 40 seconds. It is safe to cancel.
+    ///
+    /// After an error, pass the same batch again: a webhook then gets the same `webhook-id`, and the parts that have
+    /// arrived are not repeated. No message holds a secret.
+    pub async fn deliver(&self, events: &[Event<'_>]) -> Result<Delivered, SinkError> {
+        match self.send(events).await {
+            Ok(delivered) => Ok(Delivered { refusal: delivered.refusal.map(|text| self.redact(text)), ..delivered }),
+            Err(error) => Err(SinkError { message: self.redact(error.message), ..error }),
+        }
+    }
+
+    async fn send(&self, events: &[Event<'_>]) -> Result<Delivered, SinkError> {
+        let transport = self.transport.get_or_try_init(|| self.build_transport()).await;
+        match transport.map_err(|error| SinkError::new(format!("{error:#}")))? {
+            Transport::Webhook(webhook) => self.batcher.deliver(webhook.as_ref(), events).await,
+            Transport::Kafka(topic) => topic.deliver(&self.batcher, events).await,
+            Transport::Clickhouse(table) => self.batcher.deliver(table.as_ref(), events).await,
+        }
+    }
+
+    async fn build_transport(&self) -> anyhow::Result<Transport> {
+        let (connection, copy) = (&self.connection, self.connection.clone());
+        let tls = tokio::task::spawn_blocking(move || client_config(&copy)).await??;
+        Ok(match Address::parse(self.kind, &connection.url).map_err(|cause| anyhow::anyhow!("url: {cause}"))? {
+            Address::Webhook(url) => Transport::Webhook(Webhook::new(url, connection, tls)?.into()),
+            Address::Kafka { brokers, topic } => {
+                Transport::Kafka(KafkaTopic::new(brokers, topic, connection, tls).into())
+            }
+            Address::Clickhouse { origin, database, table } => {
+                Transport::Clickhouse(ClickhouseTable::new(&origin, &database, &table, connection, tls).into())
+            }
+        })
+    }
+
+    /// Makes a message one short line without the password, which a server or a proxy may have repeated.
+    fn redact(&self, mut message: String) -> String {
+        if let Some(password) = &self.connection.password {
+            message = message.replace(password, "***");
+        }
+        message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
+        let hint = if message.contains("UnknownIssuer") { "; for a private CA, set the sink's ca_cert" } else { "" };
+        message.replace(char::is_control, " ") + hint
+    }
+}
