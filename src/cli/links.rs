@@ -48,6 +48,10 @@ enum Action {
     Disable(Target),
     /// Make a disabled link work again
     Enable(Target),
+    /// For admins: disable a link so that its owner cannot enable it
+    Lock(Target),
+    /// For admins: let a locked link's owner enable it. The link stays disabled
+    Unlock(Target),
     /// Delete a link and its stats permanently. Its code can never be used again
     Delete(Target),
 }
@@ -160,6 +164,7 @@ impl Links {
     pub async fn run(self) -> anyhow::Result<()> {
         let api = self.connect.client()?;
         let set_disabled = |disabled| Some(LinkChange { disabled: Some(disabled), ..LinkChange::default() });
+        let set_locked = |locked| Some(LinkChange { locked: Some(locked), ..LinkChange::default() });
         let (which, change) = match self.action {
             Action::List(list) => return list.run(&api, self.connect.json).await,
             Action::Qr(qr) => return qr.run(&api, self.connect.json).await,
@@ -168,6 +173,8 @@ impl Links {
             Action::Show(link) => (Target { link, if_match: None }, None),
             Action::Disable(which) => (which, set_disabled(true)),
             Action::Enable(which) => (which, set_disabled(false)),
+            Action::Lock(which) => (which, set_locked(true)),
+            Action::Unlock(which) => (which, set_locked(false)),
             Action::Edit(edit) => edit.change().map(|(which, change)| (which, Some(change)))?,
         };
         let request = match change {
@@ -194,6 +201,12 @@ fn show(TaggedLink { link, etag }: TaggedLink) -> anyhow::Result<()> {
         ("title", output::or_dash(link.title.as_ref())),
         ("tags", output::or_dash(Some(link.tags.join(", ")).filter(|tags| !tags.is_empty()))),
     ];
+    if link.locked {
+        facts.push(("locked", "by an admin, so only an admin can enable it".into()));
+    }
+    if link.has_warning_page {
+        facts.push(("warning", "visitors get a warning page until an admin has reviewed the link".into()));
+    }
     facts.extend(link_options::redirect_facts(&link));
     facts.push(("created", output::time(link.created_at)));
     facts.extend(link_options::schedule_facts(&link));

@@ -5,6 +5,7 @@ mod forwarded;
 mod head;
 mod limits;
 pub mod proxy_protocol;
+pub mod public_page;
 mod rejection;
 pub mod response;
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! The optional fields of a record that let recovery rebuild its link: who owns it, and why it is closed.
 //! A closed link is one that is disabled, blocked or deleted.
 //!
-//! Serving a link reads this only if the link has a password or a click limit.
+//! Serving a link reads this only if the record has no destination.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,12 +11,15 @@ use super::record::Record;
 const PROVENANCE_TAG: u8 = 1;
 /// The tag of the field that holds the destination of a closed link.
 const CLOSED_DESTINATION_TAG: u8 = 2;
+/// The tag of the field that holds the maker of a blocked link.
+const MAKER_TAG: u8 = 7;
 
 const IS_ALIAS: u8 = 1 << 0;
 const DISABLED: u8 = 1 << 1;
 const LOCKED: u8 = 1 << 2;
 const BLOCKED: u8 = 1 << 3;
 const DELETED: u8 = 1 << 4;
+const WARNED: u8 = 1 << 5;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Provenance<'a> {
@@ -29,6 +32,10 @@ pub struct Provenance<'a> {
     pub locked: bool,
     pub blocked: bool,
     pub deleted: bool,
+    /// Visits go to a writer, which shows a warning first. The record holds the link as if it were closed.
+    pub warned: bool,
+    /// Only in a blocked link, whose block may be on its maker and must outlast a recovery.
+    pub maker: Option<i64>,
     /// Where the link will lead once it is opened again.
     pub closed_destination: Option<&'a [u8]>,
 }
@@ -68,7 +75,8 @@ impl<'a> Provenance<'a> {
                 | flag(self.disabled, DISABLED)
                 | flag(self.locked, LOCKED)
                 | flag(self.blocked, BLOCKED)
-                | flag(self.deleted, DELETED),
+                | flag(self.deleted, DELETED)
+                | flag(self.warned, WARNED),
             owner_id: self.owner_id,
             created_at_ms: self.created_at_ms,
             changed_at_ms: self.changed_at_ms,
@@ -78,6 +86,9 @@ impl<'a> Provenance<'a> {
         write_field(PROVENANCE_TAG, postcard::to_slice(&stored, &mut buffer).expect("three varints fit"), out);
         if let Some(destination) = self.closed_destination {
             write_field(CLOSED_DESTINATION_TAG, destination, out);
+        }
+        if let Some(maker) = self.maker {
+            write_field(MAKER_TAG, &maker.to_le_bytes(), out);
         }
     }
 
@@ -94,6 +105,10 @@ impl<'a> Provenance<'a> {
             locked: flags & LOCKED != 0,
             blocked: flags & BLOCKED != 0,
             deleted: flags & DELETED != 0,
+            warned: flags & WARNED != 0,
+            maker: find_field(record.optional, MAKER_TAG)
+                .and_then(|bytes| bytes.try_into().ok())
+                .map(i64::from_le_bytes),
             closed_destination: find_field(record.optional, CLOSED_DESTINATION_TAG),
         })
     }

@@ -1,10 +1,15 @@
-//! A visit to a link with a password or a click limit: what an edge asks a writer, and the writer's answer.
+//! A visit to a link with a password, a click limit or a warning page, or to a preview: what an edge asks a writer, and
+//! the writer's answer.
 
 use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
+use crate::link::time::Time;
+
 pub const VISIT_PATH: &str = "/edge/v1/visit";
+/// The public form for reporting a link. It answers on every host, whatever `--management-host` is.
+pub const REPORT_PATH: &str = "/-/report";
 
 /// It has no `Debug`, because it may hold a password.
 #[derive(Serialize, Deserialize)]
@@ -17,6 +22,9 @@ pub struct VisitRequest {
     pub intent: Intent,
     /// What follows a prefix's code in the path, still percent-encoded.
     pub extra_path: Option<String>,
+    /// The path without its last `+`, decoded. If a link has that code, the answer is its preview. Otherwise the visit is
+    /// to the prefix `code` if there is an `extra_path`, and to an unknown code if not.
+    pub previewed_code: Option<String>,
     pub query: String,
     pub address: IpAddr,
     pub user_agent: String,
@@ -62,8 +70,26 @@ pub enum VisitAnswer {
     },
     /// The request may not be a person's, so it must not use a click.
     AskToContinue,
+    /// The link is suspected of abuse. The visitor may continue by sending the page's form.
+    Warn(Preview),
+    Preview(Preview),
+    TooManyPreviews {
+        retry_after_seconds: u64,
+    },
     /// The link has no destination for this visit, so it is answered as an unknown code is.
     NoDestination,
     NotFound,
     Gone,
+}
+
+/// What anyone may know of a link that is open.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Preview {
+    pub short_url: String,
+    pub code: String,
+    pub created_at: Time,
+    /// Each URL that a visitor may get, once. Empty if the link has a password or a click limit.
+    pub destinations: Vec<String>,
+    pub is_prefix: bool,
+    pub is_suspected: bool,
 }

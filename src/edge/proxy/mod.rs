@@ -1,6 +1,7 @@
 //! Proxying API and console requests to a writer, and returning the responses to the cores. `visits` does the same for
-//! links with a password or a click limit.
+//! links with a password, a click limit or a warning page, and for previews.
 
+mod preview_pages;
 mod visit_pages;
 mod visits;
 

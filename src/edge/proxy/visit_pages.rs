@@ -1,8 +1,9 @@
 //! The pages on which a visitor enters a link's password, or chooses to use one of its clicks. They need no script.
 
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 
-use crate::http::response::{NEVER_CACHE, PAGE_STYLE, Prepared};
+use crate::http::public_page::{CONTENT_POLICY, document};
+use crate::http::response::{NEVER_CACHE, Prepared};
 use crate::link::PASSWORD_BYTES_MAX;
 
 /// The hidden field that keeps the page from which the visitor came, for the statistics. The form's own request names
@@ -10,38 +11,25 @@ use crate::link::PASSWORD_BYTES_MAX;
 pub const REFERRER_FIELD: &str = "referrer";
 pub const PASSWORD_FIELD: &str = "password";
 
-/// A phone zooms in on a field whose text is under 16 pixels.
-const FORM_STYLE: &str = "input,button{box-sizing:border-box;width:100%;height:2.9rem;margin-top:.5rem;font:inherit;\
-    font-size:16px;border-radius:.55rem}input{padding:0 .7rem;border:1px solid #8a9692}label{display:block;margin-top:1rem}\
-    button{margin-top:1rem;border:0;background:#0b7a63;color:#fff;font-weight:600}\
-    p[role=alert]{color:light-dark(#b3261e,#ff8a80)}";
-/// It has no `form-action`, which browsers would also apply to the redirect that answers the form.
-const CONTENT_POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; base-uri 'none'; frame-ancestors 'none'";
-
-/// The form has no `action`, so it is sent to the URL that was opened, with its path and query.
-fn page(status: u16, retry_after: Option<&str>, title: &str, referrer: &str, form: Markup) -> Prepared {
-    let html = html! {
-        (DOCTYPE)
-        html lang="en" {
-            meta name="viewport" content="width=device-width, initial-scale=1";
-            meta name="robots" content="noindex";
-            title { (title) }
-            style { (PreEscaped(PAGE_STYLE)) (PreEscaped(FORM_STYLE)) }
-            h1 { (title) }
-            form method="post" {
-                input type="hidden" name=(REFERRER_FIELD) value=(referrer);
-                (form)
-            }
-        }
-    };
-
+pub fn prepare(status: u16, retry_after: Option<&str>, title: &str, content: Markup) -> Prepared {
     let mut headers = vec![
         ("Content-Type", "text/html; charset=utf-8"),
         ("Cache-Control", NEVER_CACHE),
         ("Content-Security-Policy", CONTENT_POLICY),
     ];
     headers.extend(retry_after.map(|seconds| ("Retry-After", seconds)));
-    Prepared::new(status, &headers, html.into_string())
+    Prepared::new(status, &headers, document(title, content))
+}
+
+/// The form has no `action`, so it is sent to the URL that was opened, with its path and query.
+pub fn page(status: u16, retry_after: Option<&str>, title: &str, referrer: &str, fields: Markup) -> Prepared {
+    let form = html! {
+        form method="post" {
+            input type="hidden" name=(REFERRER_FIELD) value=(referrer);
+            (fields)
+        }
+    };
+    prepare(status, retry_after, title, form)
 }
 
 fn password_page(status: u16, retry_after: Option<&str>, error: Option<&str>, referrer: &str) -> Prepared {

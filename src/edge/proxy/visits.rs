@@ -1,4 +1,4 @@
-//! Asking a writer about a visit to a link with a password or a click limit, and turning its answer into a response.
+//! Asking a writer about a visit that an edge cannot decide on, and turning its answer into a response.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::sync::Semaphore;
 
+use super::preview_pages;
 use super::visit_pages::{self, PASSWORD_FIELD, REFERRER_FIELD};
 use crate::admission::{Admission, CallerId, Concurrency, Work};
 use crate::edge::serving::{Page, Pages};
@@ -71,6 +72,15 @@ fn origin_of(referrer: &[u8]) -> String {
     origin.unwrap_or_default()
 }
 
+fn previewed_code(link: &GuardedLink, head: &RequestHead) -> Option<String> {
+    if link.is_preview {
+        return Some(text(&link.code));
+    }
+    let below_prefix = link.extra_path.is_some() && head.method != Method::Other;
+    let path = head.path[1..].strip_suffix(b"+").filter(|_| below_prefix)?;
+    Some(percent_encoding::percent_decode(path).decode_utf8().ok()?.into_owned())
+}
+
 fn redirect(status: u16, location: &str) -> Prepared {
     Prepared::new(status, &[("Location", location), ("Cache-Control", NEVER_CACHE)], "")
 }
@@ -123,6 +133,13 @@ impl Visits {
                 visit_pages::too_many_attempts(retry_after_seconds, &referrer)
             }
             Some(VisitAnswer::AskToContinue) => visit_pages::ask_to_continue(&referrer),
+            Some(VisitAnswer::Warn(link)) => preview_pages::warning(&link, &referrer),
+            Some(VisitAnswer::Preview(link)) => preview_pages::preview(&link),
+            Some(VisitAnswer::TooManyPreviews { retry_after_seconds }) => {
+                let wait = retry_after_seconds.to_string();
+                let text = "There have been too many previews from your address.";
+                Prepared::page(429, Some(("Retry-After", &wait)), "Try again in a moment", text)
+            }
             Some(VisitAnswer::NoDestination) => self.pages.prepare_for_unknown_code(&head),
             Some(VisitAnswer::NotFound) => self.pages.prepare(Page::NotFound, head.host),
             Some(VisitAnswer::Gone) => self.pages.prepare(Page::Gone, head.host),
@@ -171,6 +188,7 @@ impl Visits {
             changed_at_ms: visit.link.changed_at_ms,
             intent,
             extra_path: visit.link.extra_path.as_deref().map(text),
+            previewed_code: previewed_code(&visit.link, head),
             query: text(head.query),
             address: visit.address,
             user_agent: header_text(head.visitor.agent),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arc_swap::{ArcSwap, Cache};
 
-use super::decide::{self, LinkDecision, Page, Resource};
+use super::decide::{self, LinkDecision, Page};
 use super::resolve::{self, CacheQuery, HotCache, PathBuffer, Resolver, Route};
 use super::respond::{Caching, Responder};
 use crate::edge::shared::Shared;
@@ -353,7 +353,7 @@ impl LinkHandler {
                 (Record::decode(record), Caching::Nobody)
             }
             Answer::Missing => {
-                responder.resource(decide::for_resource(Resource::Unknown, served, head), head, out);
+                responder.unknown_code(served, key.code, head, out);
                 return Found::Responded;
             }
             // The edge is no longer bounded.
@@ -459,7 +459,7 @@ impl LinkHandler {
         if search == Search::Damaged || found == Found::Damaged {
             responder.page(Page::Unavailable, head, out);
         } else if search == Search::Missing {
-            responder.resource(decide::for_resource(Resource::Unknown, served, head), head, out);
+            responder.unknown_code(served, code, head, out);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What a core and the proxy tell each other about a visit to a link with a password or a click limit.
+//! What a core and the proxy tell each other about a visit on which a writer decides.
 
 use crate::link::{DomainId, LinkKey};
 
@@ -12,6 +12,8 @@ pub struct GuardedLink {
     /// What follows a prefix's code in the path, still percent-encoded.
     pub extra_path: Option<Vec<u8>>,
     pub changed_at_ms: Option<u64>,
+    /// The path was `code` and a `+`. Such a link may not exist.
+    pub is_preview: bool,
 }
 
 impl GuardedLink {

@@ -114,6 +114,8 @@ impl Names {
             disabled: state.disabled || needs_admin,
             locked: state.locked || needs_admin,
             blocked: state.blocked,
+            warned: state.warned,
+            maker: state.maker,
             deleted: state.deleted,
             generated: !state.is_alias,
             owner_id: known.filter(|_| owner.is_none()).map(|known| known.owner_id as i64),

@@ -155,6 +155,8 @@ pub struct LinkChange {
     pub title: Option<Option<String>>,
     pub tags: Option<Vec<String>>,
     pub disabled: Option<bool>,
+    /// Admins only. `true` disables the link so that its owner cannot enable it, and `false` lets the owner do so again.
+    pub locked: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, ValueEnum, strum::Display)]
@@ -207,6 +209,14 @@ pub struct Link {
     pub title: Option<String>,
     pub tags: Vec<String>,
     pub disabled: bool,
+    /// An admin has disabled the link, so only an admin can enable it.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub locked: bool,
+    /// The link is suspected of abuse, so visitors get a warning page until an admin has reviewed it.
+    #[serde(default)]
+    #[schema(required = true)]
+    pub has_warning_page: bool,
     pub state: LinkState,
     /// Present only while the link is blocked because Google Safe Browsing lists its destination. Show the whole text:
     /// it has the attribution and the notice that Google's terms require.
@@ -249,6 +259,8 @@ impl Link {
             title: None,
             tags: Vec::new(),
             disabled: false,
+            locked: false,
+            has_warning_page: false,
             state,
             advisory: None,
             warning: None,

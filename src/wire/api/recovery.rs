@@ -52,6 +52,12 @@ pub struct TableLink {
     pub disabled: bool,
     pub locked: bool,
     pub blocked: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub warned: bool,
+    /// Who made the link. Present only if it is blocked. In decimal, as text, because many JSON tools would round it.
+    #[serde(default, with = "serde_with::As::<Option<serde_with::DisplayFromStr>>")]
+    #[schema(value_type = Option<String>)]
+    pub maker: Option<i64>,
     pub deleted: bool,
     pub generated: bool,
     pub owner: Option<String>,

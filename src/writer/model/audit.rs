@@ -67,6 +67,7 @@ impl AuditChange {
             disabled: false,
             locked: false,
             blocked: false,
+            warned: false,
             ..*link
         };
         Self { action: AuditAction::Created, before: None, after: Some(Diff::of_links(&blank, link).after) }
@@ -123,6 +124,7 @@ impl Diff {
         diff.field("disabled", &before.disabled, &after.disabled);
         diff.field("locked", &(before.locked && before.disabled), &(after.locked && after.disabled));
         diff.field("blocked", &before.blocked, &after.blocked);
+        diff.field("has_warning_page", &before.warned, &after.warned);
         diff.field("deleted", &before.deleted, &after.deleted);
 
         // The pattern names every option, so a new one is not overlooked.

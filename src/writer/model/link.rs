@@ -1,6 +1,7 @@
 //! A link as it is stored.
 
 use super::key::OwnerId;
+use super::maker::Maker;
 use crate::link::time::Time;
 use crate::link::{Code, DomainId, LinkOptions, NO_DESTINATION};
 use crate::wire::api::LinkState;
@@ -11,6 +12,8 @@ pub type LinkId = (DomainId, Code);
 #[derive(Clone, Debug, PartialEq)]
 pub struct LinkContent {
     pub owner: OwnerId,
+    /// `None` if the link is from 0.1.0, or was recovered from an edge. Only an insert stores it.
+    pub maker: Option<Maker>,
     pub is_alias: bool,
     /// `None` in a tombstone.
     pub long_url: Option<String>,
@@ -22,6 +25,8 @@ pub struct LinkContent {
     /// An admin has disabled or deleted the link, so its owner cannot undo that.
     pub locked: bool,
     pub blocked: bool,
+    /// Visitors get a warning page until an admin has reviewed the link.
+    pub warned: bool,
     pub deleted: bool,
     pub imported_clicks: u64,
     /// How much of `max_clicks` is used. Visits add to it at any time, so storing a lower number changes nothing.

@@ -7,6 +7,7 @@ mod domain;
 mod draft;
 mod key;
 mod link;
+mod maker;
 mod sink;
 mod threat;
 
@@ -17,5 +18,6 @@ pub use domain::StoredDomain;
 pub use draft::{CodeSpec, LinkDraft, ReuseKey};
 pub use key::{ActiveKey, Grant, KeyId, OwnerId};
 pub use link::{LinkContent, LinkId, StoredLink};
+pub use maker::Maker;
 pub use sink::{SinkConnection, SinkId, StoredSink};
 pub use threat::{SAFE_BROWSING_NOTICE, Threat};

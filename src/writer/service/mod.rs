@@ -12,6 +12,7 @@ pub mod import;
 pub mod json;
 pub mod links;
 pub mod maintenance;
+mod previews;
 pub mod recovery;
 pub mod replication;
 pub mod search;

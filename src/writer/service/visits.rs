@@ -1,4 +1,4 @@
-//! Deciding on a visit to a link that has a password or a click limit.
+//! Deciding on a visit to a link that has a password, a click limit or a warning page, or to a link's preview.
 
 use std::sync::Arc;
 
@@ -6,11 +6,12 @@ use tokio::task::block_in_place;
 
 use super::auth::RateLimits;
 use super::links::HashPool;
+use super::previews::{find_visited, preview_of};
 use super::settings::{SettingsCache, SettingsSnapshot};
 use crate::admission::{Admission, CallerId, Concurrency, Permit, Work};
 use crate::clicks::is_person;
 use crate::link::time::Time;
-use crate::link::{Code, PASSWORD_BYTES_MAX, PasswordHash};
+use crate::link::{Code, DomainId, PASSWORD_BYTES_MAX, PasswordHash};
 use crate::routing::{Chosen, Visit, destination_for};
 use crate::wire::api::LinkState;
 use crate::wire::visit::{Intent, VisitAnswer, VisitRequest};
@@ -44,6 +45,11 @@ impl VisitService {
         let snapshot = self.settings.get_with_domains([visit.domain.as_deref()]).await?;
         snapshot.check_not_paused().map_err(|_| awaiting_recovery())?;
         let domain = snapshot.domain_of_links(visit.domain.as_deref())?;
+        if let Some(code) = &visit.previewed_code
+            && let Some(answer) = self.preview(&snapshot, domain, code, &visit).await?
+        {
+            return Ok(answer);
+        }
         let id = (domain, Code::parse(&visit.code).map_err(|cause| ServiceError::field("code", cause))?);
 
         let link = self.read(&id, &visit).await?;
@@ -53,9 +59,16 @@ impl VisitService {
 
         let options = &link.content.options;
         let refusal = match (&visit.intent, &options.password_hash) {
+            (Intent::Look | Intent::Open, _) if link.content.warned => {
+                Some(VisitAnswer::Warn(preview_of(&snapshot, &link)))
+            }
+            // The warning's form has no field for the password.
+            (Intent::Submit { password }, Some(_)) if link.content.warned && password.is_empty() => {
+                Some(ask_for_password(&snapshot, &id, &visit))
+            }
             (Intent::Submit { password }, Some(hash)) => self.check_password(&id, &visit, password, hash).await?,
             (_, Some(_)) => Some(ask_for_password(&snapshot, &id, &visit)),
-            // The guard has just been removed, and the edge has yet to learn of that.
+            // The edge asked for another reason, or has yet to learn that the guard has been removed.
             (_, None) if options.max_clicks.is_none() => None,
             (Intent::Look, None) => Some(VisitAnswer::AskToContinue),
             (Intent::Open, None) if !block_in_place(|| is_person(&visit.user_agent)) => {
@@ -81,6 +94,28 @@ impl VisitService {
         // A 307 would send the password on to the destination.
         let status = if matches!(visit.intent, Intent::Submit { .. }) { 303 } else { options.redirect_status.number() };
         Ok(VisitAnswer::Admitted { location, status, destination })
+    }
+
+    /// `None` if no link has the code, and the prefix above it should answer.
+    async fn preview(
+        &self,
+        snapshot: &SettingsSnapshot,
+        domain: DomainId,
+        code: &str,
+        visit: &VisitRequest,
+    ) -> Result<Option<VisitAnswer>, ServiceError> {
+        let charged = self.limits.charge_anonymous_request(visit.address).await;
+        if let Err(ServiceError { kind: ErrorKind::RateLimited { retry_after_seconds }, .. }) = charged {
+            return Ok(Some(VisitAnswer::TooManyPreviews { retry_after_seconds }));
+        }
+
+        let Some(link) = find_visited(&self.store, snapshot, domain, code).await? else {
+            return Ok(visit.extra_path.is_none().then_some(VisitAnswer::NoDestination));
+        };
+        Ok(Some(match answer_if_closed(&link) {
+            None | Some(VisitAnswer::Expired { .. }) => VisitAnswer::Preview(preview_of(snapshot, &link)),
+            Some(answer) => answer,
+        }))
     }
 
     async fn wait_for_turn(&self, (domain, code): &LinkId) -> Result<Permit, ServiceError> {
@@ -148,8 +183,10 @@ fn answer_if_closed(link: &StoredLink) -> Option<VisitAnswer> {
     }
 }
 
+/// A suspected link is gone, or letting it expire would be a way round its warning.
 fn expired(link: &StoredLink) -> VisitAnswer {
-    link.content.options.expired_url.clone().map_or(VisitAnswer::Gone, |location| VisitAnswer::Expired { location })
+    let expired_url = link.content.options.expired_url.clone().filter(|_| !link.content.warned);
+    expired_url.map_or(VisitAnswer::Gone, |location| VisitAnswer::Expired { location })
 }
 
 fn ask_for_password(snapshot: &SettingsSnapshot, (domain, code): &LinkId, visit: &VisitRequest) -> VisitAnswer {

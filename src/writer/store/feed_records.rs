@@ -19,7 +19,7 @@ fn select_sql() -> String {
     format!(
         "SELECT rev, domain_id, code, long_url, owner_id, created_at, is_alias, disabled, locked, blocked, deleted,
              CASE WHEN rev <> seq OR state_changed_at IS NOT NULL THEN changed_at END AS edited_at, {COLUMNS},
-             has_links_below, clicks_used, long_url_changed_at,
+             has_links_below, clicks_used, long_url_changed_at, warned, maker,
              {DESTINATION_BYTES} AS bytes
          FROM links"
     )
@@ -103,9 +103,10 @@ fn record_of<'a>(row: &'a Row, optional: &'a mut Vec<u8>) -> Record<'a> {
     let unix_ms = |column: usize| row.get::<_, Option<Timestamp>>(column).map(Timestamp::as_millisecond);
     let (code, long_url) = (row.get::<_, &str>(2).as_bytes(), row.get::<_, Option<&str>>(3).map(str::as_bytes));
     let [is_alias, disabled, locked, blocked, deleted] = [6, 7, 8, 9, 10].map(|column| row.get(column));
+    let warned = row.get::<_, Option<bool>>("warned").unwrap_or(false);
     // The edge also refuses paths that a CA uses for challenges, but a 0.1.0 edge does not, so they are closed here
     // too.
-    let is_open = !(disabled || blocked || deleted || Code::is_ca_challenge(code));
+    let is_open = !(disabled || blocked || deleted || warned || Code::is_ca_challenge(code));
 
     let options = options::read(row);
     let long_url = long_url.filter(|_| !options.is_guarded());
@@ -119,6 +120,8 @@ fn record_of<'a>(row: &'a Row, optional: &'a mut Vec<u8>) -> Record<'a> {
         locked,
         blocked,
         deleted,
+        warned,
+        maker: if blocked { row.get("maker") } else { None },
         closed_destination: long_url.filter(|_| !is_open && !deleted),
     };
     optional.clear();

@@ -5,6 +5,7 @@ use rand::Rng;
 
 use crate::edge::shared::domains::ServedDomain;
 use crate::http::{Method, RequestHead};
+use crate::link::spelling::trimmed_forms;
 use crate::link::{Code, RedirectStatus, ServedFile};
 use crate::routing::{Platform, Visitor, added_path, draw_variant, is_safe_to_add, matching_rule};
 use crate::wire::routing::{Prefix, Routing};
@@ -50,7 +51,7 @@ pub enum LinkDecision<'a> {
     Expired {
         expired_url: &'a [u8],
     },
-    /// The link has a password or a click limit.
+    /// The link has a password, a click limit or a warning page, or the path may ask for a preview of a link below it.
     AskWriter {
         added: Option<&'a [u8]>,
     },
@@ -103,7 +104,8 @@ fn refusal(record: &Record, head: &RequestHead, now_ms: i64) -> Option<Page> {
 /// The link is closed, or its optional fields say how it is served.
 #[inline(never)]
 fn for_record_without_destination<'a>(record: &Record<'a>, head: &RequestHead<'a>, now_ms: i64) -> LinkDecision<'a> {
-    let added = Prefix::of(record).and_then(|_| added_path(head.path, record.key.code));
+    let prefix = Prefix::of(record);
+    let added = prefix.and_then(|_| added_path(head.path, record.key.code));
     if added.is_some_and(|added| !is_safe_to_add(added)) {
         return LinkDecision::Page(Page::NotFound);
     }
@@ -111,8 +113,13 @@ fn for_record_without_destination<'a>(record: &Record<'a>, head: &RequestHead<'a
     if Guard::of(record).is_some() && Provenance::of(record).is_some_and(|link| !link.is_closed()) {
         return LinkDecision::AskWriter { added };
     }
+    let may_be_preview = added.is_some_and(|added| added.ends_with(b"+")) && head.method != Method::Other;
+    if may_be_preview && prefix.is_some_and(|prefix| prefix.has_links_below) {
+        return LinkDecision::AskWriter { added };
+    }
     let Some(routing @ Routing { long_url: Some(long_url), .. }) = Routing::of(record) else {
-        return LinkDecision::Page(Page::Gone);
+        let is_warned = Provenance::of(record).is_some_and(|link| link.warned && !link.is_closed());
+        return if is_warned { LinkDecision::AskWriter { added } } else { LinkDecision::Page(Page::Gone) };
     };
 
     match (refusal(record, head, now_ms), routing.expired_url) {
@@ -136,6 +143,14 @@ pub fn destination<'a>(
         Some((_, url)) => url,
         None => draw_variant(routing, random).unwrap_or(long_url),
     }
+}
+
+/// The code whose preview `path` asks for, if no link has the whole path as its code. Punctuation may follow the `+`.
+pub fn previewed_code<'a>(path: &'a [u8], head: &RequestHead) -> Option<&'a str> {
+    if head.method == Method::Other || !path.contains(&b'+') {
+        return None;
+    }
+    trimmed_forms(str::from_utf8(path).ok()?).find_map(|form| form.strip_suffix('+')).filter(|code| !code.is_empty())
 }
 
 pub fn for_resource<'a>(resource: Resource, served: &'a ServedDomain, head: &RequestHead) -> ResourceDecision<'a> {

@@ -5,6 +5,7 @@ use crate::edge::serving::decide::Resource;
 use crate::edge::shared::domains::ServedDomain;
 use crate::http::{Method, RequestHead};
 use crate::link::{CODE_BYTES_MAX, Code, ServedFile, prefixes_of};
+use crate::wire::visit::REPORT_PATH;
 use crate::wire::{CHALLENGE_PATH, is_api_path, is_challenge_token};
 
 /// A longer path cannot become a code, even after Unicode composition and with its end trimmed.
@@ -15,7 +16,7 @@ pub type PathBuffer = [u8; PATH_BYTES_MAX];
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Route<'a> {
-    /// The API, the console, or a CA's challenge.
+    /// The API, the console, the form for reports, or a CA's challenge.
     Writer,
     /// A percent-decoded code to look up.
     Link(&'a [u8]),
@@ -24,7 +25,8 @@ pub enum Route<'a> {
 
 #[inline]
 pub fn is_for_writer(head: &RequestHead, settings: &CommonSettings) -> bool {
-    (is_api_path(head.path) || head.path.starts_with(b"/-/")) && settings.management_host.allows(head.host)
+    (is_api_path(head.path) || head.path.starts_with(b"/-/"))
+        && (settings.management_host.allows(head.host) || head.path == REPORT_PATH.as_bytes())
 }
 
 /// Only a writer knows the tokens of the orders in progress. It answers on every host, whatever `--management-host` is.

@@ -14,7 +14,7 @@ use super::redirect::{self, Caching, Target};
 use crate::edge::serving::decide::{self, Page, Resource, ResourceDecision, Routed};
 use crate::edge::shared::Shared;
 use crate::edge::shared::country::CountryFinder;
-use crate::edge::shared::domains::Domains;
+use crate::edge::shared::domains::{Domains, ServedDomain};
 use crate::edge::shared::visit::{AdmittedVisit, GuardedLink};
 use crate::http::response::{DateHeader, end_head};
 use crate::http::{Method, RequestHead};
@@ -155,6 +155,22 @@ impl Responder {
             code: record.key.code.into(),
             extra_path: added.map(Into::into),
             changed_at_ms: Provenance::of(record).and_then(|link| link.changed_at_ms),
+            is_preview: false,
+        }));
+    }
+
+    /// Responds for a path that no link answers. A writer decides if the path asks for a preview.
+    #[cold]
+    pub fn unknown_code(&mut self, served: &ServedDomain, path: &[u8], head: &RequestHead, out: &mut Vec<u8>) {
+        let Some(code) = decide::previewed_code(path, head) else {
+            return self.resource(decide::for_resource(Resource::Unknown, served, head), head, out);
+        };
+        self.guarded_link = Some(Box::new(GuardedLink {
+            domain: served.id,
+            code: code.into(),
+            extra_path: None,
+            changed_at_ms: None,
+            is_preview: true,
         }));
     }
 

@@ -64,7 +64,8 @@ fn correction(link: &SweptLink, list: &BlocklistIndex) -> Option<LinkCorrection>
     let stored = link.long_url.as_deref()?;
     let url = stored.parse().ok();
     let blocked = url.as_ref().is_some_and(|url| list.covers_stored(stored, url))
-        || link.routing.urls().any(|(_, url)| list.covers_text(url));
+        || link.routing.urls().any(|(_, url)| list.covers_text(url))
+        || link.maker.is_some_and(|maker| list.covers_maker(maker));
 
     // A blocked link keeps its spelling, which may be the reason that it is blocked.
     let long_url = url.filter(|_| !blocked).and_then(|url| Destination::respell(stored, &url));

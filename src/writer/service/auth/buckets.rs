@@ -36,6 +36,7 @@ pub enum Limit {
     PasswordsForLinkFromAddress,
     PasswordsFromAddress,
     PasswordsForLink,
+    AbuseReports,
 }
 
 #[derive(Clone, Copy, Debug)]

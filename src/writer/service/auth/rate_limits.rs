@@ -15,12 +15,23 @@ use super::shared_buckets::SharedBuckets;
 use crate::admission::network;
 use crate::config::WriterSettings;
 use crate::writer::error::{ErrorKind, ServiceError};
-use crate::writer::model::LinkId;
+use crate::writer::model::{LinkId, Maker};
 use crate::writer::store::{Store, StoreError};
 
 /// The limit for an address without a key, on top of the links that `--anonymous-rate` lets it create or edit. A link's
 /// page in the console takes two requests.
 const ANONYMOUS_REQUESTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(600).unwrap();
+
+const REPORTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(5).unwrap();
+
+/// Who sends a report: an IPv4 address, or an IPv6 /48, since one customer can get that many networks for free.
+fn reporter_bytes(address: IpAddr) -> [u8; 16] {
+    let mut bytes = address_bytes(address);
+    if address.is_ipv6() {
+        bytes[6..].fill(0);
+    }
+    bytes
+}
 
 /// An IPv6 /64 counts as one address.
 fn address_bytes(address: IpAddr) -> [u8; 16] {
@@ -112,6 +123,25 @@ impl RateLimits {
         }
     }
 
+    /// Charges for a report of abuse.
+    pub async fn charge_report(&self, address: IpAddr) -> Result<(), ServiceError> {
+        self.charge(Limit::AbuseReports, &reporter_bytes(address), REPORTS_PER_MINUTE, NonZeroU32::MIN, "reports").await
+    }
+
+    /// The maker of the caller's new links: its key, or the network that its limit on links applies to.
+    pub fn maker_of(&self, caller: &Caller) -> Maker {
+        match caller.key() {
+            Some(key) => Maker::of_key(key.id),
+            None => Maker::of_network_hash(self.hash(b"maker", &address_bytes(caller.origin.address))),
+        }
+    }
+
+    /// Tells the reporters of one link apart. It differs for each link, so it does not say what else they have reported.
+    pub fn reporter_of(&self, (domain, code): &LinkId, address: IpAddr) -> i64 {
+        let subject = [&reporter_bytes(address)[..], &domain.0.to_le_bytes(), code.as_str().as_bytes()].concat();
+        self.hash(b"reporter", &subject)
+    }
+
     /// Returns whether more may be waiting.
     pub async fn delete_full_buckets(&self) -> Result<bool, StoreError> {
         self.store.delete_full_buckets().await
@@ -144,9 +174,13 @@ impl RateLimits {
     }
 
     fn bucket(&self, limit: Limit, subject: &[u8]) -> BucketKey {
+        BucketKey { limit, id: self.hash(&[limit as u8], subject) }
+    }
+
+    fn hash(&self, purpose: &[u8], subject: &[u8]) -> i64 {
         let mut hasher = self.hasher;
-        hasher.write(&[limit as u8]);
+        hasher.write(purpose);
         hasher.write(subject);
-        BucketKey { limit, id: hasher.finish() as i64 }
+        hasher.finish() as i64
     }
 }

@@ -80,6 +80,11 @@ impl LinkCreator {
             .get_with_domains(links.iter().flatten().map(|new| new.domain.as_deref()).collect::<Vec<_>>())
             .await?;
         snapshot.check_not_paused()?;
+        let maker = self.limits.maker_of(caller);
+        if snapshot.blocklist.covers_maker(maker) {
+            let whose = if caller.key().is_some() { "this key" } else { "your network" };
+            return Err(ServiceError::forbidden(format!("an admin has blocked new links from {whose}")));
+        }
         if !is_charged {
             self.limits.charge_links(caller, links.len()).await?;
         }
@@ -90,6 +95,9 @@ impl LinkCreator {
         let validator = LinkValidator { snapshot: &snapshot, schemes: &self.schemes, caller };
         let check_all = || links.into_iter().map(|new| validator.draft(new?)).collect();
         let mut items: Vec<_> = if is_large { block_in_place(check_all) } else { check_all() };
+        for draft in items.iter_mut().flatten() {
+            draft.content.maker = Some(maker);
+        }
         let urls = Vec::from_iter(items.iter().flatten().map(|draft| Vec::from_iter(draft.content.destinations())));
         let verdicts = self.screener.screen(caller, &urls).await?;
         for (item, verdict) in items.iter_mut().filter(|item| item.is_ok()).zip(verdicts) {

@@ -7,7 +7,7 @@ use crate::link::{
 };
 use crate::wire::api::{LinkChange, NewLink};
 use crate::writer::error::ServiceError;
-use crate::writer::model::{CodeSpec, LinkContent, LinkDraft};
+use crate::writer::model::{CodeSpec, LinkContent, LinkDraft, Maker};
 use crate::writer::service::auth::Caller;
 use crate::writer::service::settings::SettingsSnapshot;
 
@@ -69,6 +69,7 @@ impl LinkValidator<'_> {
     pub fn blank(&self, is_alias: bool) -> LinkContent {
         LinkContent {
             owner: self.caller.owner(),
+            maker: self.caller.key().map(|key| Maker::of_key(key.id)),
             is_alias,
             long_url: None,
             options: LinkOptions::default(),
@@ -78,6 +79,7 @@ impl LinkValidator<'_> {
             disabled: false,
             locked: false,
             blocked: false,
+            warned: false,
             deleted: false,
             imported_clicks: 0,
             clicks_used: 0,
@@ -143,8 +145,7 @@ impl LinkValidator<'_> {
             if !is_admin {
                 return Err(ServiceError::forbidden("the link is blocked, so only an admin can change where it leads"));
             }
-            let is_still_blocked = link.destinations().any(|(_, url)| self.snapshot.blocklist.covers_text(url));
-            link.blocked = is_still_blocked;
+            link.blocked = self.snapshot.blocklist.covers_link(link);
         }
 
         if let Some(disabled) = change.disabled {
@@ -159,6 +160,14 @@ impl LinkValidator<'_> {
             let is_admin_override = is_admin && link.owner != self.caller.owner();
             link.locked = disabled && (link.locked || is_admin_override);
             link.disabled = disabled;
+        }
+        match change.locked {
+            None => {}
+            Some(_) if !is_admin => return Err(ServiceError::forbidden("only an admin can lock or unlock a link")),
+            Some(true) if change.disabled == Some(false) => {
+                return Err(ServiceError::field("locked", "a locked link is disabled, so it cannot also be enabled"));
+            }
+            Some(locked) => (link.locked, link.disabled) = (locked, link.disabled || locked),
         }
         link.title = change.title.unwrap_or(link.title.take());
         link.tags = change.tags.unwrap_or(std::mem::take(&mut link.tags));

@@ -7,7 +7,7 @@ use crate::link::time::Time;
 use crate::link::{CLICK_LIMIT_MAX, Code, DESTINATION_BYTES_MAX, DomainId, Host, Schemes, quoted};
 use crate::wire::api::{DomainSettings, Recovered, RecoveryMode, TableLink};
 use crate::writer::error::ServiceError;
-use crate::writer::model::{Actor, LinkContent, LinkId, OwnerId, StoredLink};
+use crate::writer::model::{Actor, LinkContent, LinkId, Maker, OwnerId, StoredLink};
 use crate::writer::service::auth::keys::owner_name;
 use crate::writer::service::links::{PrefixCheck, needs_prefix_check};
 use crate::writer::store::{FeedTransaction, StoreError};
@@ -93,6 +93,7 @@ fn copy_of(line: TableLink, owner: Option<OwnerId>, fallback_owner: OwnerId) -> 
     };
     let content = LinkContent {
         owner: owner.unwrap_or(fallback_owner),
+        maker: line.maker.map(Maker),
         is_alias: !line.generated,
         long_url: line.long_url,
         options: line.options,
@@ -102,6 +103,7 @@ fn copy_of(line: TableLink, owner: Option<OwnerId>, fallback_owner: OwnerId) -> 
         disabled: line.disabled,
         locked: line.locked,
         blocked: line.blocked,
+        warned: line.warned,
         deleted: line.deleted,
         imported_clicks: 0,
         clicks_used: 0,

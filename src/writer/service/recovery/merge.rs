@@ -127,8 +127,10 @@ impl EdgeCopy {
         // Disabling a link that the backup has as disabled changes no column. So any later edit keeps it closed.
         let opens =
             stored.disabled && !copy.disabled || stored.locked && !copy.locked || stored.deleted && !copy.deleted;
+        let opens = opens || stored.warned && !copy.warned;
         if time > if opens && !copy.deleted { times.latest } else { groups.state } {
             (stored.disabled, stored.locked, stored.deleted) = (copy.disabled, copy.locked, copy.deleted);
+            stored.warned = copy.warned;
             if self.knows_owner {
                 stored.owner = copy.owner;
             }
@@ -198,6 +200,7 @@ mod tests {
     fn link(owner: i64, long_url: &str, disabled: bool) -> LinkContent {
         LinkContent {
             owner: OwnerId(owner),
+            maker: None,
             is_alias: true,
             long_url: Some(long_url.into()),
             options: Default::default(),
@@ -207,6 +210,7 @@ mod tests {
             disabled,
             locked: false,
             blocked: false,
+            warned: false,
             deleted: false,
             imported_clicks: 0,
             clicks_used: 0,

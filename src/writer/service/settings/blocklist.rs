@@ -6,13 +6,15 @@ use url::Url;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
 use crate::link::{Canonical, DESTINATION_BYTES_MAX, Destination, Host};
-use crate::writer::model::Threat;
+use crate::writer::model::{LinkContent, Maker, Threat};
 use crate::writer::store::BlocklistSource;
 
 /// An entry with more parameters than this in its query covers only its exact URL.
 const ENTRY_PARAMETERS_MAX: usize = 32;
 
-/// A host, which covers its subdomains, or one URL. Only a URL's canonical form has a slash or a scheme in it.
+const MAKER_PREFIX: &str = "maker:";
+
+/// A host, which covers its subdomains, one URL, or a maker. Only a URL's canonical form has a slash or a scheme in it.
 #[derive(Debug, PartialEq, Eq)]
 pub struct BlocklistEntry {
     /// As it is listed: a host, or a URL that reads back as the same entry.
@@ -25,6 +27,24 @@ fn hash(canonical: &str) -> u128 {
 }
 
 impl BlocklistEntry {
+    pub fn of_maker(maker: Maker) -> Self {
+        let text = format!("{MAKER_PREFIX}{maker}");
+        Self { hash: hash(&text).to_be_bytes(), text }
+    }
+
+    /// Reads what an admin may enter. A threat feed can name no maker.
+    pub fn parse_manual(given: &str) -> Option<Self> {
+        match given.trim().strip_prefix(MAKER_PREFIX) {
+            Some(maker) => Maker::parse(maker).map(Self::of_maker),
+            None => Self::parse(given),
+        }
+    }
+
+    pub fn maker(&self) -> Option<Maker> {
+        Maker::parse(self.text.strip_prefix(MAKER_PREFIX)?)
+    }
+
+    /// Reads a host or a URL.
     pub fn parse(given: &str) -> Option<Self> {
         let given = Some(given.trim())
             .filter(|given| given.len() <= DESTINATION_BYTES_MAX && !given.contains(char::is_control))?;
@@ -76,6 +96,27 @@ impl std::fmt::Display for BlockReason {
 pub struct BlocklistIndex(Vec<Source>);
 
 impl BlocklistIndex {
+    /// A list that has only this entry.
+    pub fn of(entry: &BlocklistEntry) -> Self {
+        let hashes = Some(entry.hash.to_vec());
+        Self::default().updated(vec![BlocklistSource { version: 1, threat: None, hashes }])
+    }
+
+    pub fn covers_maker(&self, maker: Maker) -> bool {
+        let mut sources = self.0.iter().filter(|source| !source.hashes.is_empty()).peekable();
+        if sources.peek().is_none() {
+            return false;
+        }
+        let hash = u128::from_be_bytes(BlocklistEntry::of_maker(maker).hash);
+        sources.any(|source| source.hashes.binary_search(&hash).is_ok())
+    }
+
+    /// Whether the list has the link's maker, or covers any of its destinations.
+    pub fn covers_link(&self, link: &LinkContent) -> bool {
+        link.maker.is_some_and(|maker| self.covers_maker(maker))
+            || link.destinations().any(|(_, url)| self.covers_text(url))
+    }
+
     pub fn versions(&self) -> Vec<i64> {
         self.0.iter().map(|source| source.version).collect()
     }
@@ -177,10 +218,7 @@ mod tests {
     use super::*;
 
     fn covers(entry: &str, url: &str) -> bool {
-        let hashes = Some(BlocklistEntry::parse(entry).unwrap().hash.to_vec());
-        BlocklistIndex::default()
-            .updated(vec![BlocklistSource { version: 1, threat: None, hashes }])
-            .covers(&url.parse().unwrap())
+        BlocklistIndex::of(&BlocklistEntry::parse(entry).unwrap()).covers(&url.parse().unwrap())
     }
 
     #[test]

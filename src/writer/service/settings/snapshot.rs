@@ -224,6 +224,8 @@ impl SettingsSnapshot {
             title: content.title,
             tags: content.tags,
             disabled: content.disabled,
+            locked: content.locked,
+            has_warning_page: content.warned,
             clicks_used: content.options.max_clicks.map(|_| content.clicks_used),
             click_count: clicks + content.imported_clicks,
             ..Link::with_options(content.options, content.created_at, state)

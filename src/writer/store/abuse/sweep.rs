@@ -1,7 +1,7 @@
 //! The SQL for sweeps, which check existing links against the blocklist and block or unblock them.
 
 use crate::link::LinkOptions;
-use crate::writer::model::{Actor, LinkContent};
+use crate::writer::model::{Actor, LinkContent, Maker};
 use crate::writer::store::links::options::read_routing;
 use crate::writer::store::links::paging::{DESTINATION_BYTES, LinkScan};
 use crate::writer::store::pools::Store;
@@ -42,6 +42,7 @@ pub struct SweptLink {
     pub long_url: Option<String>,
     /// Only the rules, the split and `expired_url`.
     pub routing: LinkOptions,
+    pub maker: Option<Maker>,
     pub blocked: bool,
 }
 
@@ -84,9 +85,9 @@ impl Store {
         let end = scan.page_end(&mut connection, after..head).await?;
 
         let sql = format!(
-            "SELECT rev, long_url, blocked, routing, total_bytes FROM (
+            "SELECT rev, long_url, blocked, routing, maker, total_bytes FROM (
                  SELECT *, sum(bytes) OVER (ORDER BY rev ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
-                     SELECT rev, long_url, blocked, routing, {DESTINATION_BYTES} AS bytes
+                     SELECT rev, long_url, blocked, routing, maker, {DESTINATION_BYTES} AS bytes
                      FROM links WHERE rev > $1 AND rev <= $2 AND {condition} ORDER BY rev LIMIT $3) AS next
              ) AS sized WHERE total_bytes - bytes < $4 ORDER BY rev"
         );
@@ -99,6 +100,7 @@ impl Store {
             rev: row.get(0),
             long_url: row.get(1),
             routing: read_routing(row),
+            maker: row.get::<_, Option<i64>>("maker").map(Maker),
             blocked: row.get(2),
         });
         Ok(SweepPage { links, is_last })

@@ -4,7 +4,7 @@ use tokio_postgres::Row;
 
 use super::options;
 use crate::link::{Code, DomainId};
-use crate::writer::model::{LinkContent, LinkId, OwnerId, StoredLink};
+use crate::writer::model::{LinkContent, LinkId, Maker, OwnerId, StoredLink};
 use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, StoreError};
@@ -15,6 +15,7 @@ impl StoredLink {
     pub(in crate::writer::store) fn read(row: &Row) -> Self {
         let content = LinkContent {
             owner: OwnerId(row.get("owner_id")),
+            maker: row.get::<_, Option<i64>>("maker").map(Maker),
             is_alias: row.get("is_alias"),
             long_url: row.get("long_url"),
             options: options::read(row),
@@ -24,6 +25,7 @@ impl StoredLink {
             disabled: row.get("disabled"),
             locked: row.get("locked"),
             blocked: row.get("blocked"),
+            warned: row.get::<_, Option<bool>>("warned").unwrap_or(false),
             deleted: row.get("deleted"),
             imported_clicks: row.get::<_, i64>("imported_clicks") as u64,
             clicks_used: row.get::<_, Option<i64>>("clicks_used").unwrap_or(0) as u64,

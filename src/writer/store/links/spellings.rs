@@ -13,6 +13,7 @@ use crate::link::spelling::{fold_case, for_each_case, is_trailer, needs_case_ind
 use crate::link::{CODE_BYTES_MAX, Code, DomainId};
 use crate::writer::model::OwnerId;
 use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
+use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, StoreError};
 use crate::writer::store::rows::column;
 use crate::writer::store::transaction::FeedTransaction;
@@ -105,31 +106,42 @@ impl FeedTransaction {
     /// For each stem, the links that have it. Links found through the index match in any case, even if the stem is
     /// case-sensitive.
     pub async fn near_links(&mut self, stems: &[CodeStem]) -> Result<Vec<Vec<NearLink>>, StoreError> {
-        let mut found = vec![Vec::new(); stems.len()];
-        if stems.is_empty() {
-            return Ok(found);
-        }
-
-        let mut places_by_id: HashMap<(DomainId, String), Vec<usize>> = HashMap::new();
-        for (place, stem) in stems.iter().enumerate() {
-            stem.for_each_code(|code| places_by_id.entry((stem.domain, code.into())).or_default().push(place));
-        }
-        let ids = IdSet::new(places_by_id.keys().map(|(domain, code)| (*domain, code.as_str())));
-        let sql = format!("SELECT code, owner_id, domain_id FROM links WHERE {IS_IN_ID_SET}");
-        for row in self.connection.query(&sql, &ids.params()).await? {
-            let id = (DomainId(row.get::<_, i32>(2) as u32), row.get(0));
-            for &place in &places_by_id[&id] {
-                found[place].push(near_link_of(&row));
-            }
-        }
-
-        let hashes = column(stems, CodeStem::hash);
-        let indexed = indexed_links(&mut self.connection, hashes.clone()).await?;
-        for (links, hash) in found.iter_mut().zip(&hashes) {
-            links.extend(indexed.get(hash).into_iter().flatten().cloned());
-        }
-        Ok(found)
+        near_links(&mut self.connection, stems).await
     }
+}
+
+impl Store {
+    /// Like `FeedTransaction::near_links`, for a visitor.
+    pub async fn visited_near_links(&self, stem: CodeStem) -> Result<Vec<NearLink>, StoreError> {
+        Ok(near_links(&mut self.visits.get().await?, &[stem]).await?.remove(0))
+    }
+}
+
+async fn near_links(connection: &mut Connection, stems: &[CodeStem]) -> Result<Vec<Vec<NearLink>>, StoreError> {
+    let mut found = vec![Vec::new(); stems.len()];
+    if stems.is_empty() {
+        return Ok(found);
+    }
+
+    let mut places_by_id: HashMap<(DomainId, String), Vec<usize>> = HashMap::new();
+    for (place, stem) in stems.iter().enumerate() {
+        stem.for_each_code(|code| places_by_id.entry((stem.domain, code.into())).or_default().push(place));
+    }
+    let ids = IdSet::new(places_by_id.keys().map(|(domain, code)| (*domain, code.as_str())));
+    let sql = format!("SELECT code, owner_id, domain_id FROM links WHERE {IS_IN_ID_SET}");
+    for row in connection.query(&sql, &ids.params()).await? {
+        let id = (DomainId(row.get::<_, i32>(2) as u32), row.get(0));
+        for &place in &places_by_id[&id] {
+            found[place].push(near_link_of(&row));
+        }
+    }
+
+    let hashes = column(stems, CodeStem::hash);
+    let indexed = indexed_links(connection, hashes.clone()).await?;
+    for (links, hash) in found.iter_mut().zip(&hashes) {
+        links.extend(indexed.get(hash).into_iter().flatten().cloned());
+    }
+    Ok(found)
 }
 
 fn near_link_of(row: &Row) -> NearLink {

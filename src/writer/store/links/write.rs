@@ -19,7 +19,7 @@ use crate::writer::store::transaction::{FeedTransaction, HOLDS_LOCK};
 /// The columns that both an insert and an update copy unchanged from `INPUT_ROWS`.
 static COPIED_COLUMNS: LazyLock<String> = LazyLock::new(|| {
     let content = "folded_code, owner_id, is_alias, long_url, created_at, title, disabled, locked, blocked, deleted, \
-                   imported_clicks";
+                   imported_clicks, warned";
     format!("{content}, {}", options::COLUMNS)
 });
 /// A link's tags are sent as one string, joined by line breaks. A tag cannot contain a control character.
@@ -31,7 +31,7 @@ const EDIT_TIME: &str = "greatest(excluded.changed_at,
     (links.changed_at AT TIME ZONE 'UTC' + interval '1 millisecond') AT TIME ZONE 'UTC')";
 /// Each column that records when a group of columns last changed, with that group.
 const CHANGE_TIMES: [(&str, &str); 5] = [
-    ("state_changed_at", "owner_id, disabled, locked, deleted"),
+    ("state_changed_at", "owner_id, disabled, locked, warned, deleted"),
     ("long_url_changed_at", "long_url"),
     ("options_changed_at", options::COLUMNS),
     ("password_changed_at", "password_hash"),
@@ -47,6 +47,7 @@ fn arrays<'a>(links: &'a [&'a StoredLink]) -> Vec<Box<dyn Param + 'a>> {
         Box::new(column(links, |link| spelling_of(link.domain, link.code.as_str()))),
         Box::new(column(links, |link| Some(link.content.clicks_used as i64).filter(|&used| used > 0))),
         Box::new(column(links, |link| link.is_edited)),
+        Box::new(column(links, |link| link.content.maker.map(|maker| maker.0))),
         Box::new(column(links, |link| folded_code_of(link.code.as_str(), link.content.options.forward_path))),
         Box::new(column(links, |link| link.content.owner.0)),
         Box::new(column(links, |link| link.content.is_alias)),
@@ -58,6 +59,7 @@ fn arrays<'a>(links: &'a [&'a StoredLink]) -> Vec<Box<dyn Param + 'a>> {
         Box::new(column(links, |link| link.content.blocked)),
         Box::new(column(links, |link| link.content.deleted)),
         Box::new(column(links, |link| link.content.imported_clicks as i64)),
+        Box::new(column(links, |link| link.content.warned.then_some(true))),
     ];
     arrays.extend(options::arrays(links, |link| &link.content.options));
     arrays
@@ -66,7 +68,7 @@ fn arrays<'a>(links: &'a [&'a StoredLink]) -> Vec<Box<dyn Param + 'a>> {
 /// The links as a subquery, each with a new revision. `unnest` is in the select list because, in a FROM clause, it
 /// would first copy each array to a temporary store.
 static INPUT_ROWS: LazyLock<String> = LazyLock::new(|| {
-    let columns = format!("code, domain_id, joined_tags, spelling, clicks_used, is_edited, {}", *COPIED_COLUMNS);
+    let columns = format!("code, domain_id, joined_tags, spelling, clicks_used, is_edited, maker, {}", *COPIED_COLUMNS);
     let arrays: Vec<String> = (1..=columns.split(',').count()).map(|number| format!("unnest(${number})")).collect();
     format!("(SELECT nextval('revs') AS new_rev, * FROM (SELECT {}) AS given ({columns})) AS given", arrays.join(", "))
 });
@@ -76,19 +78,21 @@ fn insert_sql(changed_at: &str) -> String {
     let (copied, given) = (&*COPIED_COLUMNS, &*INPUT_ROWS);
     format!(
         "INSERT INTO links (rev, seq, changed_at, code, domain_id, {copied}, tags, spelling, clicks_used,
-             state_changed_at)
+             maker, state_changed_at)
          SELECT new_rev, new_rev, {changed_at}, code, domain_id, {copied}, {TAGS}, spelling, clicks_used,
-             CASE WHEN is_edited THEN {changed_at} END
+             maker, CASE WHEN is_edited THEN {changed_at} END
          FROM {given}"
     )
 }
 
 /// Postgres parses and plans the statement for each group of creates, at a cost that grows with its columns. Most new
 /// links need only these.
-const INSERT_WITH_DEFAULTS: &str = "INSERT INTO links (rev, seq, code, domain_id, owner_id, long_url, created_at)
-    SELECT new_rev, new_rev, code, domain_id, owner_id, long_url, created_at FROM (
-        SELECT nextval('revs') AS new_rev, * FROM (SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5))
-            AS given (code, domain_id, owner_id, long_url, created_at)) AS given";
+const INSERT_WITH_DEFAULTS: &str =
+    "INSERT INTO links (rev, seq, code, domain_id, owner_id, long_url, created_at, maker)
+    SELECT new_rev, new_rev, code, domain_id, owner_id, long_url, created_at, maker FROM (
+        SELECT nextval('revs') AS new_rev, *
+        FROM (SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5), unnest($6))
+            AS given (code, domain_id, owner_id, long_url, created_at, maker)) AS given";
 
 fn arrays_without_defaults<'a>(links: &'a [&'a StoredLink]) -> Vec<Box<dyn Param + 'a>> {
     vec![
@@ -97,6 +101,7 @@ fn arrays_without_defaults<'a>(links: &'a [&'a StoredLink]) -> Vec<Box<dyn Param
         Box::new(column(links, |link| link.content.owner.0)),
         Box::new(column(links, |link| link.content.long_url.as_deref())),
         Box::new(column(links, |link| link.content.created_at.timestamp())),
+        Box::new(column(links, |link| link.content.maker.map(|maker| maker.0))),
     ]
 }
 
@@ -104,6 +109,7 @@ fn arrays_without_defaults<'a>(links: &'a [&'a StoredLink]) -> Vec<Box<dyn Param
 fn has_only_defaults(link: &StoredLink) -> bool {
     let LinkContent {
         owner: _,
+        maker: _,
         long_url: _,
         created_at: _,
         is_alias: false,
@@ -113,6 +119,7 @@ fn has_only_defaults(link: &StoredLink) -> bool {
         disabled: false,
         locked: false,
         blocked: false,
+        warned: false,
         deleted: false,
         imported_clicks: 0,
         clicks_used: 0,
