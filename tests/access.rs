@@ -45,6 +45,17 @@ fn every_endpoint_admits_only_its_roles() {
         ("post", "blocklist", json!({"entry": "bad.example"}), admin_only(201)),
         ("get", "blocklist", json!({}), admin_only(200)),
         ("delete", "blocklist?entry=bad.example", json!({}), admin_only(204)),
+        (
+            "post",
+            "sinks",
+            json!({"name": "hook", "kind": "webhook", "url": format!("http://{}", address())}),
+            admin_only(201),
+        ),
+        ("get", "sinks", json!({}), admin_only(200)),
+        ("get", "sinks/{name}", json!({}), admin_only(200)),
+        ("patch", "sinks/{name}", json!({}), admin_only(200)),
+        ("post", "sinks/{name}/test", json!({}), admin_only(200)),
+        ("delete", "sinks/{name}", json!({}), admin_only(204)),
         ("post", "import", json!({}), admin_only(200)),
         ("post", "recovery", json!({}), admin_only(200)),
         ("get", "export", json!({}), admin_only(200)),
@@ -56,6 +67,7 @@ fn every_endpoint_admits_only_its_roles() {
             let path = path
                 .replace("{code}", &owner.shorten(PAGE)[1..])
                 .replace("{id}", "999")
+                .replace("{name}", "hook")
                 .replace("{host}", "brand.example");
             caller.call(&method.to_uppercase(), &path, body).status
         });

@@ -147,6 +147,8 @@ fn serve_restores_a_backup_and_recovers_every_later_change_by_itself() {
     let admin_key = fs::read_to_string(serve.data_dir.join("admin.key")).unwrap();
     let links = Links::seed(serve.address, &admin_key, 600);
     let scene = Scene::before_backup(serve.api());
+    let webhook = Webhook::start();
+    let secret = webhook.add_sink(&scene.admin, "hook", json!({"tag": "watched"}));
     run(&mut follow("carom backup carom.backup", &serve.data_dir)).success();
     let file = serve.data_dir.with_file_name("carom.backup");
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
@@ -167,6 +169,9 @@ fn serve_restores_a_backup_and_recovers_every_later_change_by_itself() {
     scene.check_recovered(&later);
     assert_eq!(links.check(serve.address), 1200);
     assert!(restored.log().contains("Keys: 1 restored, 1 revoked"), "{}", restored.log());
+    serve.get(&scene.admin.create(json!({"long_url": PAGE, "tags": ["watched"]}))).is(302);
+    webhook.wait_for_events(2);
+    assert!(webhook.deliveries().iter().all(|delivery| delivery.is_signed_with(&secret)));
 
     // 0.1.0's manual went on with this, which now has nothing left to do.
     let again = run(follow("carom table export", &serve.data_dir).env("CAROM_DATA_DIR", &serve.data_dir)).success();

@@ -226,3 +226,51 @@ fn saving_from_an_older_tab_keeps_newer_edits() {
     older.with("not_found_url", "https://shop.example/other").send().is(409);
     assert_eq!(stored("domains/default", &["not_found_url", "keep_path", "ignore_case"]), json!([PAGE, true, true]));
 }
+
+#[test]
+fn a_sink_is_added_once_and_its_forms_keep_its_secrets() {
+    let (stack, webhook) = (Stack::start(), Webhook::start());
+    let tab = Tab::signed_in(&stack, &stack.admin_key);
+    let (list, page) = ("/-/admin/sinks", "/-/admin/sinks?name=sms");
+    let secret_in = |answer: Response| {
+        answer.is(200).body.split_once("id=\"secret\">").unwrap().1.split('<').next().unwrap().to_owned()
+    };
+    let send_test = || tab.form(page, "Send a test event").send();
+
+    let url = format!("{}?token=hush", webhook.url());
+    let add = tab.form(list, "Add sink").with("name", "sms").with("authorization", "Bearer hush");
+    assert!(!add.with("url", "nonsense").with("client_key", "hush").send().is(400).body.contains("hush"));
+    let secret = secret_in(add.with("url", &url).send());
+    assert_eq!(secret_in(add.with("url", &url).send()), secret);
+    tab.form(list, "Add sink").with("name", "sms").with("url", &url).send().is(409);
+
+    // The form shows the URL with its token hidden, and no credentials. Saving it as it is must keep both.
+    tab.form(page, "Connection").send().is(303);
+    send_test().is(303);
+    let delivery = &webhook.deliveries()[0];
+    assert!(delivery.is_signed_with(&secret) && delivery.target.ends_with("hush"));
+    assert_eq!(delivery.headers["authorization"], "Bearer hush");
+    for shown in [list, page].map(|target| tab.get(target).is(200).body) {
+        assert!(!shown.contains("hush") && !shown.contains(&secret));
+    }
+
+    let rotate = tab.form(page, "Yes, replace it");
+    let new_secret = secret_in(rotate.send());
+    assert_eq!(secret_in(rotate.send()), new_secret);
+    tab.form(page, "Connection").with("remove_authorization", "on").send().is(303);
+    webhook.respond_with(|_| 503);
+    assert!(send_test().body.contains("not delivered: the webhook answered 503"));
+    let delivery = &webhook.deliveries()[1];
+    assert!(delivery.is_signed_with(&new_secret) && !delivery.headers.contains_key("authorization"));
+
+    let user_key = stack.api.post("keys", json!({"role": "user"})).json();
+    let user = Tab::signed_in(&stack, user_key["key"].as_str().unwrap());
+    user.get(page).is(403);
+    Form { tab: &user, ..tab.form(page, "Yes, remove") }.send().is(403);
+    tab.form(page, "Yes, remove").send_repeatedly(303);
+
+    let kafka = tab.form("/-/admin/sinks?kind=kafka", "Add sink").with("name", "stream").with("tls", "on");
+    kafka.with("url", &format!("kafka://{}/clicks", address())).send_repeatedly(303);
+    let sinks = stack.api.get("sinks").json()["sinks"].take();
+    assert_eq!(json!([sinks[0]["kind"], sinks[0]["tls"], sinks[1]]), json!(["kafka", true, null]));
+}

@@ -75,6 +75,7 @@ mod rules;
 mod safe_browsing;
 mod serve;
 mod shared_limits;
+mod sinks;
 mod spellings;
 mod upgrades;
 mod yourls;

@@ -1,4 +1,4 @@
-//! Debian's ClickHouse server.
+//! ClickHouse: Debian's old server, and the current engine in `chdb`.
 
 use std::net::SocketAddr;
 
@@ -37,6 +37,15 @@ impl Clickhouse {
         );
         let server = command(system_binary("clickhouse-server"), &["--config-file=config.xml"]);
         Self::with_table(Peer::start(server, &[("config.xml", &config), ("users.xml", USERS)], address), address)
+    }
+
+    /// The same table in the current engine, which has no users.
+    pub fn start_chdb() -> Self {
+        let environment = run(&mut command(concat!(env!("CARGO_MANIFEST_DIR"), "/tools/python-env"), &[])).success();
+        let address = address();
+        let args = ["server.py", &address.ip().to_string(), &address.port().to_string()];
+        let python = command(format!("{environment}/bin/python"), &args);
+        Self::with_table(Peer::start(python, &[("server.py", include_str!("chdb_server.py"))], address), address)
     }
 
     fn with_table(peer: Peer, address: SocketAddr) -> Self {

@@ -17,7 +17,7 @@ pub async fn add(
     Admin(caller): Admin,
     Body(new): Body<NewSink>,
 ) -> Result<(StatusCode, Json<Sink>), Problem> {
-    Ok((StatusCode::CREATED, Json(app.services.sinks.add(caller.actor(), new).await?)))
+    Ok((StatusCode::CREATED, Json(app.services.sinks.add(caller.actor(), new, rand::random()).await?)))
 }
 
 /// List the sinks
@@ -43,7 +43,7 @@ pub async fn change(
     Segment(name): Segment,
     Body(change): Body<SinkChange>,
 ) -> Result<Json<Sink>, Problem> {
-    Ok(Json(app.services.sinks.change(caller.actor(), &name, change).await?))
+    Ok(Json(app.services.sinks.change(caller.actor(), &name, change, rand::random()).await?))
 }
 
 /// Remove a sink, and discard the events that wait for it

@@ -20,6 +20,7 @@ mod resume;
 mod routing;
 mod shorten;
 mod sign_in;
+mod sinks;
 mod times;
 mod utm;
 mod widgets;
@@ -57,6 +58,7 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/-/clicks.csv", get(report::report_csv))
         .route("/-/links.csv", get(report::links_csv))
         .route("/-/analytics", get(report::overview))
+        .route("/-/admin/sinks", get(sinks::show).post(sinks::change))
         .route("/-/admin/{section}", get(admin::show).post(admin::change))
         .route("/-/console.css", file("text/css", include_str!("console.css")))
         .route("/-/console.js", file("text/javascript", include_str!("console.js")))

@@ -18,7 +18,8 @@ const WITHHELD: &str = "withheld";
 pub struct Draft(Fields);
 
 fn is_secret(name: &str) -> bool {
-    ["password", "secret", "token"].iter().any(|word| name.ends_with(word)) && !name.starts_with("remove_")
+    ["password", "secret", "token", "authorization", "client_key"].iter().any(|word| name.ends_with(word))
+        && !name.starts_with("remove_")
 }
 
 /// Whether the field is one that a person chose, and not the form's own bookkeeping.

@@ -30,13 +30,17 @@ impl SinkService {
         Self { store, settings, registry }
     }
 
-    pub async fn add(&self, actor: Actor, new: NewSink) -> Result<Sink, ServiceError> {
+    /// `signing_key` must be unguessable. A call that repeats an earlier one's key returns the sink that it made.
+    pub async fn add(&self, actor: Actor, new: NewSink, signing_key: [u8; 32]) -> Result<Sink, ServiceError> {
         let snapshot = self.settings.get_with_domains([new.domain.as_deref()]).await?;
-        let sink = validate::new_sink(new, &snapshot)?;
+        let sink = validate::new_sink(new, signing_key, &snapshot)?;
 
         let mut transaction = self.store.begin_change().await?;
         let existing = transaction.sinks().await?;
-        if existing.iter().any(|other| other.name == sink.name) {
+        if let Some(other) = existing.iter().find(|other| other.name == sink.name) {
+            if other.connection.signing_key == signing_key {
+                return Ok(Sink { secret: signing_secret(other), ..self.describe(other, SinkStatus::default()) });
+            }
             return Err(ServiceError::conflict(format!("name: there is already a sink named {}", quoted(&sink.name))));
         }
         if existing.len() >= SINKS_MAX {
@@ -52,13 +56,23 @@ impl SinkService {
     }
 
     /// Changes how a sink is reached. It keeps its id, and so the events that wait for it.
-    pub async fn change(&self, actor: Actor, name: &str, change: SinkChange) -> Result<Sink, ServiceError> {
+    /// `signing_key` is used only if the change asks for a new secret.
+    pub async fn change(
+        &self,
+        actor: Actor,
+        name: &str,
+        change: SinkChange,
+        signing_key: [u8; 32],
+    ) -> Result<Sink, ServiceError> {
         let status = self.read(name).await?.status;
         let shows_secret = change.rotate_secret == Some(true);
 
         let mut transaction = self.store.begin_change().await?;
         let old = named(transaction.sinks().await?, name)?;
-        let connection = validate::changed_connection(old.kind, &old.connection, change)?;
+        let mut connection = validate::changed_connection(old.kind, &old.connection, change)?;
+        if shows_secret {
+            connection.signing_key = signing_key.into();
+        }
         let sink = StoredSink { connection, ..old.clone() };
         transaction.set_sink_connection(sink.id, &sink.connection).await?;
         let mut after = self.audit_values(&sink);

@@ -16,7 +16,7 @@ const NAME_BYTES_MAX: usize = 64;
 const LINE_BYTES_MAX: usize = 4096;
 const PEM_BYTES_MAX: usize = 32 * 1024;
 
-pub fn new_sink(new: NewSink, snapshot: &SettingsSnapshot) -> Result<StoredSink, ServiceError> {
+pub fn new_sink(new: NewSink, signing_key: [u8; 32], snapshot: &SettingsSnapshot) -> Result<StoredSink, ServiceError> {
     let is_valid_name = new.name.len() <= NAME_BYTES_MAX
         && new.name.starts_with(|first: char| first.is_ascii_alphanumeric())
         && new.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
@@ -47,8 +47,9 @@ pub fn new_sink(new: NewSink, snapshot: &SettingsSnapshot) -> Result<StoredSink,
         ca_cert: new.ca_cert.map(Some),
         client_cert: new.client_cert.map(Some),
         client_key: new.client_key.map(Some),
-        rotate_secret: Some(new.kind == SinkKind::Webhook),
+        rotate_secret: None,
     };
+    let blank = SinkConnection { signing_key: signing_key.into(), ..SinkConnection::default() };
     Ok(StoredSink {
         id: SinkId(rand::random_range(1..=i64::MAX)),
         name: new.name,
@@ -58,7 +59,7 @@ pub fn new_sink(new: NewSink, snapshot: &SettingsSnapshot) -> Result<StoredSink,
         tag: tag.transpose().map_err(|cause: String| ServiceError::field("tag", cause))?,
         domain: domain.transpose()?,
         include,
-        connection: changed_connection(new.kind, &SinkConnection::default(), change)?,
+        connection: changed_connection(new.kind, &blank, change)?,
         created_at: Time::now(),
     })
 }
@@ -113,11 +114,8 @@ pub fn changed_connection(
     }
     check_credentials(kind, &new)?;
 
-    if change.rotate_secret == Some(true) {
-        if kind != SinkKind::Webhook {
-            return Err(ServiceError::field("rotate_secret", "only a webhook has a signing secret"));
-        }
-        new.signing_key = rand::random::<[u8; 32]>().into();
+    if change.rotate_secret == Some(true) && kind != SinkKind::Webhook {
+        return Err(ServiceError::field("rotate_secret", "only a webhook has a signing secret"));
     }
     Ok(new)
 }
