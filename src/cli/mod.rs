@@ -9,6 +9,7 @@ mod database;
 mod doctor;
 mod domains;
 mod edges;
+mod events;
 mod export;
 mod guard_options;
 mod import;
@@ -114,6 +115,8 @@ enum Command {
     Blocklist(blocklist::Blocklist),
     /// List, add, edit, test and remove the webhooks, Kafka topics and ClickHouse tables that get events
     Sinks(sinks::Sinks),
+    /// Watch clicks and changes of links as they happen
+    Events(events::Events),
     /// List the edges, and how far each is behind the database
     Edges(edges::Edges),
     /// Print a single-use link that signs you in to the web console
@@ -205,6 +208,7 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
         Command::Certificates(certificates) => runtime()?.block_on(certificates.run()),
         Command::Blocklist(blocklist) => runtime()?.block_on(blocklist.run()),
         Command::Sinks(sinks) => runtime()?.block_on(sinks.run()),
+        Command::Events(events) => runtime()?.block_on(events.run()),
         Command::Edges(edges) => runtime()?.block_on(edges.run()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -24,15 +24,31 @@ impl Default for Classifier {
 impl Classifier {
     /// Appends a `Detail`'s traits.
     pub fn write_traits(&mut self, agent: &[u8], referrer: &[u8], country: &[u8], out: &mut String) {
+        if let Some(software) = self.software(agent) {
+            write(country, software, referrer, out);
+        }
+    }
+
+    /// Like `write_traits`, but a bot gets its country and referrer too. Returns whether the visitor is a bot.
+    pub fn write_all_traits(&mut self, agent: &[u8], referrer: &[u8], country: &[u8], out: &mut String) -> bool {
+        let software = self.software(agent);
+        write(country, software.unwrap_or("unknown\tunknown\tunknown"), referrer, out);
+        software.is_none()
+    }
+
+    fn software(&mut self, agent: &[u8]) -> Option<&str> {
         if self.agents.len() == CACHED_AGENTS_MAX {
             self.agents.clear();
         }
         let known = self.agents.entry(xxh3_64_with_seed(agent, self.seed));
-        let Some(software) = known.or_insert_with(|| software(&String::from_utf8_lossy(agent))) else { return };
-        out.extend(if is_country(country) { country } else { UNKNOWN.as_bytes() }.iter().map(|&byte| char::from(byte)));
-        out.extend(["\t", software, "\t"]);
-        out.extend(referrer_host(referrer).iter().map(|byte| char::from(byte.to_ascii_lowercase())));
+        known.or_insert_with(|| software(&String::from_utf8_lossy(agent))).as_deref()
     }
+}
+
+fn write(country: &[u8], software: &str, referrer: &[u8], out: &mut String) {
+    out.extend(if is_country(country) { country } else { UNKNOWN.as_bytes() }.iter().map(|&byte| char::from(byte)));
+    out.extend(["\t", software, "\t"]);
+    out.extend(referrer_host(referrer).iter().map(|byte| char::from(byte.to_ascii_lowercase())));
 }
 
 /// The referrer's host, without `www.`.

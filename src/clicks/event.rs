@@ -8,7 +8,7 @@ use std::net::IpAddr;
 
 use hashbrown::DefaultHashBuilder;
 
-use crate::link::{DomainId, LinkKey};
+use crate::link::{DESTINATION_BYTES_MAX, DomainId, LinkKey};
 
 /// The capacity of a buffer of events. It holds about 600 clicks that all differ, or 2,500 from a few kinds of visitor.
 pub const EVENT_BUFFER_BYTES: usize = 128 * 1024;
@@ -17,8 +17,11 @@ const FIELD_BYTES_MAX: usize = 512;
 /// The user agent and the referrer, unless they are in the buffer already; then the code, the country, the forwarding
 /// hops, the peer and the destination.
 const FIELDS: usize = 7;
-/// The time, the hash and the offset of the user agent and the referrer, the domain, and the length of each field.
-const PREFIX_BYTES: usize = 24 + 2 * FIELDS;
+/// The time, the hash and the offset of the user agent and the referrer, the domain, the length of each field, and
+/// the length of the location, which follows the fields.
+const PREFIX_BYTES: usize = 24 + 2 * FIELDS + 2;
+/// In place of the location's length.
+const NO_LOCATION: u16 = u16::MAX;
 const EVENT_BYTES_MAX: usize = PREFIX_BYTES + FIELDS * FIELD_BYTES_MAX;
 const RECENT_PAIRS: usize = 512;
 
@@ -33,6 +36,8 @@ pub struct ClickEvent<'a> {
     pub peer: Option<IpAddr>,
     /// Empty unless the link has rules or a split.
     pub destination: &'a [u8],
+    /// Where the visitor was sent. `None` unless some sink takes clicks.
+    pub location: Option<&'a [u8]>,
 }
 
 /// Where a buffer has a user agent and a referrer.
@@ -61,10 +66,10 @@ impl EventEncoder {
         self.buffer.is_empty()
     }
 
-    /// Whether another event might not fit without allocating.
+    /// Whether an event with this location might not fit without allocating.
     #[inline]
-    pub fn is_full(&self) -> bool {
-        self.buffer.len() + EVENT_BYTES_MAX > EVENT_BUFFER_BYTES
+    pub fn is_full(&self, location: Option<&[u8]>) -> bool {
+        self.buffer.len() + EVENT_BYTES_MAX + location.map_or(0, <[u8]>::len) > EVENT_BUFFER_BYTES
     }
 
     /// Returns the events, and continues in the buffer `empty`.
@@ -103,11 +108,19 @@ impl EventEncoder {
         for (length, field) in prefix[24..].chunks_exact_mut(2).zip(fields) {
             length.copy_from_slice(&(field.len() as u16).to_le_bytes());
         }
+        // Only a visitor's own path or query can make a location longer than a destination.
+        let location = event.location.map(|location| &location[..location.len().min(DESTINATION_BYTES_MAX)]);
+        let location_len = location.map_or(NO_LOCATION, |location| location.len() as u16);
+        prefix[PREFIX_BYTES - 2..].copy_from_slice(&location_len.to_le_bytes());
+
         self.buffer.extend_from_slice(&prefix);
         for field in fields {
             if !field.is_empty() {
                 self.buffer.extend_from_slice(field);
             }
+        }
+        if let Some(location) = location {
+            self.buffer.extend_from_slice(location);
         }
     }
 }
@@ -123,6 +136,10 @@ pub fn decode_events(buffer: &[u8]) -> impl Iterator<Item = (ClickEvent<'_>, u64
     let mut rest = buffer;
     std::iter::from_fn(move || {
         let (prefix, [_, _, code, country, forwarded_for, peer, destination]) = take_event(&mut rest)?;
+        let location = match u16::from_le_bytes(*prefix.last_chunk()?) {
+            NO_LOCATION => None,
+            len => Some(rest.split_off(..usize::from(len))?),
+        };
         let number = |start: usize| u32::from_le_bytes(*prefix[start..].first_chunk().expect("it is in the prefix"));
         let (_, [agent, referrer, ..]) = take_event(&mut &buffer[number(16) as usize..])?;
 
@@ -135,12 +152,13 @@ pub fn decode_events(buffer: &[u8]) -> impl Iterator<Item = (ClickEvent<'_>, u64
             forwarded_for,
             peer: <[u8; 16]>::try_from(peer).ok().map(|peer| IpAddr::from(peer).to_canonical()),
             destination,
+            location,
         };
         Some((event, u64::from_le_bytes(*prefix[8..].first_chunk()?)))
     })
 }
 
-/// Returns the prefix and the fields of the first event in `bytes`, and advances `bytes` past it.
+/// Returns the prefix and the fields of the first event in `bytes`, and advances `bytes` past those.
 #[inline]
 fn take_event<'a>(bytes: &mut &'a [u8]) -> Option<(&'a [u8; PREFIX_BYTES], [&'a [u8]; FIELDS])> {
     let (prefix, mut rest) = bytes.split_first_chunk::<PREFIX_BYTES>()?;
@@ -168,11 +186,12 @@ mod tests {
             forwarded_for: [&b""[..], b"192.0.2.1"][number / 7 % 2],
             peer: number.is_multiple_of(5).then_some([192, 0, 2, number as u8].into()),
             destination: [&b""[..], b"https://shop.example/a"][number / 11 % 2],
+            location: [None, Some(&b""[..]), Some(b"https://shop.example/a?b")][number / 13 % 3],
         }));
 
         let (mut encoder, mut buffers) = (EventEncoder::default(), Vec::new());
         for event in &events {
-            if encoder.is_full() {
+            if encoder.is_full(event.location) {
                 buffers.push(encoder.swap(Vec::new()));
             }
             encoder.push(event);

@@ -36,7 +36,8 @@ pub struct CommonSettings {
     #[arg(long, value_name = "SECONDS", default_value_t = 0)]
     pub cdn_ttl: u32,
 
-    /// Keep only each link's total of clicks: no times, countries, referrers, devices or bots
+    /// Keep only each link's total of clicks: no times, countries, referrers, devices or bots. Sinks still get whole
+    /// click events
     #[arg(long)]
     pub totals_only: bool,
 
@@ -120,6 +121,10 @@ pub struct EdgeSettings {
     #[arg(long, value_name = "BYTES", default_value_t = 1 << 30)]
     pub spool_bytes_max: u64,
 
+    /// The most disk space for the clicks that one sink has not accepted yet. Past that, the oldest are dropped
+    #[arg(long, value_name = "BYTES", default_value_t = 1 << 30, value_parser = value_parser!(u64).range(4096..))]
+    pub event_spool_bytes_max: u64,
+
     /// Keep only the new and popular links that fit in this much disk space, and fetch the others from a writer. The
     /// table's files may take a quarter more. At least 1048576 (1 MiB) [default: keep every link]
     #[arg(long, value_name = "BYTES", value_parser = parse_table_bytes_max)]
@@ -166,6 +171,10 @@ pub struct WriterSettings {
     /// How long to keep breakdowns (countries, referrers and so on) by the hour. After that they are kept by the day
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_duration)]
     pub hourly_stats_age: Duration,
+
+    /// The most link events and CDN hits that may wait in the database for one sink. Past that, the oldest are dropped
+    #[arg(long, value_name = "N", default_value_t = 1_000_000, value_parser = value_parser!(u32).range(1..=5_000_000))]
+    pub queued_events_max: u32,
 
     /// A threat feed: a file or URL that lists hosts or URLs to block as destinations; repeatable
     #[arg(long, value_name = "SOURCE", value_delimiter = ',')]

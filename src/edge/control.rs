@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use futures_util::FutureExt;
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::{join, join_all, try_join_all};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -19,6 +19,7 @@ use super::blocking::blocking;
 use super::certificates::{CertificateFollower, CertificateStatus};
 use super::clicks::{Collector, Shipper, SpoolWriter, WriterClock};
 use super::config::Config;
+use super::events::{EventRecorder, SinkFollower, Sinks};
 use super::replication::{Replica, bounded, follower, maintenance, rebuilder};
 use super::serving::Sockets;
 use super::shared::{ProxyRequest, RunState, Shared};
@@ -65,6 +66,7 @@ pub struct Control {
     collector: Collector,
     /// For totals, and for details.
     shippers: [Arc<Shipper>; 2],
+    sinks: Arc<Sinks>,
     tasks: JoinSet<()>,
 }
 
@@ -86,7 +88,7 @@ impl Control {
         if quota.is_none() {
             discard_popularity(&config.data_dir.table());
         }
-        let replica = Arc::new(Replica::new(opened, quota, cores, id, name, shared.clone())?);
+        let replica = Arc::new(Replica::new(opened, quota, cores, id.clone(), name, shared.clone())?);
 
         let spool_writer = |kind: BatchKind, name: &str| {
             let dir = config.data_dir.spool().join(name);
@@ -99,7 +101,11 @@ impl Control {
             (spool_writer(BatchKind::Totals, "totals")?, spool_writer(BatchKind::Details, "details")?);
         let shippers = [totals.shipper.clone(), details.shipper.clone()];
         let clock = Arc::new(WriterClock::default());
-        let collector = Collector::start(shared.clone(), totals, details, clock.clone(), replica.quota.clone())?;
+        let events_dir = config.data_dir.spool().join("events");
+        let sinks = Arc::new(Sinks::open(shared.clone(), events_dir, config.settings.event_spool_bytes_max)?);
+        let events = EventRecorder::new(shared.clone(), sinks.clone());
+        let collector =
+            Collector::start(shared.clone(), totals, details, events, clock.clone(), replica.quota.clone())?;
 
         let mut tasks = JoinSet::new();
         tasks.spawn(shared.tls.maintain(certificate_files));
@@ -109,6 +115,7 @@ impl Control {
             let follower = CertificateFollower::load(&config.data_dir, &shared.tls, has_files, certificates.clone());
             tasks.spawn(follower.run(writers.with_own_connections()?));
         }
+        tasks.spawn(SinkFollower::new(sinks.clone(), writers.with_own_preference()?, id).run());
         tasks.spawn(clock.follow(writers.with_own_connections()?));
         if let Some(listener) = admin {
             let listener = tokio::net::TcpListener::from_std(listener.try_clone()?.into())?;
@@ -118,6 +125,7 @@ impl Control {
                     shared: shared.clone(),
                     replica: replica.clone(),
                     shippers: shippers.clone(),
+                    sinks: sinks.clone(),
                     key,
                     certificates,
                 },
@@ -150,7 +158,7 @@ impl Control {
             tracing::info!("the edge is ready");
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         });
-        Ok(Self { shared, replica, collector, shippers, tasks })
+        Ok(Self { shared, replica, collector, shippers, sinks, tasks })
     }
 
     /// Runs until a signal, and then stops each part after the parts that feed it. Returns the sockets if this is an
@@ -201,10 +209,13 @@ impl Control {
         }
 
         let delivered = join_all(self.shippers.iter().map(|shipper| shipper.until_delivered_or_refused()));
+        let delivered = join(delivered, self.sinks.until_delivered_or_failing());
         let _ = tokio::time::timeout(LAST_DELIVERY_TIMEOUT, delivered).await;
         self.tasks.shutdown().await;
         try_join_all(self.shippers.iter().map(|shipper| shipper.close())).await?;
-        self.replica.close().await.map(|()| None)
+        self.replica.close().await?;
+        let sinks = self.sinks;
+        blocking(move || sinks.sync()).await.context("cannot sync the event spools").map(|()| None)
     }
 
     /// Enters `run_state`, and waits until every loop has done what it asks.

@@ -1,8 +1,8 @@
 //! The edge: it answers redirects from its own table, and holds no database credentials.
 //!
 //! - `serving` runs on each core and never blocks.
-//! - `replication`, `fetch`, `certificates`, `clicks`, `proxy` and `admin` do everything that waits. `control` starts
-//!   and stops them.
+//! - `replication`, `fetch`, `certificates`, `clicks`, `events`, `proxy` and `admin` do everything that waits.
+//!   `control` starts and stops them.
 //! - `shared` is the only place where those two sides meet.
 //! - `handover` passes the sockets to a new binary in an upgrade.
 
@@ -12,6 +12,7 @@ mod certificates;
 mod clicks;
 mod config;
 mod control;
+mod events;
 pub mod fetch;
 mod handover;
 mod identity;

@@ -4,6 +4,7 @@ pub mod api;
 pub mod clicks;
 mod cursor;
 pub mod event;
+pub mod event_spool;
 pub mod feed;
 pub mod fetch;
 mod guard;

@@ -54,6 +54,8 @@ pub enum VisitAnswer {
         status: u16,
         /// For reports: which of the link's destinations that is, such as `rule 2`. Empty if it has only one.
         destination: String,
+        /// For the click's event: `location`, encrypted so that only a writer can read it.
+        sealed_location: String,
     },
     /// The link has expired or used up its clicks, and this is its `expired_url`.
     Expired {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
+use arc_swap::ArcSwap;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
@@ -15,6 +16,7 @@ use strum::IntoEnumIterator;
 
 use super::store::{ReadKind, Replicas};
 use crate::tls::CertificateStore;
+use crate::wire::api::SinkStatus;
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -94,6 +96,36 @@ impl Collector for ReplicaMetrics {
     }
 }
 
+/// Reports each sink's status, by the sink's name. It comes from the database, so every writer reports the same.
+#[derive(Clone, Debug, Default)]
+pub struct SinkMetrics(pub Arc<ArcSwap<Vec<(String, SinkStatus)>>>);
+
+impl Collector for SinkMetrics {
+    fn encode(&self, mut out: DescriptorEncoder) -> std::fmt::Result {
+        let sinks = self.0.load();
+        let mut gauge = |name: &str, help: &str, value: fn(&SinkStatus) -> f64| -> std::fmt::Result {
+            let mut family = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
+            for (sink, status) in sinks.iter() {
+                family.encode_family(&[("sink", sink.as_str())])?.encode_gauge(&value(status))?;
+            }
+            Ok(())
+        };
+        gauge("sink_events_waiting", "Events that the sink has not taken yet.", |status| status.waiting as f64)?;
+        gauge("sink_lag_seconds", "The age of the sink's oldest waiting event.", |status| status.lag_seconds)?;
+        gauge("sink_failing", "1 while the last attempt to deliver has failed.", |status| status.failing.into())?;
+
+        let help = "Events that have left the sink's queues, by what became of them.";
+        let mut family = out.encode_descriptor("sink_events", help, None, MetricType::Counter)?;
+        for (sink, SinkStatus { delivered, refused, dropped, .. }) in sinks.iter() {
+            for (outcome, count) in [("delivered", delivered), ("refused", refused), ("dropped", dropped)] {
+                let labels = [("sink", sink.as_str()), ("outcome", outcome)];
+                family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(count, None)?;
+            }
+        }
+        Ok(())
+    }
+}
+
 pub struct Metrics {
     pub responses: Family<Labels<2>, Counter>,
     pub request_duration: Family<Labels<1>, Histogram, fn() -> Histogram>,
@@ -105,6 +137,7 @@ pub struct Metrics {
     pub limit_writers: Gauge,
     pub certificate_orders: OrderCounts,
     pub certificates_failing: Gauge,
+    pub sinks: SinkMetrics,
 }
 
 impl Metrics {
@@ -120,7 +153,9 @@ impl Metrics {
             limit_writers: Gauge::default(),
             certificate_orders: OrderCounts::default(),
             certificates_failing: Gauge::default(),
+            sinks: SinkMetrics::default(),
         };
+        registry.register_collector(Box::new(metrics.sinks.clone()));
         registry.register("answers", "Responses, by route and status", metrics.responses.clone());
         registry.register("call_duration_seconds", "Time to respond to a request", metrics.request_duration.clone());
         registry.register(

@@ -10,6 +10,7 @@ use prometheus_client::metrics::MetricType;
 
 use crate::edge::certificates::CertificateStatus;
 use crate::edge::clicks::Shipper;
+use crate::edge::events::Sinks;
 use crate::edge::replication::Replica;
 use crate::edge::shared::Shared;
 use crate::edge::shared::stats::{CoreStats, Histogram, Latency, Statuses};
@@ -24,6 +25,7 @@ pub struct Metrics {
     pub key: Arc<EdgeKey>,
     pub certificates: Arc<CertificateStatus>,
     pub shippers: [Arc<Shipper>; 2],
+    pub sinks: Arc<Sinks>,
 }
 
 impl fmt::Debug for Metrics {
@@ -129,6 +131,7 @@ impl Collector for Metrics {
         self.eviction(&mut out)?;
         crate::edge::fetch::encode_metrics(&self.shared, &mut out)?;
         self.certificates.encode(&mut out)?;
+        self.sinks.encode_metrics(&mut out)?;
         self.histogram(
             &mut out,
             "redirect_duration_seconds",

@@ -1,5 +1,7 @@
 //! The two threads that move clicks from the cores to the spools: one for totals and one for details. They are separate
 //! because classifying details can be slow, and a total that is still in memory is lost if the process dies.
+//!
+//! The thread for details also fills the sinks' spools, so that a core records each click only once.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -9,7 +11,8 @@ use std::time::{Duration, Instant};
 use super::clock::WriterClock;
 use super::enricher::ClickEnricher;
 use super::shipper::Shipper;
-use crate::clicks::{Appender, sorted_batches};
+use crate::clicks::{Appender, Classifier, sorted_batches};
+use crate::edge::events::EventRecorder;
 use crate::edge::shared::Shared;
 use crate::edge::threads::spawn;
 use crate::table::Quota;
@@ -44,6 +47,7 @@ impl Collector {
         shared: Arc<Shared>,
         totals: SpoolWriter,
         details: SpoolWriter,
+        events: EventRecorder,
         clock: Arc<WriterClock>,
         quota: Option<Arc<Quota>>,
     ) -> anyhow::Result<Self> {
@@ -51,7 +55,8 @@ impl Collector {
         let (ours, stop) = (shared.clone(), stopping.clone());
         let for_totals = spawn("clicks".into(), move || collect_totals(&ours, totals, quota.as_deref(), &stop))?;
         let (ours, stop) = (shared.clone(), stopping.clone());
-        let for_details = spawn("details".into(), move || collect_details(&ours, enricher, details, &clock, &stop))?;
+        let for_details =
+            spawn("details".into(), move || collect_details(&ours, enricher, details, events, &clock, &stop))?;
         shared.totals.set_consumer(for_totals.thread().clone());
         shared.details.set_consumer(for_details.thread().clone());
         Ok(Self { threads: [for_totals, for_details], stopping })
@@ -102,26 +107,36 @@ fn collect_details(
     shared: &Shared,
     mut enricher: ClickEnricher,
     mut spool_writer: SpoolWriter,
+    mut events: EventRecorder,
     clock: &WriterClock,
     stopping: &AtomicBool,
 ) {
     let mut due = Instant::now();
     let mut has_writers_time = false;
+    let (mut classifier, mut dropped_here) = (Classifier::default(), 0);
     loop {
         let is_last = stopping.load(Ordering::Acquire);
         let behind_ms = clock.ms_behind();
         if behind_ms.is_some() && !has_writers_time {
             // A writer corrects hours that came from the edge's own clock, so those must not share a file with hours
             // from the writers' clock.
-            spool_details(shared, &mut enricher, &mut spool_writer);
+            dropped_here += spool_details(shared, &mut enricher, &mut spool_writer);
             spool_writer.appender.use_clock(Clock::Writer);
             has_writers_time = true;
         }
 
-        let took_any = shared.details.consume_each(|seen| enricher.enrich(seen, behind_ms.unwrap_or(0)));
+        let took_any = shared.details.consume_each(|seen| {
+            if !shared.settings.totals_only {
+                enricher.enrich(seen, behind_ms.unwrap_or(0), &mut classifier);
+            }
+            events.record(seen, behind_ms.unwrap_or(0), &mut classifier);
+        });
+        events.note_dropped_by_cores(shared.details.dropped.load(Ordering::Relaxed) - dropped_here);
+        events.flush();
+
         let is_over = is_last && !took_any;
         if !enricher.is_empty() && (is_over || enricher.is_full() || due <= Instant::now()) {
-            spool_details(shared, &mut enricher, &mut spool_writer);
+            dropped_here += spool_details(shared, &mut enricher, &mut spool_writer);
             due = Instant::now() + DETAILS_FLUSH_INTERVAL;
         }
 
@@ -139,10 +154,13 @@ fn collect_details(
     }
 }
 
-fn spool_details(shared: &Shared, enricher: &mut ClickEnricher, spool_writer: &mut SpoolWriter) {
+/// Returns how many clicks' details it has dropped.
+fn spool_details(shared: &Shared, enricher: &mut ClickEnricher, spool_writer: &mut SpoolWriter) -> u64 {
     let (batches, clicks) = enricher.take();
     // Unlike totals, details are dropped if the spool fails, and not retried.
     if clicks > 0 && spool_writer.append(&batches).is_err() {
         shared.details.dropped.fetch_add(clicks, Ordering::Relaxed);
+        return clicks;
     }
+    0
 }

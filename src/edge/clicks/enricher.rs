@@ -1,4 +1,4 @@
-//! Classifying the cores' click events into batches of details. IP addresses and user agents go no further than this.
+//! Classifying the cores' click events into batches of details, which have no IP address and no user agent.
 
 use std::hash::BuildHasher;
 use std::sync::Arc;
@@ -14,7 +14,6 @@ const BATCHES_BYTES_TARGET: usize = 1 << 20;
 
 pub struct ClickEnricher {
     countries: Arc<CountryFinder>,
-    classifier: Classifier,
     identities: DefaultHashBuilder,
     writer: DetailWriter<Vec<u8>>,
     /// How many clicks `writer` holds.
@@ -23,13 +22,7 @@ pub struct ClickEnricher {
 
 impl ClickEnricher {
     pub fn new(countries: Arc<CountryFinder>) -> Self {
-        Self {
-            countries,
-            classifier: Classifier::default(),
-            identities: DefaultHashBuilder::default(),
-            writer: DetailWriter::new(Vec::new()),
-            clicks: 0,
-        }
+        Self { countries, identities: DefaultHashBuilder::default(), writer: DetailWriter::new(Vec::new()), clicks: 0 }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -48,9 +41,9 @@ impl ClickEnricher {
 
     /// Adds a buffer of encoded events. `behind_ms` is how far this machine's clock, which dated them, is behind the
     /// writers'.
-    pub fn enrich(&mut self, events: &[u8], behind_ms: i64) {
+    pub fn enrich(&mut self, events: &[u8], behind_ms: i64, classifier: &mut Classifier) {
         for (event, agent_and_referrer) in decode_events(events) {
-            let ClickEvent { link, at_ms, agent, referrer, country, forwarded_for, peer, destination } = event;
+            let ClickEvent { link, at_ms, agent, referrer, country, forwarded_for, peer, destination, .. } = event;
             let country = peer.and_then(|peer| self.countries.find(country, forwarded_for, peer));
             let hour = hour_of(at_ms + behind_ms);
             let mut identity = self.identities.hash_one((hour, agent_and_referrer, country));
@@ -58,7 +51,7 @@ impl ClickEnricher {
                 identity = self.identities.hash_one((identity, destination));
             }
             let write_traits = |traits: &mut String| {
-                self.classifier.write_traits(agent, referrer, &country.unwrap_or_default(), traits);
+                classifier.write_traits(agent, referrer, &country.unwrap_or_default(), traits);
                 if !traits.is_empty() && !destination.is_empty() {
                     traits.extend(["\t", &String::from_utf8_lossy(destination)]);
                 }

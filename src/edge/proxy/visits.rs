@@ -119,9 +119,10 @@ impl Visits {
         let referrer = origin_of(referrer.as_ref().map_or(head.visitor.referrer, String::as_bytes));
 
         let response = match self.ask(&visit, &head, intent, writers).await {
-            Some(VisitAnswer::Admitted { location, status, destination }) => {
+            Some(VisitAnswer::Admitted { location, status, destination, sealed_location }) => {
                 let head = visit.request.slice(..head.raw.len());
-                let click = AdmittedVisit { link: visit.link, head, peer: visit.peer, referrer, destination };
+                let click =
+                    AdmittedVisit { link: visit.link, head, peer: visit.peer, referrer, destination, sealed_location };
                 return (redirect(status, &location), Some(click));
             }
             Some(VisitAnswer::Expired { location } | VisitAnswer::UseHttps { location }) => {

@@ -536,5 +536,6 @@ fn respond_with(
     {
         hot_cache.offer(query, response, valid_ms, record.forward_query, &mut responder.counter);
     }
-    responder.finish_redirect(query.hash, query.key, head, out);
+    let begun_bytes = response.len();
+    responder.finish_redirect(query.hash, query.key, begun_bytes, head, out);
 }

@@ -44,6 +44,11 @@ impl CountryFinder {
             return claimed.try_into().ok();
         }
         let geoip = self.geoip.as_ref()?;
-        geoip.of(client_address(peer, [forwarded_for].into_iter(), &self.trusted))?.as_bytes().try_into().ok()
+        geoip.of(self.client(forwarded_for, peer))?.as_bytes().try_into().ok()
+    }
+
+    /// The visitor's own address, behind any trusted proxies.
+    pub fn client(&self, forwarded_for: &[u8], peer: IpAddr) -> IpAddr {
+        client_address(peer, [forwarded_for].into_iter(), &self.trusted)
     }
 }

@@ -119,6 +119,8 @@ pub struct Shared {
     pub large_requests: Reserve,
     pub totals: Arc<BufferChannel>,
     pub details: Arc<BufferChannel>,
+    /// Whether any sink takes clicks.
+    pub has_sinks: Arc<CachePadded<AtomicBool>>,
     /// Whether the table holds, or once held, all of the feed.
     pub synced: AtomicBool,
     run_state: AtomicU8,
@@ -212,6 +214,7 @@ impl Shared {
             large_requests: Reserve::for_each_caller(CALLER_REQUEST_BYTES_MAX),
             totals: BufferChannel::new(cores, TALLY_BYTES),
             details: BufferChannel::new(cores, EVENT_BUFFER_BYTES),
+            has_sinks: Arc::default(),
             synced: AtomicBool::new(manifest.synced),
             run_state: AtomicU8::new(RunState::Serving as u8),
             loops_pending: AtomicUsize::new(cores),

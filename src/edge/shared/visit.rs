@@ -33,4 +33,6 @@ pub struct AdmittedVisit {
     pub referrer: String,
     /// As in `VisitAnswer::Admitted`.
     pub destination: String,
+    /// Likewise.
+    pub sealed_location: String,
 }

@@ -49,6 +49,12 @@ impl Writers {
         Ok(Self { servers, liveness: self.liveness.clone(), preferred: self.preferred.clone(), key: self.key.clone() })
     }
 
+    /// Like `with_own_connections`, for work whose failures must not move the rest of the edge to another writer.
+    pub fn with_own_preference(&self) -> anyhow::Result<Self> {
+        let preferred = Arc::new(AtomicUsize::new(self.preferred.load(Ordering::Relaxed)));
+        Ok(Self { preferred, ..self.with_own_connections()? })
+    }
+
     /// Each writer and its number, the preferred one first.
     pub fn in_order(&self) -> impl Iterator<Item = (usize, &Server)> {
         self.servers.iter().enumerate().cycle().skip(self.preferred.load(Ordering::Relaxed)).take(self.servers.len())

@@ -11,6 +11,7 @@ mod routes;
 mod schemas;
 mod sinks;
 mod stats;
+mod tails;
 mod transfer;
 
 pub use super::role::Role;
@@ -24,6 +25,7 @@ pub use recovery::*;
 pub use routes::*;
 pub use sinks::*;
 pub use stats::*;
+pub use tails::*;
 pub use transfer::*;
 
 use serde::{Deserialize, Deserializer};

@@ -5,6 +5,7 @@ mod cdn;
 mod certificates;
 mod domains;
 mod edges;
+mod events;
 mod keys;
 mod links;
 mod openapi;
@@ -25,6 +26,7 @@ use axum::routing::{get, post};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
+use crate::wire::event_spool::{EVENTS_PATH, SINKS_PATH};
 use crate::wire::fetch::CLICKED_PATH;
 use crate::wire::visit::VISIT_PATH;
 use crate::wire::{ALIVE_PATH, CHALLENGE_PATH, CLICKS_PATH, FEED_PATH, KEY_CHECK_PATH, TLS_PATH};
@@ -55,6 +57,8 @@ pub fn routes() -> Router<Arc<App>> {
         .routes(routes!(sinks::add, sinks::list))
         .routes(routes!(sinks::read, sinks::change, sinks::remove))
         .routes(routes!(sinks::test))
+        .routes(routes!(events::start_tail))
+        .routes(routes!(events::read_tail, events::stop_tail))
         .routes(routes!(edges::list))
         .routes(routes!(edges::dismiss))
         .routes(routes!(recovery::recover))
@@ -81,5 +85,7 @@ pub fn internal_routes() -> Router<Arc<App>> {
         .route(CLICKED_PATH, post(edges::clicked))
         .route(VISIT_PATH, post(edges::visit))
         .route(CLICKS_PATH, post(edges::clicks))
+        .route(SINKS_PATH, post(events::update_edge))
+        .route(EVENTS_PATH, post(events::relay))
         .route(TLS_PATH, post(certificates::update_edge))
 }

@@ -41,6 +41,7 @@ pub fn start(services: &Arc<Services>, config: &WriterSettings, metrics: &Metric
     start_safe_browsing_jobs(services);
     start_certificate_jobs(services);
     start_click_jobs(services);
+    start_event_jobs(services);
     start_maintenance_jobs(services);
 }
 
@@ -132,6 +133,19 @@ fn start_click_jobs(services: &Arc<Services>) {
         Ok(false)
     });
     repeat(services, "roll hours up into days", 5 * SECOND, async |services| Ok(services.folder.roll_up().await?));
+}
+
+fn start_event_jobs(services: &Arc<Services>) {
+    repeat(services, "deliver link events", SECOND / 5, async |services| {
+        services.outbox.start_deliveries().await?;
+        Ok(false)
+    });
+    repeat(services, "check the sinks' backlogs", SECOND, async |services| {
+        Ok(services.outbox.check_backlogs().await?)
+    });
+    repeat(services, "delete the events of removed sinks", 5 * SECOND, async |services| {
+        Ok(services.outbox.delete_orphans().await?)
+    });
 }
 
 fn start_maintenance_jobs(services: &Arc<Services>) {

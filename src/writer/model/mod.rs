@@ -5,6 +5,7 @@ mod certificate;
 mod clicks;
 mod domain;
 mod draft;
+mod event;
 mod key;
 mod link;
 mod maker;
@@ -16,6 +17,7 @@ pub use certificate::{AcmeAccount, IssuedCertificate, NextOrder, OrderHistory, O
 pub use clicks::{ClickFilter, ClickReport, ClickTotal, Clicks, LinkClicksPage};
 pub use domain::StoredDomain;
 pub use draft::{CodeSpec, LinkDraft, ReuseKey};
+pub use event::{NewEvent, QueuedEvent, QueuedVisitor, Subscriber, click_by};
 pub use key::{ActiveKey, Grant, KeyId, OwnerId};
 pub use link::{LinkContent, LinkId, StoredLink};
 pub use maker::Maker;

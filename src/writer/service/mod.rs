@@ -7,6 +7,7 @@ pub mod auth;
 pub mod cdn;
 pub mod certificates;
 pub mod domains;
+pub mod events;
 pub mod export;
 pub mod import;
 pub mod json;
@@ -32,6 +33,7 @@ use auth::{AccessPolicy, KeyService, RateLimits, SessionService, TokenSigner};
 use cdn::CdnService;
 use certificates::{CertificateIssuer, CertificateService, TlsDistribution};
 use domains::DomainService;
+use events::{ClickRelay, OutboxDispatcher, Subscribers, TailService, UrlSealer};
 use export::Exporter;
 use import::Importer;
 use links::{CodeGenerator, CountrySources, GroupCommitter, HashPool, LinkCreator, LinkService, ResponseReplayer};
@@ -77,6 +79,10 @@ pub struct Services {
 
     pub sinks: SinkService,
     pub sink_registry: Arc<SinkRegistry>,
+    pub subscribers: Arc<Subscribers>,
+    pub relay: ClickRelay,
+    pub outbox: Arc<OutboxDispatcher>,
+    pub tails: TailService,
 
     pub cdn: CdnService,
     pub replication: ReplicationService,
@@ -143,10 +149,27 @@ impl Services {
         let sink_registry = Arc::new(SinkRegistry::load(store.clone()).await?);
         let issuer = acme.acme.then(|| CertificateIssuer::new(store.clone(), acme, metrics.certificate_orders.clone()));
 
+        let subscribers = Arc::new(Subscribers::new(store.clone()));
+        let sealer = Arc::new(UrlSealer::new(&secrets.token_key));
+        let relay = ClickRelay::new(
+            store.clone(),
+            settings.clone(),
+            sink_registry.clone(),
+            subscribers.clone(),
+            sealer.clone(),
+        );
+        let outbox = OutboxDispatcher::new(
+            store.clone(),
+            settings.clone(),
+            sink_registry.clone(),
+            metrics.sinks.clone(),
+            config.queued_events_max,
+        );
+
         Ok(Self {
             access: AccessPolicy { allows_anonymous: config.anonymous },
             sessions: SessionService::new(store.clone(), settings.clone(), common.management_host.clone()),
-            visits: VisitService::new(store.clone(), settings.clone(), limits.clone()),
+            visits: VisitService::new(store.clone(), settings.clone(), limits.clone(), sealer),
             countries: CountrySources::new(store.clone(), common),
             search: LinkSearch::new(store.clone(), settings.clone()),
             importer: Arc::new(importer),
@@ -168,6 +191,10 @@ impl Services {
             tls,
             sinks: SinkService::new(store.clone(), settings.clone(), sink_registry.clone()),
             sink_registry,
+            subscribers,
+            relay,
+            outbox: Arc::new(outbox),
+            tails: TailService::new(store.clone(), settings.clone()),
             cdn: CdnService::new(store.clone(), settings.clone(), common.cdn, metrics.purges_waiting.clone()),
             replication: ReplicationService::new(store.clone(), settings.clone(), EntrySigner::new(&secrets.token_key)),
             recovery: RecoveryService::new(store.clone(), settings.clone(), keys.clone()),

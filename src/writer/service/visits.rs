@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::task::block_in_place;
 
 use super::auth::RateLimits;
+use super::events::UrlSealer;
 use super::links::HashPool;
 use super::previews::{find_visited, preview_of};
 use super::settings::{SettingsCache, SettingsSnapshot};
@@ -28,6 +29,7 @@ pub struct VisitService {
     limits: Arc<RateLimits>,
     links: Admission,
     passwords: HashPool,
+    sealer: Arc<UrlSealer>,
 }
 
 /// After a restore, the database may lack a password or used clicks that only the edges know of.
@@ -36,9 +38,9 @@ fn awaiting_recovery() -> ServiceError {
 }
 
 impl VisitService {
-    pub fn new(store: Store, settings: Arc<SettingsCache>, limits: Arc<RateLimits>) -> Self {
+    pub fn new(store: Store, settings: Arc<SettingsCache>, limits: Arc<RateLimits>, sealer: Arc<UrlSealer>) -> Self {
         let links = Admission::new(QUERIES_PER_LINK, QUERIES_PER_LINK);
-        Self { store, settings, limits, links, passwords: HashPool::default() }
+        Self { store, settings, limits, links, passwords: HashPool::default(), sealer }
     }
 
     pub async fn decide(&self, visit: VisitRequest) -> Result<VisitAnswer, ServiceError> {
@@ -93,7 +95,7 @@ impl VisitService {
 
         // A 307 would send the password on to the destination.
         let status = if matches!(visit.intent, Intent::Submit { .. }) { 303 } else { options.redirect_status.number() };
-        Ok(VisitAnswer::Admitted { location, status, destination })
+        Ok(VisitAnswer::Admitted { sealed_location: self.sealer.seal(&location), location, status, destination })
     }
 
     /// `None` if no link has the code, and the prefix above it should answer.

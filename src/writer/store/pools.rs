@@ -1,6 +1,7 @@
 //! [`Store`], the handle through which the writer reaches Postgres. The other files of the store add its methods.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use anyhow::Context;
 
@@ -25,11 +26,15 @@ pub struct Store {
     pub(super) click_folds: Pool,
     /// Visits to links with a password or a click limit.
     pub(super) visits: Pool,
+    /// Getting events to the sinks. No connection is held while a sink is waited for.
+    pub(super) events: Pool,
     /// Background jobs.
     pub(super) jobs: Pool,
     /// Exchanges of token buckets with other writers.
     pub(super) rate_limits: Pool,
     pub(super) replicas: Arc<Replicas>,
+    /// Whether any sink wanted link events at the last change. It is only a hint, which saves a useless attempt.
+    pub(super) wanted_link_events: Arc<AtomicBool>,
 }
 
 impl Store {
@@ -52,9 +57,11 @@ impl Store {
             click_details: pool(2),
             click_folds: pool(1),
             visits: pool(4),
+            events: pool(3),
             jobs: pool(2),
             rate_limits: pool(1),
             replicas: Arc::default(),
+            wanted_link_events: Arc::default(),
         }
     }
 

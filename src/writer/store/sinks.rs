@@ -1,9 +1,8 @@
 //! The sinks' settings.
 
-use std::str::FromStr;
-
 use tokio_postgres::Row;
 
+use super::events::subscribers::known_names;
 use super::pools::Store;
 use super::postgres::{Param, StoreError};
 use super::rows::{column, time_of};
@@ -64,8 +63,4 @@ fn sink_of(row: &Row) -> StoredSink {
         connection: serde_json::from_str(row.get("connection")).unwrap_or_default(),
         created_at: time_of(row.get("created_at")),
     }
-}
-
-fn known_names<T: FromStr>(row: &Row, column: &str) -> Vec<T> {
-    row.get::<_, Vec<&str>>(column).into_iter().filter_map(|name| name.parse().ok()).collect()
 }

@@ -3,17 +3,22 @@
 //! The transaction takes the feed's lock before it draws any revision numbers. Revisions therefore commit in order, and
 //! a reader that has seen one revision has missed none before it.
 
+use std::sync::atomic::Ordering;
+
 use tokio_postgres::SimpleQueryRow;
 
+use super::events::enqueue::enqueue;
 use super::pools::Store;
 use super::postgres::{Connection, Param, StoreError};
 use super::rows::column;
 use crate::wire::FeedHead;
+use crate::writer::model::{LinkContent, LinkId, NewEvent};
 
 /// The advisory lock that orders all changes to the feed. The SQL function `begin_feed_change` takes it.
 const FEED_LOCK: i64 = i64::from_be_bytes(*b"caromrev");
-/// An SQL condition that is true inside `commit_one_statement`, and raises an error anywhere else.
-pub const HOLDS_LOCK: &str = "current_setting('carom.holds_lock')::boolean";
+/// An SQL condition that is true inside `commit_one_statement` unless a sink wants link events. It raises an error
+/// anywhere else.
+pub const MAY_COMMIT: &str = "current_setting('carom.may_commit')::boolean";
 
 /// Begins a script that calls `await_finished_head`, which may wait for the feed's lock and for Citus's workers.
 pub const READ_SETTINGS: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL lock_timeout = '3s';
@@ -23,16 +28,30 @@ pub const READ_SETTINGS: &str = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
 pub struct FeedTransaction {
     pub(super) connection: Connection,
     has_citus: bool,
+    /// The events of the changes so far. `None` if no sink wants link events.
+    link_events: Option<Vec<NewEvent>>,
 }
 
 impl FeedTransaction {
     pub async fn commit(mut self) -> Result<(), StoreError> {
+        enqueue(&mut self.connection, self.link_events.take().unwrap_or_default()).await?;
         let head = NewHead::random();
         self.connection.commit(&head.insert_sql()).await?;
         if self.has_citus {
             head.mark_finished(&mut self.connection).await;
         }
         Ok(())
+    }
+
+    pub(super) fn wants_link_events(&self) -> bool {
+        self.link_events.is_some()
+    }
+
+    /// Makes the commit queue the change's event, if a sink wants it. `before` is `None` for a new link.
+    pub(super) fn note_link_change(&mut self, id: &LinkId, before: Option<&LinkContent>, after: &LinkContent) {
+        if let Some(events) = &mut self.link_events {
+            events.extend(NewEvent::of_change(id, before, after));
+        }
     }
 
     /// New revisions, for an UPDATE of `links`. Citus cannot draw them in that statement.
@@ -72,28 +91,50 @@ impl NewHead {
     }
 }
 
-/// Reads the result of `begin_feed_change`.
-fn has_citus(row: Option<SimpleQueryRow>) -> bool {
-    row.is_some_and(|row| row.get(0) == Some("t"))
+/// What a transaction learns when it takes the feed's lock.
+struct Begun {
+    has_citus: bool,
+    wants_link_events: bool,
+}
+
+impl Begun {
+    /// Reads the results of `begin_feed_change` and `wants_link_events`.
+    fn read(row: Option<SimpleQueryRow>) -> Self {
+        let is_true = |column: usize| row.as_ref().is_some_and(|row| row.get(column) == Some("t"));
+        Self { has_citus: is_true(0), wants_link_events: is_true(1) }
+    }
 }
 
 impl Store {
     /// Waits for the feed's lock, and returns the transaction that holds it.
     pub async fn begin_change(&self) -> Result<FeedTransaction, StoreError> {
         let mut connection = self.changes.get().await?;
-        let has_citus = has_citus(connection.begin("SELECT begin_feed_change()").await?);
-        Ok(FeedTransaction { connection, has_citus })
+        let Begun { has_citus, wants_link_events } =
+            Begun::read(connection.begin("SELECT begin_feed_change(), wants_link_events()").await?);
+        self.wanted_link_events.store(wants_link_events, Ordering::Relaxed);
+        Ok(FeedTransaction { connection, has_citus, link_events: wants_link_events.then(Vec::new) })
+    }
+
+    /// Whether any sink wanted link events at this writer's last change. If so, `add_links` is not worth trying.
+    pub fn wanted_link_events(&self) -> bool {
+        self.wanted_link_events.load(Ordering::Relaxed)
     }
 
     /// Takes the feed's lock, runs one statement and commits, all in one round trip. The statement must have
-    /// `HOLDS_LOCK` as a condition.
-    pub(super) async fn commit_one_statement(&self, sql: &str, params: &[&dyn Param]) -> Result<(), StoreError> {
-        let lock = "SELECT begin_feed_change(), set_config('carom.holds_lock', 'on', true)";
+    /// `MAY_COMMIT` as a condition. Returns false, having changed no link, if a sink wants link events: those need
+    /// `begin_change`.
+    pub(super) async fn commit_one_statement(&self, sql: &str, params: &[&dyn Param]) -> Result<bool, StoreError> {
+        if self.wanted_link_events() {
+            return Ok(false);
+        }
+        let lock = "SELECT begin_feed_change(),
+                        NOT set_config('carom.may_commit', (NOT wants_link_events())::text, true)::boolean";
         let (mut connection, head) = (self.changes.get().await?, NewHead::random());
-        if has_citus(connection.transact(lock, sql, params, &head.insert_sql()).await?) {
+        let begun = Begun::read(connection.transact(lock, sql, params, &head.insert_sql()).await?);
+        if begun.has_citus {
             head.mark_finished(&mut connection).await;
         }
-        Ok(())
+        Ok(!begun.wants_link_events)
     }
 
     /// Ends the transactions that a failed node has left prepared on Citus's workers, where they hold rows locked.

@@ -2,9 +2,13 @@
 
 use std::io::Write;
 use std::net::IpAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use crossbeam_utils::CachePadded;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::redirect::location_of;
 use crate::clicks::{ClickEvent, EventEncoder};
 use crate::edge::shared::Shared;
 use crate::edge::shared::buffer_channel::Producer;
@@ -17,8 +21,18 @@ const NAME_BYTES: usize = Detail::DESTINATION_BYTES_MAX;
 /// The end of a destination that has been cut: three dots, a space and eight digits.
 const HASH_BYTES: usize = 12;
 
+/// Where a visitor was sent. It is looked at only while a sink takes clicks.
+#[derive(Clone, Copy)]
+pub enum SentTo<'a> {
+    /// The start of the response.
+    Redirect(&'a [u8]),
+    /// A location that must not be readable on the edge's disk, as a writer has encrypted it.
+    Sealed(&'a [u8]),
+}
+
 pub struct ClickRecorder {
-    is_on: bool,
+    keeps_details: bool,
+    has_sinks: Arc<CachePadded<AtomicBool>>,
     cdn: Option<Cdn>,
     events: EventEncoder,
     producer: Producer,
@@ -29,7 +43,8 @@ pub struct ClickRecorder {
 impl ClickRecorder {
     pub fn new(shared: &Shared, core: usize) -> Self {
         Self {
-            is_on: !shared.settings.totals_only,
+            keeps_details: !shared.settings.totals_only,
+            has_sinks: shared.has_sinks.clone(),
             cdn: shared.settings.cdn,
             events: EventEncoder::default(),
             producer: Producer::new(shared.details.clone(), core),
@@ -37,29 +52,41 @@ impl ClickRecorder {
         }
     }
 
+    /// `redirect` is the start of the response.
     #[inline]
-    pub fn record(&mut self, link: LinkKey, visitor: &VisitorHeaders, now_ms: i64) {
-        self.push(link, visitor, &[], now_ms);
+    pub fn record(&mut self, link: LinkKey, visitor: &VisitorHeaders, redirect: &[u8], now_ms: i64) {
+        self.push(link, visitor, &[], SentTo::Redirect(redirect), now_ms);
     }
 
     /// Records a click on a link with rules or a split, and which destination it got. A long destination is cut, and
     /// ends in a hash that tells it from others that start alike.
-    pub fn record_routed(&mut self, link: LinkKey, visitor: &VisitorHeaders, destination: &[u8], now_ms: i64) {
+    pub fn record_routed(
+        &mut self,
+        link: LinkKey,
+        visitor: &VisitorHeaders,
+        destination: &[u8],
+        sent_to: SentTo,
+        now_ms: i64,
+    ) {
         let Some(&(mut name)) = destination.split_last().and_then(|(_, start)| start.first_chunk::<NAME_BYTES>())
         else {
-            return self.push(link, visitor, destination, now_ms);
+            return self.push(link, visitor, destination, sent_to, now_ms);
         };
         let mut end = &mut name[NAME_BYTES - HASH_BYTES..];
         write!(end, "... {:08x}", xxh3_64(destination) as u32).expect("it fits");
-        self.push(link, visitor, &name, now_ms);
+        self.push(link, visitor, &name, sent_to, now_ms);
     }
 
     #[inline]
-    fn push(&mut self, link: LinkKey, visitor: &VisitorHeaders, destination: &[u8], now_ms: i64) {
-        if !self.is_on {
+    fn push(&mut self, link: LinkKey, visitor: &VisitorHeaders, destination: &[u8], sent_to: SentTo, now_ms: i64) {
+        let location = self.has_sinks.load(Ordering::Acquire).then(|| match sent_to {
+            SentTo::Redirect(redirect) => location_of(redirect),
+            SentTo::Sealed(sealed) => sealed,
+        });
+        if !self.keeps_details && location.is_none() {
             return;
         }
-        if self.events.is_full() && !self.send() {
+        if self.events.is_full(location) && !self.send() {
             self.producer.dropped += 1;
             return;
         }
@@ -76,6 +103,7 @@ impl ClickRecorder {
             forwarded_for,
             peer: self.peer,
             destination,
+            location,
         });
     }
 

@@ -80,6 +80,13 @@ pub fn write(out: &mut Vec<u8>, record: &Record, target: Target, query: &[u8], n
     out.extend_from_slice(b"\r\nContent-Length: 0\r\n");
 }
 
+/// The location in what `write` has written, where it is the first header.
+#[inline(never)]
+pub fn location_of(redirect: &[u8]) -> &[u8] {
+    let value = memchr::memchr(b':', redirect).map_or(&[][..], |colon| &redirect[colon + 2..]);
+    &value[..memchr::memchr(b'\r', value).unwrap_or(0)]
+}
+
 /// Writes only this CDN's headers, because another's can do harm: `Surrogate-Control` makes Cloudflare ignore
 /// `Cache-Control`, and makes Varnish ignore `no-store`.
 fn write_for_cdn(out: &mut Vec<u8>, cdn: Cdn, seconds: i64, key: LinkKey) -> std::io::Result<()> {

@@ -9,7 +9,7 @@ use rand::rngs::SmallRng;
 
 use super::counter::ClickCounter;
 use super::pages::{DomainText, Pages};
-use super::recorder::ClickRecorder;
+use super::recorder::{ClickRecorder, SentTo};
 use super::redirect::{self, Caching, Target};
 use crate::edge::serving::decide::{self, Page, Resource, ResourceDecision, Routed};
 use crate::edge::shared::Shared;
@@ -83,7 +83,7 @@ impl Responder {
     #[inline]
     pub fn cached_redirect(&mut self, cached: &[u8], key: LinkKey, head: &RequestHead, out: &mut Vec<u8>) {
         if head.method != Method::Head {
-            self.recorder.record(key, &head.visitor, self.now_ms);
+            self.recorder.record(key, &head.visitor, cached, self.now_ms);
         }
         out.extend_from_slice(cached);
         end_head(out, &self.date, head.persistence);
@@ -105,12 +105,20 @@ impl Responder {
         &out[start..]
     }
 
-    /// Ends the redirect, counts the click and records its details. A HEAD request is not a click.
+    /// Ends the redirect, counts the click and records its details. A HEAD request is not a click. `begun_bytes` is
+    /// the length of what `begin_redirect` returned.
     #[inline]
-    pub fn finish_redirect(&mut self, hash: KeyHash, key: LinkKey, head: &RequestHead, out: &mut Vec<u8>) {
+    pub fn finish_redirect(
+        &mut self,
+        hash: KeyHash,
+        key: LinkKey,
+        begun_bytes: usize,
+        head: &RequestHead,
+        out: &mut Vec<u8>,
+    ) {
         if head.method != Method::Head {
             self.counter.add_one(hash, key);
-            self.recorder.record(key, &head.visitor, self.now_ms);
+            self.recorder.record(key, &head.visitor, &out[out.len() - begun_bytes..], self.now_ms);
         }
         end_head(out, &self.date, head.persistence);
     }
@@ -132,12 +140,18 @@ impl Responder {
             return self.resource(decide::for_resource(Resource::Unknown, domains.find(head.host), head), head, out);
         }
 
-        let target = Target { destination, added: routed.added };
+        let (target, start) = (Target { destination, added: routed.added }, out.len());
         redirect::write(out, record, target, head.query, self.now_ms, Caching::Nobody);
         if head.method != Method::Head {
             self.counter.add_one(hash, record.key);
             let reported = if routed.routing.varies() { destination } else { b"" };
-            self.recorder.record_routed(record.key, &head.visitor, reported, self.now_ms);
+            self.recorder.record_routed(
+                record.key,
+                &head.visitor,
+                reported,
+                SentTo::Redirect(&out[start..]),
+                self.now_ms,
+            );
         }
         end_head(out, &self.date, head.persistence);
     }
@@ -180,7 +194,14 @@ impl Responder {
         if head.method != Method::Head {
             self.set_peer(visit.peer);
             self.counter.add_one(hash, visit.link.key());
-            self.recorder.record_routed(visit.link.key(), &head.visitor, visit.destination.as_bytes(), self.now_ms);
+            let sent_to = SentTo::Sealed(visit.sealed_location.as_bytes());
+            self.recorder.record_routed(
+                visit.link.key(),
+                &head.visitor,
+                visit.destination.as_bytes(),
+                sent_to,
+                self.now_ms,
+            );
         }
     }
 
@@ -219,7 +240,7 @@ mod tests {
             let request = request(method, "/sale?b=2");
             let (head, mut out) = (parse(&request), Vec::new());
             responder.begin_redirect(&record, b"https://shop.example/?a=1#top", Caching::Browsers, &head, &mut out);
-            responder.finish_redirect(KeyHash(7), record.key, &head, &mut out);
+            responder.finish_redirect(KeyHash(7), record.key, out.len(), &head, &mut out);
 
             assert_eq!(
                 String::from_utf8(out).unwrap(),

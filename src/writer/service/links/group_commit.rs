@@ -259,7 +259,7 @@ impl Worker {
     /// The fast path, which takes one round trip instead of three. Most groups need nothing read first, and their
     /// generated codes are almost always free. Returns `None`, having stored nothing, if the group needs the slow path.
     async fn commit_simple(&mut self, group: &[QueuedBatch]) -> Result<Option<Vec<Outcome>>, StoreError> {
-        if !group.iter().all(QueuedBatch::is_simple) {
+        if !group.iter().all(QueuedBatch::is_simple) || self.store.wanted_link_events() {
             return Ok(None);
         }
         let mut links = Vec::new();

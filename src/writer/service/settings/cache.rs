@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use arc_swap::ArcSwap;
 
 use super::snapshot::SettingsSnapshot;
-use crate::link::PublicUrl;
+use crate::link::{DomainId, PublicUrl};
 use crate::writer::model::StoredDomain;
 use crate::writer::store::{DomainsVersion, Store, StoreError};
 
@@ -93,6 +93,12 @@ impl SettingsCache {
             has_more = page.has_more;
         }
         Ok(snapshot)
+    }
+
+    /// The snapshot, refreshed first if it lacks this domain. Ids only grow, so it then has the older domains too.
+    pub async fn get_with_newest(&self, newest: Option<DomainId>) -> Result<Arc<SettingsSnapshot>, StoreError> {
+        let snapshot = self.get();
+        if newest.is_none_or(|id| snapshot.knows(id)) { Ok(snapshot) } else { self.refresh().await }
     }
 
     /// The snapshot, refreshed first if a named domain is unknown or not ready, since another writer may just have

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
+use super::edges::wait_for_edges;
 use super::registry::{ActiveSink, SinkRegistry};
 use super::validate;
 use crate::link::quoted;
@@ -52,6 +53,7 @@ impl SinkService {
         transaction.commit().await?;
 
         self.refresh_after_change().await;
+        wait_for_edges(&self.store, sink.id, &sink.events).await;
         Ok(Sink { secret: signing_secret(&sink), ..self.describe(&sink, SinkStatus::default()) })
     }
 
@@ -107,7 +109,9 @@ impl SinkService {
     pub async fn list(&self) -> Result<Sinks, ServiceError> {
         let sinks = self.registry.refresh().await?;
         self.settings.refresh().await?;
-        Ok(Sinks { sinks: sinks.iter().map(|sink| self.describe(&sink.settings, SinkStatus::default())).collect() })
+        let statuses = self.store.sink_statuses().await?;
+        let status = |sink: &StoredSink| statuses.get(&sink.id).cloned().unwrap_or_default();
+        Ok(Sinks { sinks: sinks.iter().map(|sink| self.describe(&sink.settings, status(&sink.settings))).collect() })
     }
 
     pub async fn read(&self, name: &str) -> Result<Sink, ServiceError> {

@@ -34,7 +34,6 @@ pub fn new_sink(new: NewSink, signing_key: [u8; 32], snapshot: &SettingsSnapshot
     if !include.is_empty() && !events.contains(&EventType::Clicked) {
         return Err(ServiceError::field("include", "only link.clicked events have these fields"));
     }
-    let tag = new.tag.map(|tag| labels::line(&tag, TAG_BYTES_MAX)?.ok_or_else(|| "the tag is empty".to_owned()));
     let domain = new.domain.map(|host| snapshot.domain(Some(&host)).map(|found| found.domain.id));
 
     let change = SinkChange {
@@ -56,12 +55,17 @@ pub fn new_sink(new: NewSink, signing_key: [u8; 32], snapshot: &SettingsSnapshot
         kind: new.kind,
         events,
         owner: new.owner.as_deref().map(owner_name).transpose()?,
-        tag: tag.transpose().map_err(|cause: String| ServiceError::field("tag", cause))?,
+        tag: new.tag.as_deref().map(tag_filter).transpose()?,
         domain: domain.transpose()?,
         include,
         connection: changed_connection(new.kind, &blank, change)?,
         created_at: Time::now(),
     })
+}
+
+pub fn tag_filter(tag: &str) -> Result<String, ServiceError> {
+    let tag = labels::line(tag, TAG_BYTES_MAX).map_err(|cause| ServiceError::field("tag", cause))?;
+    tag.ok_or_else(|| ServiceError::field("tag", "the tag is empty"))
 }
 
 fn sorted<T: Ord>(mut list: Vec<T>) -> Vec<T> {

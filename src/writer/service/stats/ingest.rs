@@ -64,10 +64,10 @@ impl ClickIngest {
         let mut hits = Vec::new();
         for hit in &log.hits {
             let link = Code::parse(&hit.code).ok().map(|code| (domain_of(&hit.host), code));
-            let traits = hit.traits.as_ref().filter(|_| !self.totals_only);
-            let detail =
-                traits.and_then(|traits| Detail::in_hour(hour_of(hit.at.unwrap_or_else(Time::now).unix_ms()), traits));
-            hits.push(CacheHit { mark: hit.mark, link, detail });
+            let at = hit.at.unwrap_or_else(Time::now);
+            let detail = hit.traits.as_ref().and_then(|traits| Detail::in_hour(hour_of(at.unix_ms()), traits));
+            let traits = detail.map(|detail| detail.traits);
+            hits.push(CacheHit { mark: hit.mark, link, detail: detail.filter(|_| !self.totals_only), at, traits });
         }
         Ok(self.store.add_cdn_hits(log.id.as_bytes(), &hits).await?)
     }

@@ -110,6 +110,7 @@ impl FeedTransaction {
             let before = StoredLink::read(row).content;
             let mut after = before.clone();
             edit(row, &mut after);
+            self.note_link_change(&id_of(row), Some(&before), &after);
             let change = AuditChange::of_link(&before, &after);
 
             if change.action == AuditAction::Erased {

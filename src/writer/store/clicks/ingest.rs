@@ -1,7 +1,9 @@
 //! Appends the clicks that edges and CDN logs report to the log. It changes no row that another batch changes, so any
 //! number of writers can do so at once.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+
+use xxhash_rust::xxh3::xxh3_128_with_seed;
 
 use super::dedup;
 use super::dedup::LinkClicks;
@@ -11,7 +13,10 @@ use crate::link::CODE_BYTES_MAX;
 use crate::link::time::Time;
 use crate::wire::api::CountedHits;
 use crate::wire::clicks::{Batch, BatchKind, Delivery, Detail, hour_of, partition_of};
-use crate::writer::model::{LinkId, StoredLink};
+use crate::wire::event::EventType;
+use crate::writer::model::{LinkId, NewEvent, QueuedVisitor, StoredLink};
+use crate::writer::store::events::enqueue::enqueue;
+use crate::writer::store::events::subscribers::subscribers;
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, StoreError};
 
@@ -20,7 +25,23 @@ pub struct CacheHit<'a> {
     /// A hash of the log up to this hit. It identifies the hits that have already been counted.
     pub mark: i32,
     pub link: Option<LinkId>,
+    /// For the statistics.
     pub detail: Option<Detail<'a>>,
+    /// These two are for the hit's event. The traits are as a `Detail` has them.
+    pub at: Time,
+    pub traits: Option<&'a str>,
+}
+
+impl CacheHit<'_> {
+    /// The event's id comes from the hit's place in its log, so it is the same whenever that log is sent.
+    fn event(&self, run_id: &[u8], index: usize, link: &StoredLink) -> NewEvent {
+        let mut new = NewEvent::new(EventType::Clicked, &link.id(), &link.content);
+        new.event.id = xxh3_128_with_seed(run_id, ((index as u64) << 32) | u64::from(self.mark as u32));
+        new.event.time = self.at;
+        let traits = self.traits.unwrap_or_default().into();
+        new.event.visitor = Some(QueuedVisitor { traits, is_bot: self.traits == Some("") });
+        new
+    }
 }
 
 /// Clicks on one link: a total, or those that have one detail.
@@ -63,7 +84,8 @@ impl Store {
     pub async fn add_cdn_hits(&self, id: &[u8], hits: &[CacheHit<'_>]) -> Result<CountedHits, StoreError> {
         let ids: HashSet<LinkId> = hits.iter().filter_map(|hit| hit.link.clone()).collect();
         let links = self.links(&Vec::from_iter(ids)).await?;
-        let known: HashSet<LinkId> = links.iter().filter(|link| !link.content.deleted).map(StoredLink::id).collect();
+        let known: HashMap<LinkId, &StoredLink> =
+            links.iter().filter(|link| !link.content.deleted).map(|link| (link.id(), link)).collect();
         let marks: Vec<i32> = hits.iter().map(|hit| hit.mark).collect();
 
         let mut connection = self.click_details.get().await?;
@@ -75,10 +97,16 @@ impl Store {
             |run: Vec<i32>| run.iter().zip(&marks).take_while(|(theirs, ours)| theirs == ours).count();
         let already_counted = earlier.iter().map(|row| common_prefix_len(row.get(0))).max().unwrap_or(0);
 
-        let (mut clicks, mut counted) = (Vec::new(), 0);
-        for hit in &hits[already_counted..] {
-            let Some(link) = hit.link.as_ref().filter(|link| known.contains(link)) else { continue };
-            let (domain, code) = (link.0.0 as i32, link.1.as_str());
+        let wants_events = subscribers(&mut connection)
+            .await?
+            .iter()
+            .any(|subscriber| subscriber.events.contains(&EventType::Clicked));
+
+        let (mut clicks, mut events, mut counted) = (Vec::new(), Vec::new(), 0);
+        for (index, hit) in hits.iter().enumerate().skip(already_counted) {
+            let Some(&link) = hit.link.as_ref().and_then(|link| known.get(link)) else { continue };
+            events.extend(wants_events.then(|| hit.event(id, index, link)));
+            let (domain, code) = (link.domain.0 as i32, link.code.as_str());
             clicks.push(NewClicks { domain, code, detail: None, clicks: 1 });
             clicks.extend(hit.detail.map(|detail| NewClicks { domain, code, detail: Some(detail), clicks: 1 }));
             counted += 1;
@@ -88,6 +116,7 @@ impl Store {
         if already_counted < hits.len() {
             connection.query("INSERT INTO cdn_log_runs (id, marks) VALUES ($1, $2)", &[&id, &marks]).await?;
             append(&mut connection, &clicks).await?;
+            enqueue(&mut connection, events).await?;
         }
         connection.commit("").await?;
         Ok(CountedHits {

@@ -14,7 +14,7 @@ use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Param, StoreError};
 use crate::writer::store::purges::QUEUE_PURGES;
 use crate::writer::store::rows::column;
-use crate::writer::store::transaction::{FeedTransaction, HOLDS_LOCK};
+use crate::writer::store::transaction::{FeedTransaction, MAY_COMMIT};
 
 /// The columns that both an insert and an update copy unchanged from `INPUT_ROWS`.
 static COPIED_COLUMNS: LazyLock<String> = LazyLock::new(|| {
@@ -132,20 +132,20 @@ fn has_only_defaults(link: &StoredLink) -> bool {
 }
 
 impl Store {
-    /// Stores all of the links in one round trip, and returns true. If a code is taken or a value is rejected, it
-    /// stores none and returns false. This is faster than `insert_links`, but a failure closes a connection and leaves
-    /// an error in Postgres's log.
+    /// Stores all of the links in one round trip, and returns true. If a code is taken, a value is rejected or a sink
+    /// wants link events, it stores none and returns false. This is faster than `insert_links`, but a failure closes a
+    /// connection and leaves an error in Postgres's log.
     pub async fn add_links(&self, links: &[&StoredLink]) -> Result<bool, StoreError> {
         let (sql, arrays) = if links.iter().all(|link| has_only_defaults(link)) {
             (INSERT_WITH_DEFAULTS.into(), arrays_without_defaults(links))
         } else {
             (insert_sql("now()"), arrays(links))
         };
-        let sql = format!("{sql} WHERE {HOLDS_LOCK}");
+        let sql = format!("{sql} WHERE {MAY_COMMIT}");
         match self.commit_one_statement(&sql, &column(&arrays, |array| &**array)).await {
             // Citus sends the rows by COPY, and loses the SQLSTATE of a worker's error.
             Err(error) if error.is_data_error() || error.is_unclassified() => Ok(false),
-            stored => stored.map(|()| true),
+            stored => stored,
         }
     }
 }
@@ -154,7 +154,18 @@ impl FeedTransaction {
     /// Inserts, in order, the links whose codes are free, and returns their ids.
     pub async fn insert_links(&mut self, links: &[&StoredLink]) -> Result<HashSet<LinkId>, StoreError> {
         let sql = format!("{} ON CONFLICT DO NOTHING RETURNING domain_id, code", insert_sql("now()"));
-        Ok(self.write(&sql, links).await?.iter().map(id_of).collect())
+        let inserted: HashSet<LinkId> = self.write(&sql, links).await?.iter().map(id_of).collect();
+
+        if self.wants_link_events() {
+            // Of several links with one code, only the first was inserted.
+            let mut unnoted = inserted.clone();
+            for link in links {
+                if let Some(id) = unnoted.take(&link.id()) {
+                    self.note_link_change(&id, None, &link.content);
+                }
+            }
+        }
+        Ok(inserted)
     }
 
     /// The links must exist, and each may come only once. This is an upsert because Citus then sends each shard only

@@ -1,0 +1,11 @@
+//! Clicks on their way to the sinks. The `follower` learns the sinks from a writer, and opens a `queue` for each. The
+//! `recorder` appends each click to the queues that want it, and each queue ships its own spool.
+
+mod follower;
+mod queue;
+mod recorder;
+mod sinks;
+
+pub use follower::SinkFollower;
+pub use recorder::EventRecorder;
+pub use sinks::Sinks;
