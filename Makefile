@@ -46,7 +46,7 @@ fuzz:
 	done
 
 bench:
-	@tools/need build-essential postgresql nginx haproxy caddy
+	@tools/need build-essential postgresql nginx haproxy caddy clickhouse-server kcat curl
 	cargo bench --locked --bench compare -- $(ARGS)
 
 bench-store:

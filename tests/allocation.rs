@@ -18,6 +18,15 @@ use in_process::{Core, code, link, request};
 
 #[test]
 fn a_redirect_allocates_nothing() {
+    check_plain_redirects(false);
+}
+
+#[test]
+fn a_redirect_allocates_nothing_while_a_sink_takes_clicks() {
+    check_plain_redirects(true);
+}
+
+fn check_plain_redirects(has_sinks: bool) {
     let longest = format!("https://shop.example/{}", "x".repeat(32 * 1024 - 21));
     let others = [
         Record { forward_query: true, destination: Some(longest.as_bytes()), ..link("longest") },
@@ -27,6 +36,7 @@ fn a_redirect_allocates_nothing() {
     // More links than the hot cache or a tally holds, each seen often enough to get into the cache.
     const LINKS: usize = 40_000;
     let mut core = Core::new(LINKS, &others);
+    core.shared.has_sinks.store(has_sinks, Ordering::Release);
     let mut requests: Vec<Vec<u8>> =
         (0..LINKS).map(|number| request(&format!("/{}", code(number))).repeat(3)).collect();
     requests.push(request(&format!("/longest?{}", "q".repeat(60_000))));
@@ -75,6 +85,7 @@ fn rules_splits_and_prefixes_allocate_nothing() {
     let settings = CommonSettings { geoip: Some(geoip::write_mmdb(&dir).into()), ..CommonSettings::default() };
     let mut core = Core::with_settings(0, &[routed, expired], settings);
     core.shared.synced.store(true, Ordering::Release);
+    core.shared.has_sinks.store(true, Ordering::Release);
 
     let long_path = format!("/docs/{}", "a.%20/".repeat(10_000));
     for (target, peer, location) in [

@@ -11,6 +11,8 @@ fn the_alerts_and_the_dashboard_use_metrics_that_exist() {
     let [writer_tls, edge_tls] = [address(), address()].map(|address| format!("--tls-listen={address}"));
     let stack = Stack::with(&[&file.args()[..], &[&writer_tls]].concat(), &[&file.args()[..], &[&edge_tls]].concat());
     stack.edge.get(&stack.api.shorten("https://shop.example/")).is(302);
+    Webhook::start().add_sink(&stack.api, "sms", json!({"events": ["link.deleted"]}));
+    wait_for("the sink's metrics", || Client::connect(stack.writer.admin).get("/metrics").body.contains("sms"));
     let metrics = [stack.edge.admin, stack.writer.admin]
         .map(|admin| Client::connect(admin).get("/metrics").is(200).body)
         .concat();

@@ -78,6 +78,7 @@ fn measure(
         (Part::Large, Some(large)) => parts::large::measure(small, large, machine, &mut report),
         (Part::Memory, Some(large)) => parts::memory::measure(small, large, machine, options, &mut report),
         (Part::Stack, _) => parts::stack::measure(small, machine, &mut report),
+        (Part::Events, _) => parts::events::measure(small, machine, options, &mut report),
         (Part::Rules, _) => parts::rules::measure(small, machine, options, &mut report),
         (Part::Clicks, _) => parts::clicks::measure(small, machine, options, &mut report),
         (Part::Large | Part::Memory, None) => unreachable!("the large table has been made"),

@@ -75,6 +75,8 @@ pub enum Part {
     Clicks,
     /// With the writer and Postgres at work
     Stack,
+    /// Sinks: their cost on an edge and on a writer, and the delay to a webhook
+    Events,
     /// Links with rules, and prefixes. It comes last, because it adds them to the table
     Rules,
 }

@@ -9,7 +9,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use crate::database::{self, Link};
-use crate::harness::{CAROM, Edge, Postgres, Process, Signal, Stack, command, run, scratch, wait_for};
+use crate::harness::{CAROM, Edge, Postgres, Process, Signal, Stack, command, descendants, run, scratch, wait_for};
 use crate::machine::Machine;
 
 /// The name in every server's certificate.
@@ -185,6 +185,19 @@ impl Carom {
     /// How many clicks' details have been dropped since the last `settle`.
     pub fn details_dropped(&self) -> u64 {
         self.details_dropped.get() + details_dropped_by(&self.stack.edge)
+    }
+
+    /// The CPU time of the writer and of Postgres, including the processes that have ended.
+    pub fn cpu_seconds(&self) -> [f64; 2] {
+        let of_process = |pid: u32| {
+            let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+            let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+            let ticks: f64 = fields.skip(11).take(4).map(|ticks| ticks.parse::<f64>().unwrap()).sum();
+            ticks / rustix::param::clock_ticks_per_second() as f64
+        };
+        let postmaster = self.stack.postgres.process.as_ref().unwrap().pid();
+        let postgres = descendants(postmaster).into_iter().map(|(pid, _)| pid).chain([postmaster]);
+        [of_process(self.stack.writer.process.pid()), postgres.map(of_process).sum()]
     }
 
     /// Stands in for the writer being on another machine: it takes no processor time from the measurement.

@@ -86,3 +86,18 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 40m
         exp_samples: [{labels: '{alertname="CaromWriterUnavailable"}', value: 1}]
+  - name: a sink alerts once for all writers, when it is behind or loses events
+    interval: 1m
+    input_series:
+      - {series: 'carom_writer_sink_lag_seconds{sink="down", instance="a"}', values: 0+60x20}
+      - {series: 'carom_writer_sink_lag_seconds{sink="down", instance="b"}', values: 0+60x20}
+      - {series: 'carom_writer_sink_lag_seconds{sink="fine", instance="a"}', values: 1+0x20}
+      - {series: 'carom_writer_sink_events_total{sink="down", outcome="dropped"}', values: 0+0x15 5+5x4}
+      - {series: 'carom_writer_sink_events_total{sink="fine", outcome="dropped"}', values: 7+0x20}
+      - {series: 'carom_writer_sink_events_total{sink="fine", outcome="delivered"}', values: 0+100x20}
+    promql_expr_test:
+      - expr: count by (alertname, sink) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="CaromSinkBehind", sink="down"}', value: 1}
+          - {labels: '{alertname="CaromSinkLosingEvents", sink="down"}', value: 1}

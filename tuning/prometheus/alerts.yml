@@ -93,3 +93,13 @@ groups:
         for: 5m
         labels: {severity: page}
         annotations: {summary: An edge gets no certificates because it reaches the writer over plain HTTP. Give it an https URL.}
+      # Every writer reports the same figures for a sink.
+      - alert: CaromSinkBehind
+        expr: max by (sink) (carom_writer_sink_lag_seconds) > 300
+        for: 5m
+        labels: {severity: ticket}
+        annotations: {summary: "A sink's events have waited for over 5 minutes. Run `carom sinks` to see its last error."}
+      - alert: CaromSinkLosingEvents
+        expr: max by (sink, outcome) (increase(carom_writer_sink_events_total{outcome!="delivered"}[15m])) > 0
+        labels: {severity: ticket}
+        annotations: {summary: "A sink has refused events, or its queue was full and dropped some. Run `carom sinks`."}

@@ -1,6 +1,7 @@
 //! The parts of the benchmark. Each has a section of docs/performance.md.
 
 pub mod clicks;
+pub mod events;
 pub mod large;
 pub mod latency;
 pub mod memory;

@@ -103,7 +103,7 @@ pub struct Backoff;
 impl Backoff {
     const FIRST: Duration = Duration::from_millis(250);
     const MAX: Duration = Duration::from_secs(4);
-    const RETRY_AFTER_MAX: Duration = Duration::from_secs(60);
+    const RETRY_AFTER_MAX: Duration = Duration::from_secs(300);
 
     /// `failures` counts the earlier failures in a row. `retry_after` is what the sink has asked for.
     pub fn pause(failures: u32, retry_after: Option<Duration>) -> Duration {

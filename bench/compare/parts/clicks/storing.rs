@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::harness::{Api, Client, descendants};
+use crate::harness::{Api, Client};
 use crate::load::{Runs, count, median, with_threads};
 use crate::machine::Machine;
 use crate::report::Report;
@@ -15,26 +15,13 @@ const PROBE_INTERVAL: Duration = Duration::from_secs(5);
 const ZIPF_ROUNDS: usize = 3;
 const PAUSED_SECONDS: f64 = 3.0;
 
-/// The CPU time of the writer and of Postgres, including the processes that have ended.
-fn cpu_seconds(carom: &Carom) -> [f64; 2] {
-    let of_process = |pid: u32| {
-        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-        let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-        let ticks: f64 = fields.skip(11).take(4).map(|ticks| ticks.parse::<f64>().unwrap()).sum();
-        ticks / rustix::param::clock_ticks_per_second() as f64
-    };
-    let postmaster = carom.stack.postgres.process.as_ref().unwrap().pid();
-    let postgres = descendants(postmaster).into_iter().map(|(pid, _)| pid).chain([postmaster]);
-    [of_process(carom.stack.writer.process.pid()), postgres.map(of_process).sum()]
-}
-
 /// The writer's and Postgres's microseconds for each click since `before`, once all the work that the clicks cause is done.
 fn cost_us(carom: &Carom, before: [f64; 2], clicks: u64) -> [f64; 2] {
     carom.check_clicks();
     carom.wait_for_folds();
     carom.stack.postgres.sql("VACUUM click_log, click_totals, click_hours, click_days");
     carom.stack.postgres.sql("CHECKPOINT");
-    let after = cpu_seconds(carom);
+    let after = carom.cpu_seconds();
     [0, 1].map(|process| (after[process] - before[process]) * 1e6 / clicks as f64)
 }
 
@@ -77,7 +64,7 @@ pub fn uniform(carom: &Carom, machine: &Machine, seconds: f64, report: &mut Repo
     };
 
     let (cpu_before, clicks_before, dropped_before) =
-        (cpu_seconds(carom), target.redirects.get(), carom.details_dropped());
+        (carom.cpu_seconds(), target.redirects.get(), carom.details_dropped());
     let (run, mut probes) = with_threads(1, probe_until, || load(seconds));
     let (probes, ended) = (probes.remove(0), Instant::now());
     target.redirects.update(|redirects| redirects + probes.len() as u64);
@@ -117,7 +104,7 @@ pub fn uniform(carom: &Carom, machine: &Machine, seconds: f64, report: &mut Repo
 pub fn zipf(carom: &Carom, machine: &Machine, seconds: f64, report: &mut Report) {
     let load =
         |seconds: f64| machine.load(&carom.target, &[&VISITORS[..], &["--duration", &seconds.to_string()]].concat());
-    let (cpu_before, clicks_before) = (cpu_seconds(carom), carom.target.redirects.get());
+    let (cpu_before, clicks_before) = (carom.cpu_seconds(), carom.target.redirects.get());
     let [mut whole, mut paused] =
         ["Carom", "Carom, writer paused"].map(|server| Runs { server: server.into(), runs: Vec::new() });
     for _ in 0..ZIPF_ROUNDS {

@@ -122,7 +122,7 @@ impl SinkService {
     pub async fn test(&self, name: &str) -> Result<SinkTest, ServiceError> {
         let sinks = self.registry.refresh().await?;
         let found = sinks.iter().find(|sink| sink.settings.name == name).ok_or_else(|| no_such_sink(name))?;
-        let ActiveSink { settings: sink, client } = found.as_ref();
+        let ActiveSink { settings: sink, client, .. } = found.as_ref();
 
         let snapshot = self.settings.get();
         let event = Event {

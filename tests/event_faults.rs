@@ -1,0 +1,150 @@
+//! Events outlast restarts and outages, and one sink's trouble is no other's.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::{Arc, RwLock};
+
+use crate::harness::*;
+
+/// Clicks that their URLs tell apart.
+fn click(edge: &Edge, numbers: Range<usize>) {
+    let mut client = edge.connect();
+    for number in numbers {
+        client.get(&format!("/a?n={number}")).is(302);
+    }
+}
+
+fn stack_with_link(writer_args: &[&str], edge_args: &[&str]) -> Stack {
+    let stack = Stack::with(writer_args, edge_args);
+    stack.api.create(json!({"long_url": "https://shop.example/", "custom_alias": "a", "forward_query": true}));
+    stack.edge.catch_up();
+    stack
+}
+
+fn number_of(event: &Value) -> usize {
+    event["url"].as_str().unwrap().split_once("n=").unwrap().1.parse().unwrap()
+}
+
+fn numbers(events: &[Value]) -> Vec<usize> {
+    events.iter().map(number_of).collect()
+}
+
+fn status(stack: &Stack, sink: &str) -> Value {
+    stack.api.get(&format!("sinks/{sink}")).is(200).json()["status"].take()
+}
+
+#[test]
+fn clicks_keep_their_ids_through_kills_an_upgrade_and_an_outage_of_the_sink() {
+    let (mut stack, hook) = (stack_with_link(&[], &[]), Webhook::start());
+    let old =
+        Edge::launch_with(command(released_carom(), &[]), scratch(), &[stack.writer.address], &stack.edge_key, &[]);
+    let old = old.ready();
+    hook.respond_with(|_| 500);
+    hook.add_sink(&stack.api, "sms", json!({}));
+
+    click(&old, 100..103);
+    click(&stack.edge, 0..10);
+    wait_for("the failure to show", || {
+        let status = status(&stack, "sms");
+        status["waiting"] == 10 && status["failing"] == true && status["lag_seconds"].as_f64() > Some(0.0)
+    });
+    assert!(status(&stack, "sms")["last_error"].as_str().unwrap().contains("500"));
+
+    // The edge starts with no writer to tell it of the sink.
+    stack.writer.process.kill();
+    stack.edge.restart();
+    let spooled = stack.edge.metric("event_spool_bytes");
+    click(&stack.edge, 10..11);
+    wait_for("the click to be spooled", || stack.edge.metric("event_spool_bytes") > spooled);
+    stack.edge.restart();
+    click(&stack.edge, 11..20);
+    stack.edge.process.signal(Signal::USR2);
+    wait_for("the upgrade", || stack.edge.process.log().matches("loop 0 uses").count() == 2);
+    click(&stack.edge, 20..30);
+    assert!(stack.edge.process.stop(Signal::TERM).success());
+
+    // The writer dies after the sink has got a request, and before it has answered.
+    let (gate, arrived) = (Arc::new(RwLock::new(())), std::sync::mpsc::channel());
+    let (closed, gate_of_hook) = (gate.write().unwrap(), gate.clone());
+    hook.respond_with(move |_| {
+        let _ = arrived.0.send(());
+        drop(gate_of_hook.read());
+        204
+    });
+    stack.writer.restart();
+    stack.edge.restart();
+    arrived.1.recv_timeout(PATIENCE).unwrap();
+    stack.writer.restart();
+    drop(closed);
+
+    wait_for("every click", || status(&stack, "sms")["delivered"] == 30);
+    let mut delivered = numbers(&hook.wait_for_events(30));
+    delivered.sort_unstable();
+    assert_eq!(delivered, Vec::from_iter(0..30));
+    let attempts = Vec::from_iter(hook.deliveries().into_iter().flat_map(|delivery| delivery.events));
+    assert!(hook.events().len() > 30);
+    assert_eq!(HashSet::<String>::from_iter(attempts.iter().map(Value::to_string)).len(), 30);
+
+    let status = status(&stack, "sms");
+    assert_eq!(json!([status["waiting"], status["dropped"], status["failing"]]), json!([0, 0, false]));
+    stack.api.expect_clicks("/a", 33);
+}
+
+#[test]
+fn a_sink_that_hangs_or_refuses_holds_up_nothing_else() {
+    let (stack, hung, picky) = (stack_with_link(&[], &[]), Webhook::start(), Webhook::start());
+    let gate = Arc::new(RwLock::new(()));
+    let (closed, gate_of_hook) = (gate.write().unwrap(), gate.clone());
+    hung.respond_with(move |_| gate_of_hook.read().map_or(500, |_| 204));
+    picky.respond_with(|delivery| if numbers(&delivery.events).contains(&3) { 422 } else { 204 });
+    hung.add_sink(&stack.api, "hung", json!({}));
+    picky.add_sink(&stack.api, "picky", json!({}));
+
+    click(&stack.edge, 0..8);
+    assert_eq!(numbers(&picky.wait_for_events(7)), [0, 1, 2, 4, 5, 6, 7]);
+    for number in [3, 8] {
+        stack.api.shorten(&format!("https://shop.example/?n={number}"));
+    }
+    assert_eq!(number_of(&picky.wait_for_events(8)[7]), 8);
+    stack.api.expect_clicks("/a", 8);
+    wait_for("the counts", || {
+        let status = status(&stack, "picky");
+        json!([status["delivered"], status["refused"], status["waiting"], status["failing"]]) == json!([8, 2, 0, false])
+    });
+    assert!(status(&stack, "picky")["last_error"].as_str().unwrap().contains("422"));
+
+    wait_for("the backlog to show", || status(&stack, "hung")["waiting"] == 10);
+    drop(closed);
+    assert_eq!(hung.wait_for_events(10).len(), 10);
+}
+
+#[test]
+fn past_their_bounds_the_spool_and_the_outbox_drop_the_oldest_and_count_them() {
+    let stack = stack_with_link(&["--queued-events-max", "3"], &["--event-spool-bytes-max", "16000"]);
+    let (clicks, links) = (Webhook::start(), Webhook::start());
+    for (hook, name) in [(&clicks, "link.clicked"), (&links, "link.created")] {
+        hook.respond_with(|_| 503);
+        hook.add_sink(&stack.api, name, json!({"events": [name]}));
+    }
+    let counts = |sink: &str| ["waiting", "dropped"].map(|name| status(&stack, sink)[name].as_u64().unwrap() as usize);
+
+    click(&stack.edge, 0..1000);
+    for number in 0..8 {
+        stack.api.shorten(&format!("https://shop.example/?n={number}"));
+    }
+    wait_for("the outbox to be cut", || counts("link.created") == [3, 5]);
+    wait_for("the spool to be cut", || counts("link.clicked").iter().sum::<usize>() == 1000);
+    let spool = std::fs::read_dir(stack.edge.data("spool/events")).unwrap().next().unwrap().unwrap().path();
+    let files =
+        std::fs::read_dir(spool).unwrap().flatten().filter(|file| file.path().extension() == Some("events".as_ref()));
+    assert!((8000..=16_000).contains(&files.map(|file| file.metadata().unwrap().len()).sum::<u64>()));
+
+    for hook in [&clicks, &links] {
+        hook.respond_with(|_| 204);
+    }
+    wait_for("the spool to empty", || counts("link.clicked")[0] == 0);
+    let dropped = counts("link.clicked")[1];
+    assert!(dropped > 500);
+    assert_eq!(numbers(&clicks.wait_for_events(1000 - dropped)), Vec::from_iter(dropped..1000));
+    assert_eq!(numbers(&links.wait_for_events(3)), [5, 6, 7]);
+}
