@@ -24,7 +24,7 @@ pub struct LinkSelector {
     #[arg(value_parser = parse_code)]
     pub code: (Code, Option<String>),
 
-    /// The link's domain [default: the host of the short URL, or else the default domain]
+    /// The link's domain [default: the host of the short URL, or else the key's only domain, or else the default domain]
     #[arg(long, value_name = "HOST")]
     pub domain: Option<String>,
 }
@@ -32,14 +32,21 @@ pub struct LinkSelector {
 impl LinkSelector {
     /// Builds an API request for the link. `suffix`, such as `/stats`, follows the code in the path.
     pub async fn request(&self, api: &ApiClient, method: Method, suffix: &str) -> anyhow::Result<RequestBuilder> {
-        let (code, host) = &self.code;
-        let request = |method, suffix, domain| {
-            api.request(method, &format!("urls/{}{suffix}", code.as_segment())).query(&InDomain { domain })
-        };
+        let domain = self.domain_for(api, &method).await?;
+        Ok(self.request_on(domain, api, method, suffix))
+    }
+
+    fn request_on(&self, domain: Option<String>, api: &ApiClient, method: Method, suffix: &str) -> RequestBuilder {
+        api.request(method, &format!("urls/{}{suffix}", self.code.0.as_segment())).query(&InDomain { domain })
+    }
+
+    /// The domain to name in a request for the link.
+    pub async fn domain_for(&self, api: &ApiClient, method: &Method) -> anyhow::Result<Option<String>> {
+        let host = &self.code.1;
         let mut domain = self.domain.clone().or(host.clone());
         // As for a visitor, a host that is not registered means the default domain.
         if self.domain.is_none() && host.is_some() {
-            let response = api.call::<Link>(request(Method::GET, "", host.clone())).await;
+            let response = api.call::<Link>(self.request_on(host.clone(), api, Method::GET, "")).await;
             if response.is_err_and(|error| error.downcast_ref::<Problem>().is_some_and(|problem| problem.status == 400))
             {
                 anyhow::ensure!(
@@ -50,6 +57,6 @@ impl LinkSelector {
                 domain = None;
             }
         }
-        Ok(request(method, suffix, domain))
+        Ok(domain)
     }
 }

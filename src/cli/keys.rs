@@ -4,8 +4,10 @@ use clap::{Args, Subcommand};
 use reqwest::Method;
 
 use super::connect::ConnectArgs;
+use super::link_options::parse_when;
 use super::output::{self, or_dash};
 use crate::config::Secret;
+use crate::link::time::Time;
 use crate::wire::api;
 use crate::wire::api::{Key, NewKey, Role};
 use crate::writer::store::Store;
@@ -14,6 +16,7 @@ use crate::writer::{Actor, keys};
 #[derive(Args)]
 #[command(after_help = "Examples:
   carom keys create --role user --owner marketing --rate 100 --domain go.example.com
+  carom keys create --role reader --owner marketing --name dashboard --expires 90d
   CAROM_DATABASE_URL=postgres://carom@db/carom carom keys create --role admin
   carom keys revoke 3")]
 pub struct Keys {
@@ -43,8 +46,16 @@ enum Action {
         #[arg(long, value_enum)]
         role: Role,
 
+        /// What the key is for. Lists and the audit log show this name
+        #[arg(long)]
+        name: Option<String>,
+
+        /// When the key stops working: a time such as 2030-01-31T12:00:00Z, or a span from now such as 90d [default: never]
+        #[arg(long, value_name = "WHEN", value_parser = parse_when)]
+        expires: Option<Time>,
+
         /// The user whose links the key creates and sees. To replace a key, give the old key's owner [default: a new user]
-        #[arg(long, alias = "name", value_name = "NAME")]
+        #[arg(long, value_name = "NAME")]
         owner: Option<String>,
 
         /// The most links that the key may create per minute [default: the writer's --user-rate]
@@ -73,8 +84,8 @@ impl Keys {
         let store = if let Some(url) = &self.database_url { Some(Store::open(url).await?) } else { None };
         let connect = || self.connect.client();
         match self.action {
-            Action::Create { role, owner, rate, quota, domains } => {
-                let new = NewKey { role, owner, rate, quota, domains };
+            Action::Create { role, name, expires, owner, rate, quota, domains } => {
+                let new = NewKey { role, name, expires_at: expires, owner, rate, quota, domains };
                 let key: Key = match &store {
                     Some(store) => keys::create(store, Actor::Command, new).await?,
                     None => connect()?.fetch(Method::POST, "keys", &new).await?,
@@ -93,10 +104,7 @@ impl Keys {
                 if self.connect.json {
                     output::json(&all)
                 } else {
-                    output::table(
-                        ["ID", "ROLE", "OWNER", "RATE", "QUOTA", "DOMAINS", "CREATED", "REVOKED"],
-                        all.keys.into_iter().map(row),
-                    )
+                    output::table(HEADINGS, all.keys.into_iter().map(row))
                 }
             }
             Action::Revoke { id } => match &store {
@@ -107,7 +115,10 @@ impl Keys {
     }
 }
 
-fn row(key: Key) -> [String; 8] {
+const HEADINGS: [&str; 12] =
+    ["ID", "ROLE", "OWNER", "RATE", "QUOTA", "DOMAINS", "CREATED", "REVOKED", "EXPIRES", "LAST USED", "PREFIX", "NAME"];
+
+fn row(key: Key) -> [String; 12] {
     let (quota, domains) =
         (key.quota.map(|quota| format!("{} of {quota}", key.quota_used)), key.domains.map(|hosts| hosts.join(",")));
     [
@@ -119,6 +130,10 @@ fn row(key: Key) -> [String; 8] {
         or_dash(domains),
         output::time(key.created_at),
         or_dash(key.revoked_at.map(output::time)),
+        or_dash(key.expires_at.map(output::time)),
+        or_dash(key.last_used_at.map(output::time)),
+        or_dash(key.prefix),
+        or_dash(key.name),
     ]
 }
 

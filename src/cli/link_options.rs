@@ -141,7 +141,7 @@ fn parse_edited_time(text: &str) -> Result<EditedTime, String> {
     }
 }
 
-fn parse_when(text: &str) -> Result<Time, String> {
+pub fn parse_when(text: &str) -> Result<Time, String> {
     let in_utc = if let Ok(span) = text.parse::<jiff::Span>() {
         jiff::Timestamp::now().to_zoned_datetime(jiff::tz::TimeZone::UTC).checked_add(span)
     } else if let Ok(date) = jiff::civil::Date::strptime("%Y-%m-%d", text) {

@@ -6,6 +6,7 @@ use reqwest::header::{ETAG, IF_MATCH};
 use reqwest::{Method, RequestBuilder};
 
 use super::arguments::LinkSelector;
+use super::audit::{self, History};
 use super::connect::ConnectArgs;
 use super::guard_options::{EditGuardArgs, guard_facts};
 use super::link_options::{self, EditOptionArgs};
@@ -23,7 +24,8 @@ const CELL_CHARS_MAX: usize = 60;
 #[command(after_help = "Examples:
   carom links list --tag autumn --search catalogue
   carom links edit sale --long-url https://example.com/winter-sale --expires never
-  carom links disable sale")]
+  carom links disable sale
+  carom links restore sale")]
 pub struct Links {
     #[command(subcommand)]
     action: Action,
@@ -52,8 +54,28 @@ enum Action {
     Lock(Target),
     /// For admins: let a locked link's owner enable it. The link stays disabled
     Unlock(Target),
-    /// Delete a link and its stats permanently. Its code can never be used again
-    Delete(Target),
+    /// Delete a link. For 30 days it can be restored, and then it is erased with its stats
+    Delete {
+        #[command(flatten)]
+        link: Target,
+
+        /// Erase the link now, with its stats and history, even if it is already deleted. This cannot be undone
+        #[arg(long)]
+        permanent: bool,
+    },
+    /// Bring back a deleted link, with its stats. `list --state deleted` shows those that can be restored
+    Restore(LinkSelector),
+    /// Show who changed a link, and how
+    History(History),
+    /// Point a link at an earlier destination
+    Revert {
+        #[command(flatten)]
+        link: Target,
+
+        /// Go back to where the link led before this entry of its history [default: the last change of destination]
+        #[arg(long, value_name = "ID")]
+        before: Option<i64>,
+    },
 }
 
 /// The link that a command changes.
@@ -100,7 +122,7 @@ struct List {
     #[arg(long, value_name = "HOST")]
     domain: Option<String>,
 
-    /// Only links in this state
+    /// Only links in this state. Deleted links are listed only if you ask for them
     #[arg(long, value_enum)]
     state: Option<LinkState>,
 
@@ -169,7 +191,19 @@ impl Links {
             Action::List(list) => return list.run(&api, self.connect.json).await,
             Action::Qr(qr) => return qr.run(&api, self.connect.json).await,
             Action::Route(route) => return route.run(&api, self.connect.json).await,
-            Action::Delete(which) => return api.send(which.request(&api, Method::DELETE).await?).await.map(drop),
+            Action::History(history) => return history.run(&api, self.connect.json).await,
+            Action::Delete { link, permanent } => {
+                let request = link.request(&api, Method::DELETE).await?;
+                let request = if permanent { request.query(&[("permanent", true)]) } else { request };
+                return api.send(request).await.map(drop);
+            }
+            Action::Restore(link) => {
+                return print_link(&api, link.request(&api, Method::POST, "/restore").await?, self.connect.json).await;
+            }
+            Action::Revert { link, before } => {
+                let long_url = Some(audit::earlier_destination(&api, &link.link, before).await?);
+                (link, Some(LinkChange { long_url, ..LinkChange::default() }))
+            }
             Action::Show(link) => (Target { link, if_match: None }, None),
             Action::Disable(which) => (which, set_disabled(true)),
             Action::Enable(which) => (which, set_disabled(false)),
@@ -181,15 +215,20 @@ impl Links {
             Some(change) => which.request(&api, Method::PATCH).await?.json(&change),
             None => which.request(&api, Method::GET).await?,
         };
-        let response = api.send(request).await?;
-        let etag = response.headers().get(ETAG).and_then(|tag| tag.to_str().ok()).map(|tag| tag.replace('"', ""));
-        let link = TaggedLink {
-            link: response.json().await.context("the server did not answer as Carom does; check --url or CAROM_URL")?,
-            etag,
-        };
-        print_warning(&link.link);
-        if self.connect.json { output::json(&link) } else { show(link) }
+        print_link(&api, request, self.connect.json).await
     }
+}
+
+/// Sends a request whose response is a link.
+async fn print_link(api: &ApiClient, request: RequestBuilder, as_json: bool) -> anyhow::Result<()> {
+    let response = api.send(request).await?;
+    let etag = response.headers().get(ETAG).and_then(|tag| tag.to_str().ok()).map(|tag| tag.replace('"', ""));
+    let link = TaggedLink {
+        link: response.json().await.context("the server did not answer as Carom does; check --url or CAROM_URL")?,
+        etag,
+    };
+    print_warning(&link.link);
+    if as_json { output::json(&link) } else { show(link) }
 }
 
 fn show(TaggedLink { link, etag }: TaggedLink) -> anyhow::Result<()> {

@@ -1,6 +1,7 @@
 //! The `carom` command line: its arguments and its output. Results go to stdout, and everything else to stderr.
 
 mod arguments;
+mod audit;
 mod backup;
 mod blocklist;
 mod certificates;
@@ -103,10 +104,12 @@ enum Command {
     Shorten(shorten::Shorten),
     /// Show the clicks on a link, or on many links
     Stats(stats::Stats),
-    /// List, show, edit, disable, enable and delete links
+    /// List, show, edit, disable, enable, delete and restore links
     Links(links::Links),
     /// Create, list and revoke API keys
     Keys(keys::Keys),
+    /// Show who changed links, keys, domains, sinks and the blocklist
+    Audit(audit::Audit),
     /// List, add, edit and remove domains
     Domains(domains::Domains),
     /// List and renew the certificates of --acme
@@ -204,6 +207,7 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
         Command::Shorten(shorten) => runtime()?.block_on(shorten.run()),
         Command::Stats(stats) => runtime()?.block_on(stats.run()),
         Command::Links(links) => runtime()?.block_on(links.run()),
+        Command::Audit(audit) => runtime()?.block_on(audit.run()),
         Command::Domains(domains) => runtime()?.block_on(domains.run()),
         Command::Certificates(certificates) => runtime()?.block_on(certificates.run()),
         Command::Blocklist(blocklist) => runtime()?.block_on(blocklist.run()),

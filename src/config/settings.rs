@@ -168,6 +168,10 @@ pub struct WriterSettings {
     #[arg(long, value_name = "TIME")]
     pub expired_grace: Option<ExpiredGrace>,
 
+    /// How long the audit log keeps an entry
+    #[arg(long, value_name = "TIME", default_value = "365d", value_parser = parse_duration)]
+    pub audit_retention: Duration,
+
     /// How long to keep breakdowns (countries, referrers and so on) by the hour. After that they are kept by the day
     #[arg(long, value_name = "TIME", default_value = "7d", value_parser = parse_duration)]
     pub hourly_stats_age: Duration,

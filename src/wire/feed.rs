@@ -101,6 +101,8 @@ pub struct KeyEntry {
     pub domains: Option<Vec<String>>,
     pub created_at: Time,
     pub revoked_at: Option<Time>,
+    pub name: Option<String>,
+    pub expires_at: Option<Time>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -13,6 +13,13 @@ use crate::wire::role::Role;
 #[serde(deny_unknown_fields, expecting = "an object with a role")]
 pub struct NewKey {
     pub role: Role,
+    /// What the key is for. Lists and the audit log show it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(max_length = 100)]
+    pub name: Option<String>,
+    /// When the key stops working, and its console sessions end.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<Time>,
     /// The owner whose links the key creates and sees. If absent, a user key gets a new owner of its own.
     pub owner: Option<String>,
     /// How many links the key may create per minute, instead of the writer's default.
@@ -21,13 +28,16 @@ pub struct NewKey {
     /// How many links the key may create in total.
     #[schema(format = Int64, maximum = 4294967295_u32)]
     pub quota: Option<u32>,
-    /// The only domains on which the key may create links.
+    /// The only domains on which the key may create links. A key with one domain need not name it in requests.
     pub domains: Option<Vec<String>>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Key {
     pub id: i64,
+    pub name: Option<String>,
+    /// The first 10 characters of the secret. `null` for a key from release 0.1.0 until it is next used.
+    pub prefix: Option<String>,
     pub role: Role,
     pub owner: String,
     pub rate: Option<u32>,
@@ -37,10 +47,19 @@ pub struct Key {
     pub quota_used: u32,
     pub domains: Option<Vec<String>>,
     pub created_at: Time,
+    pub expires_at: Option<Time>,
+    /// Up to a minute before the key's last use, in the API or the console. `null` if no use has been recorded.
+    pub last_used_at: Option<Time>,
     pub revoked_at: Option<Time>,
     /// The secret. Present only in the response that creates the key, because only its hash is stored.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
+}
+
+impl Key {
+    pub fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|time| time <= Time::now())
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

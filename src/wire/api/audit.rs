@@ -1,5 +1,7 @@
 //! The audit log.
 
+use std::collections::BTreeSet;
+
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
@@ -9,6 +11,8 @@ use utoipa::{IntoParams, ToSchema};
 use crate::link::time::Time;
 
 pub const PAGE_ENTRIES_MAX: u16 = 1000;
+/// Stands for the user name and password of a URL.
+pub const HIDDEN_CREDENTIALS: &str = "***@";
 
 /// Fields of a link or of another subject, by their names in the API.
 pub type AuditValues = serde_json::Map<String, serde_json::Value>;
@@ -110,6 +114,37 @@ pub struct AuditEntry {
     /// Their new values. Credentials in a URL are replaced by `***`.
     #[schema(value_type = Option<HashMap<String, serde_json::Value>>)]
     pub after: Option<AuditValues>,
+}
+
+impl AuditEntry {
+    /// Where the link led before this entry changed its destination.
+    pub fn earlier_destination(&self) -> Option<&str> {
+        self.before.as_ref().filter(|_| self.action == AuditAction::Updated)?.get("long_url")?.as_str()
+    }
+
+    /// The fields that the entry has values for, in the order of their names.
+    pub fn changes(&self) -> Vec<FieldChange<'_>> {
+        let names: BTreeSet<&String> = self.before.iter().chain(&self.after).flat_map(AuditValues::keys).collect();
+        let text = |values: &Option<AuditValues>, name: &str| match values.as_ref()?.get(name)? {
+            serde_json::Value::Null => Some("none".into()),
+            serde_json::Value::String(text) => Some(text.clone()),
+            other => Some(other.to_string()),
+        };
+        let change = |field| FieldChange { field, before: text(&self.before, field), after: text(&self.after, field) };
+        names.into_iter().map(String::as_str).map(change).collect()
+    }
+}
+
+/// One field of an entry, as text for people to read.
+pub struct FieldChange<'a> {
+    pub field: &'a str,
+    pub before: Option<String>,
+    pub after: Option<String>,
+}
+
+/// Whether a URL from the log has lost its user name and password, so that a link cannot go back to it.
+pub fn has_hidden_credentials(url: &str) -> bool {
+    url.split_once("://").is_some_and(|(_, rest)| rest.starts_with(HIDDEN_CREDENTIALS))
 }
 
 #[skip_serializing_none]

@@ -14,6 +14,8 @@ pub const BULK_LINKS_MAX: usize = 1000;
 /// How many passwords one request may have the writer hash, at tens of milliseconds each.
 pub const REQUEST_PASSWORDS_MAX: usize = 100;
 pub const PAGE_LINKS_MAX: u16 = 1000;
+/// How long a deleted link can be restored.
+pub const RESTORABLE_DAYS: i64 = 30;
 pub const PAGE_BYTES_MAX: usize = 4 << 20;
 
 /// A link to create. An unknown field is an error, so that a misspelt expiry cannot make a permanent link.
@@ -173,6 +175,8 @@ pub enum LinkState {
     #[strum(serialize = "domain_removed")]
     #[value(name = "domain_removed")]
     DomainRemoved,
+    /// It can still be restored. A list has such links only if it asks for this state
+    Deleted,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -218,6 +222,9 @@ pub struct Link {
     #[schema(required = true)]
     pub has_warning_page: bool,
     pub state: LinkState,
+    /// Present only while the link is deleted. At this time it is erased.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restorable_until: Option<Time>,
     /// Present only while the link is blocked because Google Safe Browsing lists its destination. Show the whole text:
     /// it has the attribution and the notice that Google's terms require.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -262,6 +269,7 @@ impl Link {
             locked: false,
             has_warning_page: false,
             state,
+            restorable_until: None,
             advisory: None,
             warning: None,
             click_count: 0,
@@ -298,6 +306,17 @@ pub enum BulkResult {
 pub struct InDomain {
     /// A registered host, or `default`.
     pub domain: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct DeleteQuery {
+    /// A registered host, or `default`.
+    pub domain: Option<String>,
+    /// Erase the link at once, with its statistics and history, even if it is already deleted. This cannot be undone.
+    #[param(default = false)]
+    pub permanent: Option<bool>,
 }
 
 #[skip_serializing_none]

@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 use super::openapi::IfMatchHeader;
 use crate::wire::Problem;
 use crate::wire::api::{
-    BULK_LINKS_MAX, Bulk, BulkResult, BulkResults, InDomain, Link, LinkChange, LinkPage, LinkQuery, NewLink, Route,
-    RouteQuery,
+    BULK_LINKS_MAX, Bulk, BulkResult, BulkResults, DeleteQuery, InDomain, Link, LinkChange, LinkPage, LinkQuery,
+    NewLink, Route, RouteQuery,
 };
 use crate::writer::error::ServiceError;
 use crate::writer::service::auth::Caller;
@@ -176,19 +176,40 @@ pub async fn edit(
     Ok(tagged(link, &tag))
 }
 
-/// Delete a link for good; its code is never given out again
+/// Delete a link, which can be restored for 30 days, or erase it at once
 #[utoipa::path(delete, path = "/api/v1/urls/{code}", tag = "links", operation_id = "delete_link",
-    params(("code" = String, Path), InDomain, IfMatchHeader),
+    params(("code" = String, Path), DeleteQuery, IfMatchHeader),
     responses(
         (status = 204, description = "The link is deleted."),
         (status = 412, description = "The link does not match If-Match, and was not deleted.", body = Problem, content_type = "application/problem+json")))]
 pub async fn delete(
     app: State,
     Manager(caller): Manager,
-    Query(query): Query<InDomain>,
+    Query(query): Query<DeleteQuery>,
     Segment(code): Segment,
     headers: HeaderMap,
 ) -> Result<StatusCode, Problem> {
-    app.services.links.delete(&caller, query.domain.as_deref(), &code, &if_match(&headers)).await?;
+    let (links, domain, condition) = (&app.services.links, query.domain.as_deref(), if_match(&headers));
+    if query.permanent == Some(true) {
+        links.erase(&caller, domain, &code, &condition).await?;
+    } else {
+        links.delete(&caller, domain, &code, &condition).await?;
+    }
     Ok(StatusCode::NO_CONTENT)
+}
+
+/// Bring back a deleted link, with its options and statistics
+#[utoipa::path(post, path = "/api/v1/urls/{code}/restore", tag = "links", operation_id = "restore_link",
+    params(("code" = String, Path), InDomain),
+    responses((status = 200, description = "The link as it is now.", body = Link,
+        headers(("ETag" = String, description = "The tag of the link as it is now.")))))]
+pub async fn restore(
+    app: State,
+    Manager(caller): Manager,
+    Query(query): Query<InDomain>,
+    Segment(code): Segment,
+) -> Result<Tagged, Problem> {
+    let (mut link, tag) = app.services.links.restore(&caller, query.domain.as_deref(), &code).await?;
+    app.services.countries.warn(vec![&mut link]).await;
+    Ok(tagged(link, &tag))
 }

@@ -1,5 +1,6 @@
 //! The writer's HTTP endpoints. The OpenAPI document is generated from these handlers.
 
+mod audit;
 mod blocklist;
 mod cdn;
 mod certificates;
@@ -38,6 +39,7 @@ pub fn routes() -> Router<Arc<App>> {
     let (api, document) = OpenApiRouter::with_openapi(openapi::base_document())
         .routes(routes!(links::create, links::list))
         .routes(routes!(links::read, links::edit, links::delete))
+        .routes(routes!(links::restore))
         .routes(routes!(stats::link))
         .routes(routes!(stats::overview))
         .routes(routes!(sharing::qr))
@@ -46,6 +48,7 @@ pub fn routes() -> Router<Arc<App>> {
         .routes(routes!(links::bulk))
         .routes(routes!(keys::create, keys::list))
         .routes(routes!(keys::revoke))
+        .routes(routes!(audit::list))
         .routes(routes!(domains::add, domains::list))
         .routes(routes!(domains::read, domains::change, domains::remove))
         .routes(routes!(certificates::list))

@@ -48,6 +48,8 @@ pub async fn section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Markup
 pub async fn make(request: &ConsoleRequest) -> Result<String, Problem> {
     let form = &request.form;
     let new = NewKey {
+        name: None,
+        expires_at: None,
         role: form.parsed("role", "a role")?.unwrap_or(Role::User),
         owner: form.text("owner"),
         rate: form.parsed("rate", "a whole number")?,

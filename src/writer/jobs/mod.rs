@@ -150,6 +150,14 @@ fn start_event_jobs(services: &Arc<Services>) {
 
 fn start_maintenance_jobs(services: &Arc<Services>) {
     repeat(services, "reclaim links", 2 * SECOND, async |services| Ok(services.maintenance.reclaim_links().await?));
+    repeat(services, "erase links' histories", 2 * SECOND, async |services| {
+        Ok(services.audit.finish_erasure().await?)
+    });
+    repeat(services, "trim the audit log", MINUTE, async |services| Ok(services.audit.expire_entries().await?));
+    repeat(services, "record when keys were used", SECOND, async |services| {
+        services.keys.record_uses().await?;
+        Ok(false)
+    });
     repeat(services, "finish interrupted commits", 2 * SECOND, async |services| {
         services.maintenance.finish_prepared_transactions().await?;
         Ok(false)

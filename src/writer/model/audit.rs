@@ -3,13 +3,11 @@
 use serde::Serialize;
 use serde_json::Value;
 
-use super::key::KeyId;
-use super::link::LinkContent;
+use super::key::{KeyId, OwnerId};
+use super::link::{LinkContent, LinkId};
 use crate::link::LinkOptions;
-use crate::wire::api::{AuditAction, AuditValues};
-
-/// Stands for the user name and password of a URL.
-pub const HIDDEN_CREDENTIALS: &str = "***@";
+use crate::link::time::Time;
+use crate::wire::api::{AuditAction, AuditActor, AuditSubject, AuditValues, HIDDEN_CREDENTIALS};
 
 /// Who makes a change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,6 +24,21 @@ pub enum Actor {
 
 impl Actor {
     pub const RECOVERY: Self = Self::Job("recovery after a restore");
+}
+
+/// An entry as the database has it.
+pub struct StoredEntry {
+    pub id: i64,
+    pub time: Time,
+    pub actor: AuditActor,
+    pub subject: AuditSubject,
+    /// Set if the subject is a link, and `name` otherwise.
+    pub link: Option<LinkId>,
+    pub name: Option<String>,
+    pub owner: Option<OwnerId>,
+    /// Set if the change handed the link to `owner`.
+    pub previous_owner: Option<OwnerId>,
+    pub change: AuditChange,
 }
 
 /// The fields that a change altered. No URL in them has credentials.

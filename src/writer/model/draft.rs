@@ -8,7 +8,11 @@ use crate::link::{Code, DomainId, LinkOptions};
 #[derive(Clone, Debug, PartialEq)]
 pub enum CodeSpec {
     Alias(Code),
-    Generated { len: usize },
+    /// An admin's alias, which may replace the erased link that has the code.
+    Erased(Code),
+    Generated {
+        len: usize,
+    },
 }
 
 /// A link that has been validated and is not stored yet.
@@ -53,7 +57,7 @@ impl LinkDraft {
     }
 
     pub fn alias(&self) -> Option<&Code> {
-        if let CodeSpec::Alias(alias) = &self.code { Some(alias) } else { None }
+        if let CodeSpec::Alias(alias) | CodeSpec::Erased(alias) = &self.code { Some(alias) } else { None }
     }
 
     /// The length of the code to generate, if one is wanted.

@@ -1,6 +1,7 @@
 //! API keys and their owners.
 
 use crate::link::DomainId;
+use crate::link::time::Time;
 use crate::wire::api::Role;
 
 /// Links belong to an owner and not to a key, so that a key can be replaced.
@@ -22,11 +23,13 @@ pub struct Grant {
     pub rate: Option<u32>,
     pub quota: Option<u32>,
     pub domains: Option<Vec<DomainId>>,
+    pub expires_at: Option<Time>,
 }
 
-/// A key that exists and has not been revoked, without its secret.
+/// A key that exists and has neither expired nor been revoked, without its secret.
 #[derive(Clone, Debug)]
 pub struct ActiveKey {
     pub id: KeyId,
     pub grant: Grant,
+    pub last_used_at: Option<Time>,
 }

@@ -2,9 +2,9 @@
 
 use super::key::OwnerId;
 use super::maker::Maker;
-use crate::link::time::Time;
+use crate::link::time::{DAY_MS, Time};
 use crate::link::{Code, DomainId, LinkOptions, NO_DESTINATION};
-use crate::wire::api::LinkState;
+use crate::wire::api::{LinkState, RESTORABLE_DAYS};
 
 pub type LinkId = (DomainId, Code);
 
@@ -43,6 +43,8 @@ pub struct StoredLink {
     pub clicks: u64,
     /// Whether anything but its imported total has changed since the link was first stored, here or before an export.
     pub is_edited: bool,
+    /// When the link was deleted, if it was deleted as it was read from the database.
+    pub deleted_at: Option<Time>,
 }
 
 impl LinkContent {
@@ -70,6 +72,7 @@ impl LinkContent {
 
     pub fn state(&self, now: Time) -> LinkState {
         match self {
+            Self { deleted: true, .. } => LinkState::Deleted,
             Self { blocked: true, .. } => LinkState::Blocked,
             Self { disabled: true, .. } => LinkState::Disabled,
             Self { options, .. } if options.has_expired(now) || self.is_used_up() => LinkState::Expired,
@@ -81,7 +84,13 @@ impl LinkContent {
 
 impl StoredLink {
     pub fn new(domain: DomainId, code: Code, content: LinkContent) -> Self {
-        Self { domain, code, content, clicks: 0, is_edited: false }
+        Self { domain, code, content, clicks: 0, is_edited: false, deleted_at: None }
+    }
+
+    /// When a deleted link will be erased. `None` if it is live, or has been erased.
+    pub fn restorable_until(&self) -> Option<Time> {
+        let deleted_at = self.deleted_at.filter(|_| self.content.deleted && !self.content.is_erased())?;
+        Time::from_unix_ms(deleted_at.unix_ms() + RESTORABLE_DAYS * DAY_MS).ok()
     }
 
     /// Call this after a change. If that has given the link a limit, its clicks so far count as used.

@@ -12,7 +12,7 @@ mod maker;
 mod sink;
 mod threat;
 
-pub use audit::{Actor, AuditChange, HIDDEN_CREDENTIALS, without_credentials};
+pub use audit::{Actor, AuditChange, StoredEntry, without_credentials};
 pub use certificate::{AcmeAccount, IssuedCertificate, NextOrder, OrderHistory, OrderLease};
 pub use clicks::{ClickFilter, ClickReport, ClickTotal, Clicks, LinkClicksPage};
 pub use domain::StoredDomain;

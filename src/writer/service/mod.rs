@@ -3,6 +3,7 @@
 //! Each service holds only what it needs. `Services` builds them all and connects them.
 
 pub mod abuse;
+pub mod audit;
 pub mod auth;
 pub mod cdn;
 pub mod certificates;
@@ -29,6 +30,7 @@ use super::store::Store;
 use crate::config::{AcmeSettings, CommonSettings, WriterSettings};
 use crate::link::{PublicUrl, Schemes};
 use abuse::{BlocklistService, DomainSweeper, LinkSweeper, SafeBrowsing, Screener};
+use audit::AuditService;
 use auth::{AccessPolicy, KeyService, RateLimits, SessionService, TokenSigner};
 use cdn::CdnService;
 use certificates::{CertificateIssuer, CertificateService, TlsDistribution};
@@ -54,6 +56,7 @@ pub struct Services {
     pub sessions: SessionService,
     pub tokens: TokenSigner,
     pub limits: Arc<RateLimits>,
+    pub audit: AuditService,
 
     pub creator: LinkCreator,
     pub links: Arc<LinkService>,
@@ -168,7 +171,13 @@ impl Services {
 
         Ok(Self {
             access: AccessPolicy { allows_anonymous: config.anonymous },
-            sessions: SessionService::new(store.clone(), settings.clone(), common.management_host.clone()),
+            sessions: SessionService::new(
+                store.clone(),
+                settings.clone(),
+                keys.clone(),
+                common.management_host.clone(),
+            ),
+            audit: AuditService::new(store.clone(), settings.clone(), links.clone(), config.audit_retention),
             visits: VisitService::new(store.clone(), settings.clone(), limits.clone(), sealer),
             countries: CountrySources::new(store.clone(), common),
             search: LinkSearch::new(store.clone(), settings.clone()),

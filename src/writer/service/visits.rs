@@ -177,11 +177,12 @@ impl VisitService {
 
 fn answer_if_closed(link: &StoredLink) -> Option<VisitAnswer> {
     match link.content.state(Time::now()) {
-        _ if link.content.deleted => Some(VisitAnswer::Gone),
         LinkState::Active => None,
         LinkState::Scheduled => Some(VisitAnswer::NotFound),
         LinkState::Expired => Some(expired(link)),
-        LinkState::Disabled | LinkState::Blocked | LinkState::DomainRemoved => Some(VisitAnswer::Gone),
+        LinkState::Disabled | LinkState::Blocked | LinkState::DomainRemoved | LinkState::Deleted => {
+            Some(VisitAnswer::Gone)
+        }
     }
 }
 

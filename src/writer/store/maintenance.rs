@@ -7,6 +7,7 @@ use super::pools::Store;
 use super::postgres::StoreError;
 use super::rows::column;
 use crate::config::ExpiredGrace;
+use crate::wire::api::RESTORABLE_DAYS;
 use crate::writer::model::{Actor, OwnerId};
 
 const ANONYMOUS_GRACE: Duration = Duration::from_secs(30 * 24 * 3600);
@@ -35,10 +36,14 @@ fn union_expired(grace: Duration, condition: &str) -> String {
 }
 
 impl Store {
-    /// Turns a batch of links into tombstones: deleted links, and links that expired more than `grace` ago. If `grace`
-    /// is `None`, only anonymous links are reclaimed after they expire. Returns whether it found any.
+    /// Turns a batch of links into tombstones: deleted links that can no longer be restored, and links that expired
+    /// more than `grace` ago. If `grace` is `None`, only anonymous links are reclaimed after they expire. Returns
+    /// whether it found any.
     pub async fn reclaim_links(&self, grace: Option<ExpiredGrace>) -> Result<bool, StoreError> {
-        let mut sql = "(SELECT rev FROM links WHERE deleted AND long_url IS NOT NULL ORDER BY rev LIMIT $1)".to_owned();
+        let mut sql = format!(
+            "(SELECT rev FROM links WHERE deleted AND long_url IS NOT NULL
+                  AND changed_at < now() - interval '{RESTORABLE_DAYS} days' ORDER BY changed_at LIMIT $1)"
+        );
         match grace {
             None => sql += &union_expired(ANONYMOUS_GRACE, &format!("owner_id = {}", OwnerId::ANONYMOUS.0)),
             Some(ExpiredGrace::For(grace)) => sql += &union_expired(grace, MAY_BE_ERASED),
@@ -49,7 +54,7 @@ impl Store {
             return Ok(false);
         }
 
-        // Matching by revision skips a link whose expiry has just been extended.
+        // Matching by revision skips a link that has just been restored, or given a later expiry.
         let sql = "UPDATE links SET rev = new_rev, deleted = true, long_url = NULL,
                        title = NULL, tags = NULL, starts_at = NULL, expires_at = NULL, imported_clicks = 0,
                        routing = NULL, password_hash = NULL, max_clicks = NULL, has_history = true

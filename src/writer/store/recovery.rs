@@ -184,10 +184,12 @@ impl FeedTransaction {
         }
 
         // The key keeps its id if that is free, because people revoke keys by id.
-        let sql = "INSERT INTO keys (id, sha256, role, owner_id, rate, quota, domain_ids, created_at, revoked_at)
+        let sql = "INSERT INTO keys (id, sha256, role, owner_id, rate, quota, domain_ids, created_at, revoked_at,
+                                     name, expires_at)
                    OVERRIDING SYSTEM VALUE
                    SELECT CASE WHEN EXISTS (SELECT FROM keys WHERE id = $1) THEN (SELECT max(id) + 1 FROM keys) ELSE $1 END,
-                          $2, $3, $4, $5, $6, CASE WHEN $7 THEN ARRAY(SELECT id FROM domains WHERE host = ANY ($8)) END, $9, $10
+                          $2, $3, $4, $5, $6, CASE WHEN $7 THEN ARRAY(SELECT id FROM domains WHERE host = ANY ($8)) END, $9, $10,
+                          $11, $12
                    RETURNING id";
         let owner = self.ensure_owner(&key.owner).await?;
         let [rate, quota] = [key.rate, key.quota].map(|number| number.map(i64::from));
@@ -206,6 +208,8 @@ impl FeedTransaction {
                     &key.domains.clone().unwrap_or_default(),
                     &key.created_at.timestamp(),
                     &revoked_at,
+                    &key.name,
+                    &key.expires_at.map(Time::timestamp),
                 ],
             )
             .await?;

@@ -75,7 +75,7 @@ impl Authenticator {
         };
         let Some(identity) = identity else {
             self.services.limits.charge_failure(origin.address).await?;
-            return Err(Problem::new(401, "the key is unknown or has been revoked"));
+            return Err(Problem::new(401, "the key is unknown or has been revoked, or it has expired"));
         };
         Ok(Caller { identity, origin })
     }

@@ -7,7 +7,7 @@ use crate::link::{DomainId, PublicUrl};
 use crate::wire::api::Role;
 use crate::writer::error::ServiceError;
 use crate::writer::model::{ActiveKey, Actor, LinkContent, OwnerId, StoredLink};
-use crate::writer::service::settings::SettingsSnapshot;
+use crate::writer::service::settings::{SettingsCache, SettingsSnapshot};
 
 #[derive(Clone, Debug)]
 pub struct RequestOrigin {
@@ -72,6 +72,20 @@ impl Caller {
     pub fn delete(&self, link: &mut LinkContent) {
         link.deleted = true;
         link.locked |= self.is_admin() && link.owner != self.owner();
+        // A link without a destination has nothing to restore.
+        if link.is_erased() {
+            link.erase();
+        }
+    }
+
+    /// The host that the caller means by naming none, if its key is limited to one domain other than the default.
+    pub async fn own_host(&self, settings: &SettingsCache) -> Result<Option<String>, ServiceError> {
+        let Some(&[domain]) = self.key().and_then(|key| key.grant.domains.as_deref()) else { return Ok(None) };
+        let mut snapshot = settings.get();
+        if !snapshot.knows(domain) {
+            snapshot = settings.refresh().await?;
+        }
+        Ok(snapshot.host(domain).map(Into::into))
     }
 
     /// Fails unless the caller may create links on the domain. Without a key, only the default domain is allowed.

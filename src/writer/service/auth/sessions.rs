@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::keys::{generate, hash};
+use super::keys::{KeyService, generate, hash};
 use crate::config::{ManagementHost, Secret};
 use crate::wire::api::LoginLink;
 use crate::writer::error::ServiceError;
@@ -18,12 +18,18 @@ const LOGIN_LINK_LIFETIME: Duration = Duration::from_secs(15 * 60);
 pub struct SessionService {
     store: Store,
     settings: Arc<SettingsCache>,
+    keys: Arc<KeyService>,
     management_host: ManagementHost,
 }
 
 impl SessionService {
-    pub fn new(store: Store, settings: Arc<SettingsCache>, management_host: ManagementHost) -> Self {
-        Self { store, settings, management_host }
+    pub fn new(
+        store: Store,
+        settings: Arc<SettingsCache>,
+        keys: Arc<KeyService>,
+        management_host: ManagementHost,
+    ) -> Self {
+        Self { store, settings, keys, management_host }
     }
 
     pub async fn begin(&self, key: &ActiveKey) -> Result<Secret, ServiceError> {
@@ -34,7 +40,7 @@ impl SessionService {
 
     /// The key that a session acts as, or `None` if the session is unknown or has ended.
     pub async fn look_up(&self, secret: &str) -> Result<Option<ActiveKey>, StoreError> {
-        self.store.session_key(&hash(secret)).await
+        Ok(self.store.session_key(&hash(secret)).await?.inspect(|key| self.keys.note_use(key, None)))
     }
 
     /// The name of the key's owner, for saying who is signed in.

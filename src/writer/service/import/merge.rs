@@ -44,7 +44,7 @@ impl ValidatedLine {
             if new.deleted || matches!(new.state(now), LinkState::Disabled | LinkState::Expired) {
                 return ImportOutcome::Unchanged.into();
             }
-            let why = "a link with this code was deleted here, and a code is never given out again";
+            let why = "a link with this code was deleted here, and an import does not bring it back";
             return not_imported(ImportOutcome::Conflict, why);
         }
         if is_placeholder(new) {

@@ -32,7 +32,7 @@ impl CodeGenerator {
     /// clash with an existing alias.
     pub async fn code_for(&mut self, spec: &CodeSpec) -> Result<Code, StoreError> {
         let random_len = match spec {
-            CodeSpec::Alias(alias) => return Ok(alias.clone()),
+            CodeSpec::Alias(alias) | CodeSpec::Erased(alias) => return Ok(alias.clone()),
             CodeSpec::Generated { len } => len - Code::GENERATED_LEN,
         };
         loop {

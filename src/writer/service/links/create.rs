@@ -75,6 +75,11 @@ impl LinkCreator {
             }
         }
 
+        if let Some(host) = caller.own_host(&self.settings).await? {
+            for new in links.iter_mut().flatten() {
+                new.domain.get_or_insert_with(|| host.clone());
+            }
+        }
         let snapshot = self
             .settings
             .get_with_domains(links.iter().flatten().map(|new| new.domain.as_deref()).collect::<Vec<_>>())
@@ -104,6 +109,10 @@ impl LinkCreator {
             if let Err(error) = verdict {
                 *item = Err(error);
             }
+        }
+
+        if caller.is_admin() {
+            self.committer.allow_replacing(&mut items).await?;
         }
 
         let batch = CreateBatch {

@@ -140,6 +140,11 @@ impl GroupCommitter {
             .expect("only a request with an idempotency key has a stored response"))
     }
 
+    /// Lets those of an admin's aliases that are erased links' codes replace those links.
+    pub async fn allow_replacing(&self, items: &mut [Result<LinkDraft, ServiceError>]) -> Result<(), StoreError> {
+        super::erased_codes::allow_replacing(&self.store, items).await
+    }
+
     /// Like `create`, but returns `None` if a response turns out to be stored under the batch's idempotency key.
     pub async fn create_unless_stored(
         &self,

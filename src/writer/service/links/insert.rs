@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 
 use super::codes::CodeGenerator;
+use super::erased_codes::DeletedLinks;
 use super::loops::{LoopCheck, RedirectChain};
 use super::near_codes::{NearCodes, taken};
 use super::prefixes::{PrefixCheck, involves_prefixes};
@@ -46,6 +47,9 @@ struct Plan<'a> {
     reusable: Option<HashMap<ReuseKey<'a>, HashMap<usize, usize>>>,
     quotas_left: HashMap<KeyId, i64>,
     near: NearCodes<'a>,
+    deleted: DeletedLinks,
+    /// The erased links whose places accepted links take.
+    replaced: Vec<LinkId>,
     loops: LoopCheck<'a>,
     prefixes: PrefixCheck,
 }
@@ -71,7 +75,9 @@ pub async fn insert_candidates(
         });
     }
 
+    transaction.remove_tombstones(&plan.replaced).await?;
     plan.insert(transaction, codes).await?;
+    transaction.purge_links(&plan.replaced).await?;
     plan.prefixes.finish(transaction).await?;
     transaction.set_quotas_left(plan.quotas_left).await?;
 
@@ -100,6 +106,11 @@ impl<'a> Plan<'a> {
         let stems = candidates.iter().filter_map(stem).collect();
         near.load(transaction, stems).await?;
 
+        let ids = candidates.iter().filter_map(|Candidate { draft, .. }| Some((draft.domain, draft.alias()?.clone())));
+        let taken_ids = Vec::from_iter(ids.filter(|(domain, code)| near.is_taken(*domain, code)));
+        let holders = if taken_ids.is_empty() { Vec::new() } else { transaction.links(&taken_ids).await? };
+        let deleted = DeletedLinks::among(&holders);
+
         let mut loops = LoopCheck::new(snapshot);
         loops.load(transaction, candidates.iter().filter_map(|candidate| candidate.chain).collect()).await?;
 
@@ -107,14 +118,15 @@ impl<'a> Plan<'a> {
         let mut involved = Vec::new();
         for Candidate { draft, .. } in candidates {
             let alias = draft.alias().filter(|alias| involves_prefixes(alias, &draft.content));
-            let alias = alias.filter(|alias| !near.is_taken(draft.domain, alias));
+            let alias = alias.filter(|alias| !near.is_taken(draft.domain, alias) || deleted.is_replaced_by(draft));
             involved.extend(alias.map(|alias| (draft.domain, alias, &draft.content)));
         }
         let mut prefixes = PrefixCheck::for_request();
         prefixes.load(transaction, involved).await?;
 
         let reusable = candidates.iter().any(|candidate| candidate.draft.reuse).then(HashMap::new);
-        Ok(Self { accepted: Vec::new(), by_id: HashMap::new(), reusable, quotas_left, near, loops, prefixes })
+        let (accepted, by_id, replaced) = (Vec::new(), HashMap::new(), Vec::new());
+        Ok(Self { accepted, by_id, reusable, quotas_left, near, deleted, replaced, loops, prefixes })
     }
 
     async fn decide(&mut self, candidate: &Candidate<'a>, codes: &mut CodeGenerator) -> Result<Decision, StoreError> {
@@ -127,10 +139,22 @@ impl<'a> Plan<'a> {
         if draft.alias().is_none() && self.by_id.contains_key(&link.id()) {
             link.code = self.unused_code(draft, codes).await?;
         }
-        Ok(match self.check(candidate, &link) {
-            Ok(()) => Decision::New(self.accept(Accepted { link, draft, quota_key, is_stored: false })),
-            Err(error) => Decision::Refused(error),
-        })
+
+        let tombstone =
+            if self.deleted.is_replaced_by(draft) { self.near.remove(link.domain, &link.code) } else { None };
+        if let Err(error) = self.check(candidate, &link) {
+            if let Some(tombstone) = tombstone {
+                self.near.put_back(link.domain, tombstone);
+            }
+            return Ok(Decision::Refused(error));
+        }
+        if tombstone.is_some() {
+            self.deleted.remove(&link.id());
+            self.replaced.push(link.id());
+            // Recovery after a restore takes an edge's copy over the stored tombstone only if the copy has been edited.
+            link.is_edited = true;
+        }
+        Ok(Decision::New(self.accept(Accepted { link, draft, quota_key, is_stored: false })))
     }
 
     /// The link that was accepted earlier and that the draft reuses, if there is one.
@@ -153,6 +177,9 @@ impl<'a> Plan<'a> {
             return Err(ServiceError::forbidden(why));
         }
         if candidate.draft.alias().is_some() {
+            if !self.deleted.is_replaced_by(candidate.draft) {
+                self.deleted.check(&link.id())?;
+            }
             self.near.check_alias(link)?;
             self.prefixes.check(link)?;
         }

@@ -1,4 +1,4 @@
-//! Reading, editing and deleting links.
+//! Reading and editing links.
 
 use std::sync::Arc;
 
@@ -17,17 +17,17 @@ use crate::writer::service::auth::{Caller, Identity, RateLimits};
 use crate::writer::service::settings::{SettingsCache, SettingsSnapshot};
 use crate::writer::store::Store;
 
-fn unknown(code: &str) -> ServiceError {
+pub(super) fn unknown(code: &str) -> ServiceError {
     ServiceError::not_found(format!("there is no link with the code {}", quoted(code)))
 }
 
 /// Acts on existing links, for callers who may manage them.
 pub struct LinkService {
-    store: Store,
+    pub(super) store: Store,
     settings: Arc<SettingsCache>,
-    schemes: Arc<Schemes>,
-    limits: Arc<RateLimits>,
-    screener: Arc<Screener>,
+    pub(super) schemes: Arc<Schemes>,
+    pub(super) limits: Arc<RateLimits>,
+    pub(super) screener: Arc<Screener>,
     passwords: Arc<HashPool>,
 }
 
@@ -43,12 +43,15 @@ impl LinkService {
         Self { store, settings, schemes, limits, screener, passwords }
     }
 
-    async fn locate(
+    /// The id that the caller means. The link need not exist.
+    pub async fn locate(
         &self,
         caller: &Caller,
         domain: Option<&str>,
         code: &str,
     ) -> Result<(Arc<SettingsSnapshot>, LinkId), ServiceError> {
+        let own_host = caller.own_host(&self.settings).await?;
+        let domain = domain.or(own_host.as_deref());
         let snapshot = self.settings.get_with_domains([domain]).await?;
         let id = (snapshot.domain_of_links(domain)?, Code::parse(code).map_err(|_| unknown(code))?);
         match &caller.identity {
@@ -64,11 +67,27 @@ impl LinkService {
         domain: Option<&str>,
         code: &str,
     ) -> Result<(Arc<SettingsSnapshot>, StoredLink), ServiceError> {
+        let (snapshot, link) = self.find_even_deleted(caller, domain, code).await?;
+        if !link.content.deleted {
+            return Ok((snapshot, link));
+        }
+        let mut error = unknown(code);
+        if let Some(time) = link.restorable_until() {
+            error.message += &format!("; it was deleted, and can be restored until {time:.0}");
+        }
+        Err(error)
+    }
+
+    /// Like `find`, but the link may be deleted or erased.
+    pub async fn find_even_deleted(
+        &self,
+        caller: &Caller,
+        domain: Option<&str>,
+        code: &str,
+    ) -> Result<(Arc<SettingsSnapshot>, StoredLink), ServiceError> {
         let (snapshot, id) = self.locate(caller, domain, code).await?;
-        Ok((
-            snapshot,
-            self.store.links(&[id]).await?.pop().filter(|link| caller.may_manage(link)).ok_or_else(|| unknown(code))?,
-        ))
+        let link = self.store.links(&[id]).await?.pop().filter(|link| caller.may_manage_even_deleted(link));
+        Ok((snapshot, link.ok_or_else(|| unknown(code))?))
     }
 
     pub async fn read(
@@ -187,31 +206,8 @@ impl LinkService {
         Ok(())
     }
 
-    pub async fn delete(
-        &self,
-        caller: &Caller,
-        domain: Option<&str>,
-        code: &str,
-        condition: &IfMatch,
-    ) -> Result<(), ServiceError> {
-        let (_, link) = self.find(caller, domain, code).await?;
-        condition.check(&link.content)?;
-        let delete = |content: &mut LinkContent| {
-            caller.delete(content);
-            Ok(())
-        };
-        self.rewrite(caller, link, condition, delete).await.map(drop)
-    }
-
-    /// Whether the link is deleted, and was one that the caller could manage.
-    pub async fn was_deleted(&self, caller: &Caller, domain: Option<&str>, code: &str) -> Result<bool, ServiceError> {
-        let (_, id) = self.locate(caller, domain, code).await?;
-        let link = self.store.links(&[id]).await?.pop();
-        Ok(link.is_some_and(|link| link.content.deleted && caller.may_manage_even_deleted(&link)))
-    }
-
     /// Reads the link again under the feed's lock, so that edits that race do not undo each other.
-    async fn rewrite(
+    pub(super) async fn rewrite(
         &self,
         caller: &Caller,
         seen: StoredLink,
@@ -223,7 +219,7 @@ impl LinkService {
             .links(&[seen.id()])
             .await?
             .pop()
-            .filter(|link| caller.may_manage(link))
+            .filter(|link| caller.may_manage_even_deleted(link) && (seen.content.deleted || !link.content.deleted))
             .ok_or_else(|| unknown(seen.code.as_str()))?;
         condition.check(&link.content)?;
         let before = link.content.clone();

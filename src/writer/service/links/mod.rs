@@ -3,6 +3,8 @@
 mod codes;
 mod countries;
 mod create;
+mod deletion;
+mod erased_codes;
 mod etag;
 mod group_commit;
 mod idempotency;

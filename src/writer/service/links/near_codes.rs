@@ -56,6 +56,18 @@ impl<'a> NearCodes<'a> {
         self.links(&self.stem(domain, code.as_str())).any(|other| other.code == *code)
     }
 
+    /// Leaves out a stored link that is about to be replaced, and returns it. Its stem must be loaded.
+    pub fn remove(&mut self, domain: DomainId, code: &Code) -> Option<NearLink> {
+        let stem = self.stem(domain, code.as_str());
+        let links = self.stored.get_mut(&stem)?;
+        Some(links.swap_remove(links.iter().position(|link| link.code == *code)?))
+    }
+
+    /// Undoes `remove`.
+    pub fn put_back(&mut self, domain: DomainId, link: NearLink) {
+        self.stored.entry(self.stem(domain, link.code.as_str())).or_default().push(link);
+    }
+
     /// Refuses an alias that is taken, or that is a near spelling of another owner's link. Its stem must be loaded.
     pub fn check_alias(&self, link: &StoredLink) -> Result<(), ServiceError> {
         let (alias, owner) = (link.code.as_str(), link.content.owner);

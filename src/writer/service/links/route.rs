@@ -101,6 +101,7 @@ pub fn route_of(asked: &Link, below: Option<&LinkBelow>, visit: &RouteQuery) -> 
     match (link.state, &link.expired_url) {
         _ if added.is_some_and(|added| !is_safe_to_add(added)) => {}
         _ if below.is_some_and(|below| below.is_deleted) => route.status = 410,
+        (LinkState::Deleted, _) => route.status = 410,
         (LinkState::Scheduled, _) => {}
         (LinkState::Expired, Some(url)) => {
             route.status = 302;

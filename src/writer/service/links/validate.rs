@@ -177,6 +177,28 @@ impl LinkValidator<'_> {
         link.options.check(link.long_url.as_deref()).map_err(|error| ServiceError::field(error.field, error.cause))
     }
 
+    /// Brings back a deleted link. It must then pass the checks for loops and prefixes, as any edited link must.
+    pub fn restore(&self, link: &mut LinkContent) -> Result<(), ServiceError> {
+        if !link.deleted {
+            return Err(ServiceError::conflict("the link is not deleted"));
+        }
+        if link.is_erased() {
+            return Err(ServiceError::not_found("the link has been erased, so it cannot be restored"));
+        }
+        // A link that is disabled as well comes back disabled, with its lock.
+        if link.locked && !link.disabled && !self.caller.is_admin() {
+            return Err(ServiceError::forbidden("an admin has deleted the link, so only an admin can restore it"));
+        }
+        for (field, url) in link.destinations() {
+            if let Some(reason) = url.parse().ok().and_then(|url| self.snapshot.blocklist.block_reason(&url)) {
+                return Err(ServiceError::field(field, reason));
+            }
+        }
+
+        (link.deleted, link.locked) = (false, link.locked && link.disabled);
+        Ok(())
+    }
+
     /// Validates a URL, and returns it as it will be served. `is_for_link` is false for a domain's front page or
     /// not-found URL.
     pub fn destination(&self, field: &'static str, given: &str, is_for_link: bool) -> Result<String, ServiceError> {

@@ -167,7 +167,7 @@ impl LinkSearch {
         if let Some((index, id)) =
             terms.iter().enumerate().find_map(|(index, term)| Some((index, short_url_target(&snapshot, term)?)))
         {
-            if let Some(seq) = store.seq_of(&id, owner).await? {
+            if let Some(seq) = store.seq_of(&id, &filter).await? {
                 terms.remove(index);
                 seqs = seq..start.min(seq + 1);
             } else {
@@ -194,7 +194,7 @@ impl LinkSearch {
         };
         search.found.truncate(limit);
 
-        let stored = store.links_at(search.found, PAGE_BYTES_MAX).await?;
+        let stored = store.links_at(search.found, &search.filter, PAGE_BYTES_MAX).await?;
         if !stored.iter().all(|(_, link)| snapshot.knows(link.domain)) {
             snapshot = self.settings.refresh().await?;
         }
@@ -224,7 +224,7 @@ impl LinkSearch {
     ) -> Result<Vec<Link>, ServiceError> {
         let read = |store: Store| async move {
             let seqs = store.ranked(caller.owner(), ranking, offset, limit).await?;
-            store.links_at(seqs, PAGE_BYTES_MAX).await
+            store.links_at(seqs, &LinkFilter::default(), PAGE_BYTES_MAX).await
         };
         let stored = self.store.read_on_replica(ReadKind::List, read).await?;
 

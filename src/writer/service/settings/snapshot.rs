@@ -204,10 +204,12 @@ impl SettingsSnapshot {
         }
     }
 
-    pub fn to_api_link(&self, StoredLink { domain, code, content, clicks, .. }: StoredLink) -> Link {
+    pub fn to_api_link(&self, link: StoredLink) -> Link {
+        let restorable_until = link.restorable_until();
+        let StoredLink { domain, code, content, clicks, .. } = link;
         let is_removed = self.domains.get(&domain).is_some_and(|stored| stored.domain.removed);
         let state = match content.state(Time::now()) {
-            own @ (LinkState::Blocked | LinkState::Disabled) => own,
+            own @ (LinkState::Deleted | LinkState::Blocked | LinkState::Disabled) => own,
             _ if is_removed => LinkState::DomainRemoved,
             own => own,
         };
@@ -217,6 +219,7 @@ impl SettingsSnapshot {
         Link {
             short_url: self.short_url(domain, &code),
             short_code: code.to_string(),
+            restorable_until,
             advisory,
             long_url: content.long_url.unwrap_or_default(),
             custom_alias: content.is_alias.then(|| code.to_string()),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::keys::active_key_of;
+use super::keys::{IS_ACTIVE, active_key_of};
 use crate::writer::model::{ActiveKey, KeyId};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
@@ -28,9 +28,11 @@ impl Store {
     }
 
     pub async fn session_key(&self, sha256: &[u8]) -> Result<Option<ActiveKey>, StoreError> {
-        let sql = "SELECT keys.* FROM sessions JOIN keys ON keys.id = key_id
-                   WHERE sessions.sha256 = $1 AND NOT is_link AND expires_at > now() AND revoked_at IS NULL";
-        Ok(self.requests.query(sql, &[&sha256]).await?.first().map(active_key_of))
+        let sql = format!(
+            "SELECT keys.* FROM sessions JOIN keys ON keys.id = key_id
+             WHERE sessions.sha256 = $1 AND NOT is_link AND sessions.expires_at > now() AND {IS_ACTIVE}"
+        );
+        Ok(self.requests.query(&sql, &[&sha256]).await?.first().map(active_key_of))
     }
 
     /// Exchanges a sign-in link for a session. Does nothing if the link has been used or has expired. This is one
@@ -54,9 +56,11 @@ impl Store {
 
     /// Whether the session is valid, and will not expire within `time_left`.
     pub async fn has_session_for(&self, sha256: &[u8], time_left: Duration) -> Result<bool, StoreError> {
-        let sql = "SELECT FROM sessions JOIN keys ON keys.id = key_id
-                   WHERE sessions.sha256 = $1 AND NOT is_link AND expires_at > now() + make_interval(secs => $2) AND revoked_at IS NULL";
-        Ok(!self.requests.query(sql, &[&sha256, &(time_left.as_secs() as i64)]).await?.is_empty())
+        let sql = format!(
+            "SELECT FROM sessions JOIN keys ON keys.id = key_id WHERE sessions.sha256 = $1 AND NOT is_link
+                 AND sessions.expires_at > now() + make_interval(secs => $2) AND {IS_ACTIVE}"
+        );
+        Ok(!self.requests.query(&sql, &[&sha256, &(time_left.as_secs() as i64)]).await?.is_empty())
     }
 
     pub async fn end_session(&self, sha256: &[u8]) -> Result<(), StoreError> {

@@ -74,9 +74,14 @@ impl Store {
     /// Folds the partition that has waited longest, among those that no other writer is folding. Returns whether there
     /// was one.
     pub async fn fold_clicks(&self, backlog: &ClickBacklog, options: FoldOptions) -> Result<bool, StoreError> {
+        self.fold_any(&backlog.partitions, options).await
+    }
+
+    /// Folds the first of these partitions that no other writer is folding. Returns whether there was one.
+    pub(super) async fn fold_any(&self, partitions: &[u8], options: FoldOptions) -> Result<bool, StoreError> {
         let FoldOptions { hourly_since_day, has_timeouts } = options;
         let mut connection = self.click_folds.get().await?;
-        let Some(partition) = lock_any(&mut connection, &backlog.partitions).await? else { return Ok(false) };
+        let Some(partition) = lock_any(&mut connection, partitions).await? else { return Ok(false) };
         if !has_timeouts {
             connection.script("SET LOCAL statement_timeout = 0").await?;
             connection.disable_timeout();

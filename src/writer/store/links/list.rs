@@ -26,6 +26,17 @@ pub struct LinkFilter {
     pub state: Option<LinkState>,
 }
 
+impl LinkFilter {
+    pub fn is_for_deleted(&self) -> bool {
+        self.state == Some(LinkState::Deleted)
+    }
+
+    /// The SQL condition for the links that a list draws on. Each has its own partial indexes.
+    fn scope(&self) -> &'static str {
+        if self.is_for_deleted() { "deleted AND long_url IS NOT NULL" } else { "NOT deleted" }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct ReadLimit {
     pub links: i64,
@@ -77,15 +88,16 @@ impl Store {
         // Several ranges hold few links, and `seq + 0` keeps the planner from scanning all that lies between them.
         let order = if ranges.len() == 1 { "seq" } else { "seq + 0" };
         let in_ranges = column(ranges, |range| format!("seq >= {} AND seq < {}", range.start, range.end)).join(" OR ");
+        let scope = filter.scope();
         // On Citus every shard sends its first `limit.links` rows, so this query leaves out their text.
         let sql = format!(
             "WITH next AS (
                  SELECT seq, CASE WHEN $7 IS NULL THEN 0 ELSE {TEXT_BYTES} END AS text_bytes,
                      coalesce(($2 IS NULL OR domain_id = $2) AND ($3 IS NULL OR $3 = ANY (tags)) AND ($4 IS NULL OR $4 = CASE
-                     WHEN blocked THEN 'blocked' WHEN disabled THEN 'disabled'
+                     WHEN deleted THEN 'deleted' WHEN blocked THEN 'blocked' WHEN disabled THEN 'disabled'
                      WHEN domain_id = ANY ($5) THEN 'domain_removed' WHEN expires_at <= now() OR clicks_used >= max_clicks THEN 'expired'
                      WHEN starts_at > now() THEN 'scheduled' ELSE 'active' END), false) AS passes
-                 FROM links WHERE NOT deleted AND ({in_ranges}) AND ($1 IS NULL OR owner_id = $1)
+                 FROM links WHERE {scope} AND ({in_ranges}) AND ($1 IS NULL OR owner_id = $1)
                  ORDER BY {order} DESC LIMIT $6),
              sized AS (SELECT *, CASE WHEN passes THEN text_bytes ELSE 0 END AS bytes FROM next),
              summed AS (SELECT *, sum(bytes) OVER (ORDER BY seq DESC ROWS UNBOUNDED PRECEDING) AS total_bytes FROM sized)
@@ -118,19 +130,28 @@ impl Store {
         Ok(SearchCandidates { links, stopped_at })
     }
 
-    /// A link's `seq`, which is its position in lists. `None` if the link is deleted or does not belong to `owner`.
-    pub async fn seq_of(&self, (domain, code): &LinkId, owner: Option<OwnerId>) -> Result<Option<i64>, StoreError> {
-        let sql = "SELECT seq FROM links WHERE code = $1 AND domain_id = $2 AND NOT deleted AND ($3 IS NULL OR owner_id = $3)";
-        let rows = self.requests.query(sql, &[&code.as_str(), &(domain.0 as i32), &owner.map(|owner| owner.0)]).await?;
+    /// A link's `seq`, which is its position in lists. `None` if the list does not draw on the link.
+    pub async fn seq_of(&self, (domain, code): &LinkId, filter: &LinkFilter) -> Result<Option<i64>, StoreError> {
+        let (scope, owner) = (filter.scope(), filter.owner.map(|owner| owner.0));
+        let sql = format!(
+            "SELECT seq FROM links WHERE code = $1 AND domain_id = $2 AND {scope} AND ($3 IS NULL OR owner_id = $3)"
+        );
+        let rows = self.requests.query(&sql, &[&code.as_str(), &(domain.0 as i32), &owner]).await?;
         Ok(rows.first().map(|row| row.get(0)))
     }
 
     /// The links with these values of `seq`, in that order. The list ends with the link that takes the total size of
     /// the text past `bytes`.
-    pub async fn links_at(&self, seqs: Vec<i64>, bytes: usize) -> Result<Vec<(i64, StoredLink)>, StoreError> {
+    pub async fn links_at(
+        &self,
+        seqs: Vec<i64>,
+        filter: &LinkFilter,
+        bytes: usize,
+    ) -> Result<Vec<(i64, StoredLink)>, StoreError> {
+        let scope = filter.scope();
         let sql = format!(
             "WITH sized AS (SELECT *, array_position($1, seq) AS place, {TEXT_BYTES} AS bytes
-                            FROM links WHERE seq = ANY ($1) AND NOT deleted),
+                            FROM links WHERE seq = ANY ($1) AND {scope}),
                   summed AS (SELECT *, sum(bytes) OVER (ORDER BY place ROWS UNBOUNDED PRECEDING) AS total_bytes FROM sized)
              SELECT * FROM summed WHERE total_bytes - bytes < $2 ORDER BY place"
         );

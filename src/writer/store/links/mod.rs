@@ -11,4 +11,5 @@ pub mod prefixes;
 pub mod read;
 pub mod search_index;
 pub mod spellings;
+mod tombstones;
 mod write;

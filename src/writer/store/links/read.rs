@@ -33,7 +33,8 @@ impl StoredLink {
         let (domain, code) = id_of(row);
         let is_edited = row.get::<_, i64>("rev") != row.get::<_, i64>("seq")
             || row.get::<_, Option<jiff::Timestamp>>("state_changed_at").is_some();
-        Self { is_edited, ..Self::new(domain, code, content) }
+        let deleted_at = content.deleted.then(|| time_of(row.get("changed_at")));
+        Self { is_edited, deleted_at, ..Self::new(domain, code, content) }
     }
 }
 

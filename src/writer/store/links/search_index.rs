@@ -120,6 +120,11 @@ impl Store {
         last: i64,
         limit: i64,
     ) -> Result<Option<Vec<i64>>, StoreError> {
+        // The index leaves out deleted links.
+        if filter.is_for_deleted() {
+            return Ok(None);
+        }
+
         // Words have no ASCII punctuation, so they need no escaping inside the quotes.
         let mut terms: Vec<String> = filter.marks().map(|mark| format!("'{mark}'")).collect();
         terms.extend(prefixes.iter().map(|prefix| format!("('{prefix}':* | '{ANY_WORD}')")));

@@ -30,18 +30,16 @@ CREATE INDEX audit_log_by_previous_owner ON audit_log (previous_owner_id, id) WH
 CREATE INDEX unfinished_erasures ON audit_log (id) WHERE is_unfinished;
 INSERT INTO large_tables VALUES ('audit_log', 'code');
 
--- Older links may have been edited already, so the log says nothing about how they were made.
+-- The log says nothing about how the links up to this `seq` were made. Those from before it began may have been edited
+-- since, and the number rises as entries pass their retention.
 ALTER TABLE installation ADD audit_start_rev bigint NOT NULL DEFAULT 0;
 UPDATE installation SET audit_start_rev = (SELECT last_value FROM revs);
 
--- Both are true or NULL.
-ALTER TABLE links
-    -- The link has changed, so the entry for its creation is in `audit_log`.
-    ADD has_history boolean,
-    -- An admin has made this link with the code of one that was erased.
-    ADD replaces_erased boolean;
+-- True once the link has changed, and the entry for its creation is in `audit_log`. Otherwise NULL.
+ALTER TABLE links ADD has_history boolean;
 
 -- A deleted link keeps its values for a while. Nobody can edit it, so `changed_at` is when it was deleted.
 DROP INDEX links_to_reclaim;
 CREATE INDEX links_to_reclaim ON links (changed_at) WHERE deleted AND long_url IS NOT NULL;
 CREATE INDEX restorable_links ON links (seq) WHERE deleted AND long_url IS NOT NULL;
+CREATE INDEX restorable_links_by_owner ON links (owner_id, seq) WHERE deleted AND long_url IS NOT NULL;
