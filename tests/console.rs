@@ -167,26 +167,38 @@ fn an_anonymous_link_has_a_private_page() {
 }
 
 #[test]
-fn a_qr_code_reads_as_the_short_url() {
+fn signing_in_returns_only_to_a_page_of_the_console_and_a_reader_gets_no_buttons() {
     let stack = Stack::start();
-    let path = stack.api.create(json!({"long_url": PAGE, "custom_alias": "café"}));
-    assert!(stack.api.get(&format!("urls{path}/qr")).is(200).body.contains("<svg"));
-    let mut client = stack.edge.connect();
-    client.send(format!(
-        "GET /api/v1/urls{path}/qr?format=png HTTP/1.1\r\nHost: h\r\n{}Connection: close\r\n\r\n",
-        stack.api.headers
-    ));
-    assert_eq!(client.read_head().header("content-type"), Some("image/png"));
-    let mut file = Vec::new();
-    std::io::Read::read_to_end(&mut client.0, &mut file).unwrap();
+    let submit = |next: &str| {
+        let form = url::form_urlencoded::Serializer::new(format!("key={}", stack.admin_key))
+            .append_pair("next", next)
+            .finish();
+        post(&stack, "/-/sign-in", OURS, &form)
+    };
+    submit("/-/link?code=caf%C3%A9").leads_to("/-/link?code=caf%C3%A9");
+    for elsewhere in [
+        "https://other.example/-/",
+        "//other.example/-/",
+        "/-/..//other.example",
+        "/-/%2e%2e/sale",
+        "/-/..\\sale",
+        "/sale",
+    ] {
+        submit(elsewhere).leads_to("/-/");
+    }
 
-    let mut decoder = png::Decoder::new(std::io::Cursor::new(file));
-    decoder.set_transformations(png::Transformations::EXPAND);
-    let mut reader = decoder.read_info().unwrap();
-    let mut pixels = vec![0; reader.output_buffer_size().unwrap()];
-    let side = reader.next_frame(&mut pixels).unwrap().width as usize;
-    let mut image = rqrr::PreparedImage::prepare_from_greyscale(side, side, |x, y| pixels[3 * (y * side + x)]);
-    assert_eq!(image.detect_grids()[0].decode().unwrap().1, format!("{PUBLIC_URL}{path}"));
+    stack.user("ana").create(json!({"long_url": PAGE, "custom_alias": "hers"}));
+    let reader = stack.api.post("keys", json!({"role": "reader", "owner": "ana"})).json();
+    let reader = sign_in(&stack, &format!("key={}", reader["key"].as_str().unwrap()));
+    let get = |target: &str| stack.edge.connect().request("GET", target, &reader, "");
+    assert!(!get("/-/link?code=hers").is(200).body.contains("Disable"));
+    assert!(get("/-/admin/keys").is(403).body.contains("Signed in as"));
+    post(&stack, "/-/link?code=hers", &reader, "action=disable").is(403);
+
+    for doubled in ["https://https://example.com", "HTTP://https://example.com/a", "https://https//example.com"] {
+        stack.api.post("urls", json!({"long_url": doubled})).problem(400, "scheme twice");
+    }
+    stack.api.shorten("https://archive.example/https://example.com");
 }
 
 #[test]

@@ -220,7 +220,7 @@ fn saving_from_an_older_tab_keeps_newer_edits() {
         json!(["https://shop.example/caf%C3%A9", 301, "Mine"])
     );
 
-    let older = tab.form("/-/admin/domains?edit=default", "Edit default");
+    let older = tab.form("/-/admin/domains?edit=default", "Front page goes to");
     stack.api.patch("domains/default", json!({"not_found_url": PAGE, "keep_path": true})).is(200);
     older.with("ignore_case", "on").send_repeatedly(303);
     older.with("not_found_url", "https://shop.example/other").send().is(409);

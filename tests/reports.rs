@@ -380,10 +380,7 @@ fn the_console_filters_compares_and_keeps_the_period_and_the_time_zone() {
     create(&api, "untagged");
     api.send_hits(&hits);
 
-    browser.call(
-        "/goog/cdp/execute",
-        json!({"cmd": "Emulation.setTimezoneOverride", "params": {"timezoneId": "Asia/Tokyo"}}),
-    );
+    browser.set_time_zone("Asia/Tokyo");
     browser.open(&run(command(CAROM, &["login-link", "--data-dir"]).arg(&serve.data_dir)).success());
     browser.follow("main button");
     browser.follow("[href='/-/analytics']");
@@ -406,8 +403,7 @@ fn the_console_filters_compares_and_keeps_the_period_and_the_time_zone() {
     assert_has(&browser.text(".ranking"), "blog9.example 1");
 
     // On a phone, nothing is cut off or reaches beyond the screen.
-    let phone = json!({"width": 360, "height": 740, "deviceScaleFactor": 1, "mobile": false});
-    browser.call("/goog/cdp/execute", json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": phone}));
+    browser.set_screen(Browser::PHONE);
     let cut_off = "[...document.querySelectorAll('html, td, .ranking span')].some(e => e.scrollWidth > e.clientWidth)";
     assert_eq!(browser.evaluate(cut_off), false);
 

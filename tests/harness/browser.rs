@@ -1,6 +1,10 @@
 //! Headless Chromium, driven through ChromeDriver.
 
-use super::{Process, TempDir, Value, command, json, scratch, wait_for};
+use std::path::Path;
+
+use base64::prelude::*;
+
+use super::{CAROM, Process, TempDir, Value, command, json, scratch, wait_for};
 
 pub struct Browser {
     runtime: tokio::runtime::Runtime,
@@ -104,5 +108,110 @@ impl Browser {
 impl Drop for Browser {
     fn drop(&mut self) {
         let _ = self.runtime.block_on(async { self.http.delete(&self.session).send().await });
+    }
+}
+
+/// What a person's device is like, and what they can see and reach on it.
+impl Browser {
+    pub const DESKTOP: [u32; 2] = [1280, 800];
+    pub const PHONE: [u32; 2] = [360, 740];
+
+    /// Sends a command of the Chrome DevTools Protocol.
+    #[track_caller]
+    pub fn devtools(&self, name: &str, parameters: Value) -> Value {
+        self.call("/goog/cdp/execute", json!({"cmd": name, "params": parameters}))
+    }
+
+    pub fn set_time_zone(&self, name: &str) {
+        self.devtools("Emulation.setTimezoneOverride", json!({"timezoneId": name}));
+    }
+
+    pub fn set_screen(&self, [width, height]: [u32; 2]) {
+        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        self.devtools("Emulation.setDeviceMetricsOverride", screen);
+    }
+
+    /// `scheme` is `light` or `dark`.
+    pub fn set_color_scheme(&self, scheme: &str) {
+        let features = json!([{"name": "prefers-color-scheme", "value": scheme}]);
+        self.devtools("Emulation.setEmulatedMedia", json!({"features": features}));
+    }
+
+    /// Fills in the sign-in page, which must be open.
+    #[track_caller]
+    pub fn sign_in(&self, key: &str) {
+        self.fill("#key", key);
+        self.follow("main button");
+    }
+
+    /// For inputs such as dates and colours, whose keys depend on the browser's language.
+    #[track_caller]
+    pub fn set_value(&self, selector: &str, value: &str) {
+        self.evaluate(&format!(
+            "Object.assign(document.querySelector({selector:?}), {{value: {value:?}}})
+                .dispatchEvent(new Event('change', {{bubbles: true}}))"
+        ));
+    }
+
+    #[track_caller]
+    pub fn value(&self, selector: &str) -> String {
+        self.evaluate(&format!("document.querySelector({selector:?}).value")).as_str().unwrap().into()
+    }
+
+    /// The path and the query of the open page.
+    pub fn target(&self) -> String {
+        self.evaluate("location.pathname + location.search").as_str().unwrap().into()
+    }
+
+    /// `key` is `Tab`, `Enter` or `Escape`.
+    pub fn press(&self, key: &str) {
+        let code = match key {
+            "Tab" => "\u{e004}",
+            "Enter" => "\u{e007}",
+            "Escape" => "\u{e00c}",
+            _ => panic!("{key} is not a key that the tests press"),
+        };
+        let strokes = ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": code}));
+        self.call("/actions", json!({"actions": [{"type": "key", "id": "keyboard", "actions": strokes}]}));
+    }
+
+    pub fn has_focus(&self, selector: &str) -> bool {
+        self.evaluate(&format!("document.activeElement.matches({selector:?})")) == true
+    }
+
+    /// Whether the whole element is on the screen, with nothing in front of its middle.
+    #[track_caller]
+    pub fn is_in_view(&self, selector: &str) -> bool {
+        let check = "element => {
+            const { top, left, bottom, right } = element.getBoundingClientRect();
+            return top >= 0 && left >= 0 && bottom <= innerHeight && right <= innerWidth
+                && element.contains(document.elementFromPoint((left + right) / 2, (top + bottom) / 2));
+        }";
+        self.evaluate(&format!("({check})(document.querySelector({selector:?}))")) == true
+    }
+
+    /// The whole page as a PNG, however long it is.
+    pub fn screenshot(&self) -> Vec<u8> {
+        let screen: [u32; 2] = serde_json::from_value(self.evaluate("[innerWidth, innerHeight]")).unwrap();
+        let page_height = self.evaluate("document.documentElement.scrollHeight").as_u64().unwrap();
+        self.set_screen([screen[0], page_height as u32]);
+        let image = self.devtools("Page.captureScreenshot", json!({}));
+        self.set_screen(screen);
+        BASE64_STANDARD.decode(image["data"].as_str().unwrap()).unwrap()
+    }
+
+    /// What axe-core rates as serious or critical on the open page: a line for each rule and element.
+    pub fn accessibility_faults(&self) -> Vec<String> {
+        if self.evaluate("'axe' in window") == false {
+            let source = Path::new(CAROM).parent().unwrap().with_file_name("node/node_modules/axe-core/axe.min.js");
+            let source = std::fs::read_to_string(source).expect("run `tools/node-env`, as `make test` does");
+            self.devtools("Runtime.evaluate", json!({"expression": source}));
+        }
+        let faults = self.evaluate(
+            "axe.run({ resultTypes: ['violations'], preload: false }).then(({ violations }) => violations
+                .filter(({ impact }) => ['serious', 'critical'].includes(impact))
+                .flatMap(({ id, nodes }) => nodes.map((node) => `${id}: ${node.html} ${node.failureSummary}`)))",
+        );
+        serde_json::from_value(faults).unwrap()
     }
 }

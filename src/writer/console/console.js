@@ -108,6 +108,11 @@ function keepOtherForms() {
   });
 }
 
+/** A form's answer would inherit the address's fragment, and scroll there in place of showing its message. */
+function dropFragmentOnSubmit() {
+  addEventListener("submit", () => history.replaceState(null, "", location.pathname + location.search));
+}
+
 /** A browser ignores `autofocus` if the address has a fragment, and may leave a field's message below the window. */
 function focusMessage() {
   const [target] = all(HTMLElement, "[autofocus]");
@@ -152,6 +157,7 @@ function previewQrCode() {
 
 useBrowserZone();
 previewQrCode();
+dropFragmentOnSubmit();
 focusMessage();
 all(HTMLButtonElement, "[data-copy]").forEach(copyOnClick);
 all(HTMLDetailsElement, ".confirm").forEach(cancelOnEscape);

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::fields::Fields;
 use super::merge::{Merge, Setting, original_values};
 use super::request::ConsoleRequest;
-use super::widgets::Form;
+use super::widgets::{Form, url_text};
 use crate::link::ServedFile;
 use crate::wire::Problem;
 use crate::wire::api::{DomainChange, DomainSettings};
@@ -37,7 +37,7 @@ pub fn submitted(request: &ConsoleRequest) -> Option<ServedFile> {
 pub fn section(request: &ConsoleRequest, domain: &DomainSettings, problem: Option<&Problem>) -> Markup {
     html! {
         section.card {
-            h2 { "Pages and files of " (domain.host) }
+            h2 { "Pages and files of " (url_text(&domain.host)) }
             p.muted { "Empty a file to go back to the default. Scripts in a page do not run." }
             @for file in ServedFile::ALL { (file_form(request, domain, file, problem)) }
         }

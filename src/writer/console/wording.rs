@@ -7,7 +7,7 @@ use crate::wire::Problem;
 use crate::writer::model::Threat;
 
 /// What the console calls each field of the API. Any other name only loses its underscores.
-const FIELDS: [(&str, &str); 12] = [
+const FIELDS: &[(&str, &str)] = &[
     ("long_url", "destination"),
     ("custom_alias", "alias"),
     ("expires_at", "expiry"),
@@ -23,7 +23,7 @@ const FIELDS: [(&str, &str); 12] = [
 ];
 
 /// Advice that only a program or a command could follow, and what to say in its place.
-const PHRASES: [(&str, &str); 11] = [
+const PHRASES: &[(&str, &str)] = &[
     (
         "to keep the path, set not_found_url to an http or https URL with no query or fragment",
         "to keep the path, enter a URL under “Unknown codes go to”. It must begin with http or https, and have no ? or #",
@@ -37,6 +37,8 @@ const PHRASES: [(&str, &str); 11] = [
     ("only a link with forward_path answers the paths below it", "this link does not answer the paths below it"),
     ("turn off the prefix's forward_path", "stop the prefix from answering the paths below it"),
     ("only a caller with a key can make a prefix", "only someone who has signed in can make a prefix"),
+    ("an admin should run `carom edges`", "an admin should look under Edges"),
+    ("send no more than that in one request", "make fewer at once"),
     ("this request needs", "this needs"),
 ];
 
@@ -91,6 +93,10 @@ fn in_plain_words(text: &str) -> String {
     let mut text = text.to_owned();
     for (phrase, replacement) in PHRASES {
         text = text.replace(phrase, replacement);
+    }
+
+    while text.matches('`').count() >= 2 {
+        text = text.replacen('`', "“", 1).replacen('`', "”", 1);
     }
 
     let mut plain = String::new();
