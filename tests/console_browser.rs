@@ -127,6 +127,7 @@ fn on_a_phone_each_action_is_confirmed_or_refused_in_view_and_typed_work_is_kept
     assert_eq!(browser.value("#expires_at"), "2020-01-01T18:00");
 
     browser.fill("#title", "Typed before lunch");
+    browser.fill("#max_clicks", "5");
     browser.devtools("Network.clearBrowserCookies", json!({}));
     browser.follow("[value=save]");
     expect_text(&browser, "main", "Your session has ended");
@@ -135,6 +136,7 @@ fn on_a_phone_each_action_is_confirmed_or_refused_in_view_and_typed_work_is_kept
     browser.follow("main button");
     expect_confirmation(&browser, "saved");
     assert_eq!([&stored()["expires_at"], &stored()["title"]], ["2020-01-02T02:00:00Z", "Typed before lunch"]);
+    assert_eq!(browser.value("#max_clicks"), "5");
 
     browser.click(".share .confirm summary");
     browser.evaluate("document.querySelector('.share .confirm').scrollIntoView({block: 'center'})");

@@ -6,6 +6,7 @@ use super::certificates::{self, RENEW_FIELD};
 use super::fields::{Fields, url_with_query};
 use super::layout::Page;
 use super::merge::{Merge, Setting, original_values};
+use super::pager::PAGER;
 use super::request::ConsoleRequest;
 use super::widgets::{Form, cell, confirm_button, copy_button, empty_state, number, status_help, table, url_text};
 use super::{domain_files, keys};
@@ -77,7 +78,7 @@ async fn domains_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Ma
         ]
     });
     Ok(html! {
-        form.card method="post" {
+        form.card method="post" data-keep="domain" {
             h2 { @if let Some(domain) = edited { "Edit " (url_text(&domain.host)) } @else { "Add a domain" } }
             @if let Some(domain) = edited { (original_values(&DOMAIN_SETTINGS, &domain_as_form(domain))) }
             @if edited.is_none() { (form.field("host", "Host", "text", "go.example.com")) }
@@ -96,9 +97,7 @@ async fn domains_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Ma
         @if let Some(files) = files { (files) }
         section.card {
             (table(["Host", "Front page", "Unknown codes", ""], rows))
-            @if let Some(cursor) = &page.next_cursor {
-                a.button.quiet href=(url_with_query("", [("cursor", Some(cursor.as_str()))])) { "More domains" }
-            }
+            (PAGER.links(request, page.next_cursor.as_deref()))
         }
         (certificates)
     })
@@ -283,7 +282,10 @@ pub async fn change(Segment(section): Segment, request: ConsoleRequest) -> Page 
     }
 
     match apply(&request, &section).await {
-        Ok(None) => Ok(request.done(request.parts.uri.path(), success_message(&request, &section))),
+        Ok(None) => {
+            let same_page = request.url_keeping(request.parts.uri.path(), &[PAGER.cursor, PAGER.trail]);
+            Ok(request.done(&same_page, success_message(&request, &section)))
+        }
         Ok(key) => page(&request, &section, Form { values: &Fields::default(), problem: None }, key).await,
         Err(problem) => page(&request, &section, Form { values: &request.form, problem: Some(&problem) }, None).await,
     }

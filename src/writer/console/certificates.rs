@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 
 use super::fields::url_with_query;
+use super::pager::Pager;
 use super::request::ConsoleRequest;
 use super::times::Zone;
 use super::widgets::{alert, cell, empty_state, table, url_text};
@@ -12,16 +13,16 @@ use crate::wire::api::{CertificateQuery, CertificateState, HostCertificate};
 
 /// The name of the Renew button, whose value is the host.
 pub const RENEW_FIELD: &str = "renew";
-const CURSOR_PARAM: &str = "certificates_after";
+const PAGER: Pager = Pager { cursor: "certificates_after", trail: "certificates_trail" };
 const FAILING_PARAM: &str = "failing";
 
-fn url(cursor: Option<&str>, failing: Option<&str>) -> String {
-    url_with_query("/-/admin/domains", [(CURSOR_PARAM, cursor), (FAILING_PARAM, failing)]) + "#certificates"
+fn first_page_url(failing: Option<&str>) -> String {
+    url_with_query("/-/admin/domains", [(FAILING_PARAM, failing)]) + "#certificates"
 }
 
 /// The URL of the page of certificates that the request was made from.
 pub fn current_url(request: &ConsoleRequest) -> String {
-    url(request.query.get(CURSOR_PARAM), request.query.get(FAILING_PARAM))
+    request.url_keeping("/-/admin/domains", &[PAGER.cursor, PAGER.trail, FAILING_PARAM])
 }
 
 fn row(certificate: &HostCertificate, zone: &Zone) -> [Markup; 5] {
@@ -49,7 +50,7 @@ fn row(certificate: &HostCertificate, zone: &Zone) -> [Markup; 5] {
 pub async fn section(request: &ConsoleRequest, problem: Option<&Problem>) -> Result<Markup, Problem> {
     let failing = request.query.get(FAILING_PARAM);
     let query =
-        CertificateQuery { cursor: request.query.text(CURSOR_PARAM), limit: None, failing: Some(failing.is_some()) };
+        CertificateQuery { cursor: request.query.text(PAGER.cursor), limit: None, failing: Some(failing.is_some()) };
     let page = request.services.certificates.list(&query).await?;
     if page.certificates.is_empty() && failing.is_none() && problem.is_none() {
         return Ok(html! {});
@@ -59,15 +60,13 @@ pub async fn section(request: &ConsoleRequest, problem: Option<&Problem>) -> Res
         section.card #certificates {
             div.range {
                 h2 { "Certificates" }
-                @if failing.is_some() { a href=(url(None, None)) { "Show all" } }
-                @else { a href=(url(None, Some("on"))) { "Show only failing" } }
+                @if failing.is_some() { a href=(first_page_url(None)) { "Show all" } }
+                @else { a href=(first_page_url(Some("on"))) { "Show only failing" } }
             }
             @if let Some(problem) = problem { (alert(problem)) }
             @if page.certificates.is_empty() { (empty_state("Nothing is failing", "A host is listed here if its last order failed.")) }
             @else { (table(["Host", "Issuer", "Expires", "Next order", ""], page.certificates.iter().map(|certificate| row(certificate, &request.zone)))) }
-            @if let Some(cursor) = &page.next_cursor {
-                a.button.quiet href=(url(Some(cursor), failing)) { "More certificates" }
-            }
+            (PAGER.links(request, page.next_cursor.as_deref()))
         }
     })
 }

@@ -83,14 +83,15 @@ function editedFields(form) {
   return edited;
 }
 
-/** A link's page has several forms. Sending one keeps what was typed in the others, for the next page only. */
+/** A link's page has several forms, and so has a domain's. Sending one keeps what was typed in the others, for the next page only. */
 function keepOtherForms() {
   const query = new URLSearchParams(location.search);
-  const page = JSON.stringify([location.pathname, query.get("domain"), query.get("code")]);
+  const page = JSON.stringify([location.pathname, query.get("domain"), query.get("code"), query.get("edit")]);
   const forms = all(HTMLFormElement, "form[data-keep]");
 
   const kept = JSON.parse(sessionStorage.getItem("unsaved") ?? "{}");
-  sessionStorage.removeItem("unsaved");
+  // The edits outlast signing in again.
+  if (!document.querySelector("[name^='draft.'], .draft")) sessionStorage.removeItem("unsaved");
   for (const form of kept.page === page ? forms : []) {
     const fields = kept.forms[form.dataset.keep ?? ""] ?? [];
     for (const [name, value] of fields) {
@@ -98,6 +99,7 @@ function keepOtherForms() {
       if (field) Object.assign(field, typeof value === "boolean" ? { checked: value } : { value });
     }
     if (fields.length > 0) {
+      form.closest("details")?.setAttribute("open", "");
       form.append(Object.assign(document.createElement("p"), { className: "notice", textContent: "Your edits here are not saved yet." }));
     }
   }

@@ -53,7 +53,7 @@ fn file_form(request: &ConsoleRequest, domain: &DomainSettings, file: ServedFile
     html! {
         details id={ (name) "-form" } open[problem.is_some()] {
             summary { (label) @if domain.file(file).is_some() { " " span.badge.plain { "set" } } }
-            form method="post" {
+            form method="post" data-keep=(name) {
                 input type="hidden" name=(FILE_FIELD) value=(name);
                 (original_values(&[setting(file)], &stored))
                 textarea id=(name) name=(name) rows="10" aria-label=(label) spellcheck="false" {

@@ -4,17 +4,14 @@ use maud::{Markup, html};
 
 use super::fields::url_with_query;
 use super::link::{badge, link_page_url_from_list};
+use super::pager::PAGER;
 use super::request::ConsoleRequest;
-use super::widgets::{empty_state, number, url_text, without_scheme};
+use super::widgets::{copy_button, empty_state, number, url_text, without_scheme};
 use crate::wire::Problem;
 use crate::wire::api::{Link, LinkQuery};
 
 /// The part of the query that says which links are listed.
 pub const FILTER_PARAMS: [&str; 3] = ["search", "tag", "owner"];
-/// A cursor only leads to older links. So the query keeps the cursors of the pages before this one, with dots between.
-const TRAIL_PARAM: &str = "trail";
-/// Someone who goes back further than this many pages arrives at the first.
-const TRAIL_PAGES_MAX: usize = 50;
 const SHOWN_TAGS_MAX: usize = 5;
 
 /// The list with this request's filters, and these parameters in addition or in their place.
@@ -25,7 +22,7 @@ fn url_with(request: &ConsoleRequest, changes: &[(&'static str, Option<&str>)]) 
 
 /// The page of the list that this request asks for.
 pub fn current_url(request: &ConsoleRequest) -> String {
-    url_with(request, &["cursor", TRAIL_PARAM].map(|name| (name, request.query.get(name))))
+    url_with(request, &[PAGER.cursor, PAGER.trail].map(|name| (name, request.query.get(name))))
 }
 
 pub fn sign_in_url(request: &ConsoleRequest) -> String {
@@ -80,29 +77,7 @@ fn row(request: &ConsoleRequest, link: &Link) -> Markup {
                 p { strong { (number(link.click_count)) } @if link.click_count == 1 { " click" } @else { " clicks" } }
                 p.muted { (request.zone.day(link.created_at)) }
             }
-        }
-    }
-}
-
-fn pager(request: &ConsoleRequest, next_cursor: Option<&str>) -> Markup {
-    let cursor = request.query.get("cursor");
-    let trail = Vec::from_iter(request.query.get(TRAIL_PARAM).into_iter().flat_map(|trail| trail.split('.')));
-    // The last cursor is the page's own.
-    let page_url = |cursors: &[&str]| {
-        let Some((&last, earlier)) = cursors.split_last() else { return url_with(request, &[]) };
-        let trail = earlier[earlier.len().saturating_sub(TRAIL_PAGES_MAX)..].join(".");
-        url_with(request, &[("cursor", Some(last)), (TRAIL_PARAM, (!trail.is_empty()).then_some(trail.as_str()))])
-    };
-
-    html! {
-        @if cursor.or(next_cursor).is_some() {
-            nav.pager aria-label="Pages" {
-                @if !trail.is_empty() { a.button.quiet href=(page_url(&[])) { "Newest" } }
-                @if cursor.is_some() { a.button.quiet rel="prev" href=(page_url(&trail)) { "Newer links" } }
-                @if let Some(next) = next_cursor {
-                    a.button.quiet rel="next" href=(page_url(&[&trail[..], cursor.as_slice(), &[next]].concat())) { "Older links" }
-                }
-            }
+            (copy_button(&link.short_url))
         }
     }
 }
@@ -135,7 +110,7 @@ pub async fn section(request: &ConsoleRequest) -> Result<Markup, Problem> {
             (filters(request))
             ul.links { @for link in &page.links { (row(request, link)) } }
             @if page.links.is_empty() && page.next_cursor.is_none() { (nothing_found(request)) }
-            (pager(request, page.next_cursor.as_deref()))
+            (PAGER.links(request, page.next_cursor.as_deref()))
         }
     })
 }

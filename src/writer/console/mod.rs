@@ -14,6 +14,7 @@ mod link;
 mod list;
 mod merge;
 mod navigation;
+mod pager;
 mod report;
 mod request;
 mod resume;

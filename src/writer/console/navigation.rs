@@ -55,7 +55,7 @@ pub fn navigation(caller: &Caller, owner_name: Option<&str>, path: &str) -> Mark
                 @if caller.is_admin() { span.group { "Admin" } (links(FOR_ADMINS, path)) }
             }
             form.account method="post" action="/-/sign-out" {
-                p { span.muted { "Signed in as " } strong { bdi { (name) } } " " span.muted { "(" (key.grant.role) ")" } }
+                p { span.muted { "Signed in as " } strong { bdi { (name) } } @if name != key.grant.role.to_string() { span.muted { " (" (key.grant.role) ")" } } }
                 button.quiet { "Sign out" }
             }
         } @else if path != "/-/sign-in" {

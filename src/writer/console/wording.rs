@@ -39,6 +39,7 @@ const PHRASES: &[(&str, &str)] = &[
     ("only a caller with a key can make a prefix", "only someone who has signed in can make a prefix"),
     ("an admin should run `carom edges`", "an admin should look under Edges"),
     ("send no more than that in one request", "make fewer at once"),
+    ("clicks counted with --totals-only", "clicks of which only a total was kept"),
     ("this request needs", "this needs"),
 ];
 

@@ -103,7 +103,9 @@ impl DomainService {
                 "host",
                 "this is the default domain's own host; change its settings under the name `default`",
             )),
-            Some(found) if !found.removed => Err(ServiceError::conflict(format!("host: the domain {host} is already registered"))),
+            Some(found) if !found.removed => {
+                Err(ServiceError::conflict(format!("host: the domain {host} is already registered")))
+            }
             Some(removed) => Ok(new.into_change().apply(removed.into())),
             None => Ok(new.into_change().apply(DomainSettings::bare(host.to_string()))),
         };

@@ -10,6 +10,7 @@ use crate::wire::clicks::Calendar;
 use crate::writer::console::layout::Page;
 use crate::writer::console::request::ConsoleRequest;
 use crate::writer::console::widgets::{empty_state, url_text};
+use crate::writer::console::wording::sentence;
 use crate::writer::error::{ErrorKind, ServiceError};
 use crate::writer::service::auth::Access;
 
@@ -55,7 +56,7 @@ fn summary(request: &ConsoleRequest, report: &Report, link: Option<&Stats>) -> M
             } @else {
                 (empty_state("Nothing to chart in this range", "The chart shows the clicks whose time is known."))
             }
-            @for note in &report.notes { p.notice { (note) } }
+            @for note in &report.notes { p.help { (sentence(note)) } }
         }
     }
 }
