@@ -8,7 +8,7 @@ TEST_PACKAGES := build-essential postgresql nginx haproxy varnish pgbouncer prom
 	btrfs-progs pebble curl openssl iproute2 git ca-certificates util-linux mount passwd python3-venv \
 	clickhouse-server kcat nodejs npm
 
-.PHONY: run test test-citus bench bench-store bench-isolation bench-replicas bench-scale sizing soak fuzz
+.PHONY: run test test-citus bench bench-store bench-isolation bench-bulk bench-replicas bench-scale sizing soak fuzz
 
 run:
 	@tools/need build-essential postgresql
@@ -56,6 +56,10 @@ bench-store:
 bench-isolation:
 	@tools/need build-essential postgresql
 	cargo bench --locked --bench isolation -- $(ARGS)
+
+bench-bulk:
+	@tools/need build-essential postgresql
+	cargo bench --locked --bench bulk -- $(ARGS)
 
 bench-replicas:
 	@tools/need build-essential postgresql

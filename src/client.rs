@@ -84,7 +84,13 @@ pub async fn expect_success(response: Response) -> Result<Response, Problem> {
         return Ok(response);
     }
     let unexplained = |_| Problem::new(status.as_u16(), format!("the server answered {status}; is it Carom's API?"));
-    Err(response.json().await.unwrap_or_else(unexplained))
+    let retry_after_seconds = response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse().ok());
+    Err(Problem { retry_after_seconds, ..response.json().await.unwrap_or_else(unexplained) })
+}
+
+/// Whether the error is the server's refusal with this status.
+pub fn has_status(error: &anyhow::Error, status: u16) -> bool {
+    error.downcast_ref::<Problem>().is_some_and(|problem| problem.status == status)
 }
 
 /// Sends requests to `/api/v1` with one API key.

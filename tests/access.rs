@@ -14,6 +14,7 @@ fn every_endpoint_admits_only_its_roles() {
     // The statuses for: an admin, the link's owner, another user, an edge, another link's token, nobody, a wrong key.
     let callers = [&stack.api, &owner, &stranger, &edge, &token, &stack.nobody(), &wrong];
     let admin_only = |status| [status, 403, 403, 403, 403, 401, 401];
+    let member = |status| [status, status, status, 403, 403, 401, 401];
     let own_link = |status| [status, status, 404, 403, 404, 401, 401];
     let endpoints = [
         ("post", "urls", json!({"long_url": PAGE}), [201, 201, 201, 403, 403, 201, 401]),
@@ -56,9 +57,16 @@ fn every_endpoint_admits_only_its_roles() {
         ("patch", "sinks/{name}", json!({}), admin_only(200)),
         ("post", "sinks/{name}/test", json!({}), admin_only(200)),
         ("delete", "sinks/{name}", json!({}), admin_only(204)),
-        ("post", "import", json!({}), admin_only(200)),
+        ("post", "import", json!({}), member(200)),
+        ("get", "import/limits", json!({}), member(200)),
         ("post", "recovery", json!({}), admin_only(200)),
-        ("get", "export", json!({}), admin_only(200)),
+        ("get", "export", json!({}), member(200)),
+        ("post", "bulk/edit", json!({"filter": {"tag": "none"}, "set": {"title": "t"}}), member(200)),
+        ("post", "bulk/delete", json!({"filter": {"tag": "none"}}), member(200)),
+        ("post", "bulk/restore", json!({"filter": {"tag": "none"}}), member(200)),
+        ("get", "bulk/jobs", json!({}), member(200)),
+        ("get", "bulk/jobs/{id}", json!({}), member(404)),
+        ("post", "bulk/jobs/{id}/stop", json!({}), member(404)),
         ("get", "edges", json!({}), admin_only(200)),
         ("post", "edges/{id}/dismiss", json!({}), admin_only(404)),
     ];

@@ -8,7 +8,7 @@ use reqwest::Method;
 
 use super::connect::ConnectArgs;
 use super::usage::UsageError;
-use crate::client::ApiClient;
+use crate::client::{ApiClient, has_status};
 use crate::link::{Code, Host};
 use crate::transfer::DiskMap;
 use crate::transfer::export::csv;
@@ -55,6 +55,14 @@ async fn for_each_page(api: &ApiClient, mut take: impl FnMut(&[u8]) -> anyhow::R
     }
 }
 
+/// The name by which an export knows the domain. Only an admin can ask for it.
+async fn stored_host(api: &ApiClient, host: &Host) -> anyhow::Result<String> {
+    match api.get::<DomainSettings>(&format!("domains/{host}")).await {
+        Err(error) if has_status(&error, 403) => Ok(host.to_string()),
+        found => Ok(found?.host),
+    }
+}
+
 fn lines(page: &[u8]) -> serde_json::Result<impl Iterator<Item = Line> + use<>> {
     serde_json::Deserializer::from_slice(page).into_iter().collect::<Result<Vec<Line>, _>>().map(Vec::into_iter)
 }
@@ -85,9 +93,7 @@ impl Export {
             (Some(_), Format::Jsonl | Format::Csv) => {
                 return Err(UsageError("--domain is for the nginx and haproxy formats".into()).into());
             }
-            (Some(host), _) => {
-                Some(api.get::<DomainSettings>(&format!("domains/{host}")).await?.host).filter(|host| host != "default")
-            }
+            (Some(host), _) => Some(stored_host(&api, host).await?).filter(|host| host != "default"),
         };
         match self.format {
             Format::Jsonl => for_each_page(&api, |page| Ok(out.write_all(page)?)).await?,

@@ -144,6 +144,13 @@ struct Edit {
     #[command(flatten)]
     link: Target,
 
+    #[command(flatten)]
+    change: ChangeArgs,
+}
+
+/// What to change in one link, or in many.
+#[derive(Args)]
+pub struct ChangeArgs {
     /// The new destination
     #[arg(long, visible_alias = "to", value_name = "URL")]
     long_url: Option<String>,
@@ -163,17 +170,22 @@ struct Edit {
     tags: Option<Vec<String>>,
 }
 
-impl Edit {
-    fn change(self) -> anyhow::Result<(Target, LinkChange)> {
-        let Self { link, long_url, options, guards, title, tags } = self;
+impl ChangeArgs {
+    pub fn change(self) -> anyhow::Result<LinkChange> {
+        let Self { long_url, options, guards, title, tags } = self;
         let change = LinkChange {
             long_url,
             title: title.map(Some),
             tags: tags.map(|tags| tags.into_iter().filter(|tag| !tag.is_empty()).collect()),
             ..LinkChange::of_options(options.change()?)
         };
-        let change = guards.add_to(change)?;
+        guards.add_to(change)
+    }
+}
 
+impl Edit {
+    fn change(self) -> anyhow::Result<(Target, LinkChange)> {
+        let (link, change) = (self.link, self.change.change()?);
         if change == LinkChange::default() {
             Err(UsageError("say what to change; `carom links edit --help` lists the options".into()).into())
         } else {

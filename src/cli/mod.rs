@@ -4,6 +4,7 @@ mod arguments;
 mod audit;
 mod backup;
 mod blocklist;
+mod bulk;
 mod certificates;
 mod connect;
 mod database;
@@ -106,6 +107,8 @@ enum Command {
     Stats(stats::Stats),
     /// List, show, edit, disable, enable, delete and restore links
     Links(links::Links),
+    /// Edit, delete or restore many links at once
+    Bulk(bulk::Bulk),
     /// Create, list and revoke API keys
     Keys(keys::Keys),
     /// Show who changed links, keys, domains, sinks and the blocklist
@@ -128,7 +131,7 @@ enum Command {
     Import(import::ImportArgs),
     /// Read a CDN's logs, and count the clicks that it served from its cache
     ImportLogs(import_logs::ImportLogs),
-    /// Write every link to standard output, as JSON Lines, CSV, or a map for nginx or HAProxy
+    /// Write your links, or as an admin everyone's, to standard output: as JSON Lines, CSV, or a map for nginx or HAProxy
     Export(export::Export),
     /// Back up the database and keys to one file, for `carom serve --restore`
     Backup(backup::Backup),
@@ -147,11 +150,14 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    // A thread that has died leaves a server that looks alive, so any panic ends the process.
+    // A thread that has died leaves a server that looks alive, so a panic ends the process. The exception
+    // is the thread that reads an upload, whose caller reports the failure.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        std::process::abort();
+        if std::thread::current().name() != Some(crate::writer::UPLOAD_THREAD) {
+            std::process::abort();
+        }
     }));
     // The Kafka client compiles in a second provider, so libraries that use rustls's default must be told which.
     rustls::crypto::aws_lc_rs::default_provider().install_default().expect("no provider is installed yet");
@@ -208,6 +214,7 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
         Command::Stats(stats) => runtime()?.block_on(stats.run()),
         Command::Links(links) => runtime()?.block_on(links.run()),
         Command::Audit(audit) => runtime()?.block_on(audit.run()),
+        Command::Bulk(bulk) => runtime()?.block_on(bulk.run()),
         Command::Domains(domains) => runtime()?.block_on(domains.run()),
         Command::Certificates(certificates) => runtime()?.block_on(certificates.run()),
         Command::Blocklist(blocklist) => runtime()?.block_on(blocklist.run()),

@@ -7,7 +7,7 @@
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use url::Url;
 
-use super::domain::HOST_BYTES_MAX;
+use super::domain::{HOST_BYTES_MAX, Host};
 
 pub const DESTINATION_BYTES_MAX: usize = 32 * 1024;
 
@@ -160,6 +160,22 @@ impl Destination {
             return None;
         }
         Url::parse(&format!("http{rest}")).ok()
+    }
+
+    /// The host of a stored destination that is a web address.
+    pub fn host_of(stored: &str) -> Option<Host> {
+        let parts = UrlParts::of(stored);
+        let is_special = SPECIAL.iter().any(|scheme| scheme.eq_ignore_ascii_case(parts.scheme));
+        is_special.then(|| [parts.host, parts.port].concat().parse().ok())?
+    }
+
+    /// A stored web address on another host. Its port stays, unless there is a `new_port`.
+    pub fn with_host(stored: &str, new_host: &str, new_port: Option<u16>) -> String {
+        let UrlParts { host, port, rest, .. } = UrlParts::of(stored);
+        let before_host = &stored[..stored.len() - rest.len() - port.len() - host.len()];
+        let old_port = port.rsplit_once(']').map_or(port, |(_, after_address)| after_address);
+        let port = new_port.map_or(old_port.into(), |port| format!(":{port}"));
+        format!("{before_host}{new_host}{port}{rest}")
     }
 
     fn spell(given: &str, url: Url) -> Result<Self, DestinationError> {

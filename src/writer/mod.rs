@@ -40,7 +40,7 @@ use metrics::{CertificateExpiry, Metrics, ReplicaMetrics};
 pub use model::Actor;
 use service::Services;
 // The CLI and the supervisor use these two on a database that has no running writer.
-pub use service::{auth::keys, recovery};
+pub use service::{auth::keys, bulk::UPLOAD_THREAD, recovery};
 use store::Store;
 use web::authenticate::Authenticator;
 use web::listen::Servers;

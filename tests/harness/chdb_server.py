@@ -1,4 +1,4 @@
-"""Puts chdb, which is the current ClickHouse engine as a library, behind the part of its HTTP interface that Carom uses."""
+"""Puts chdb, the current ClickHouse engine as a library, behind the part of its HTTP interface that Carom uses."""
 
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer

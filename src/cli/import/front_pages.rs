@@ -4,9 +4,8 @@ use std::collections::HashMap;
 
 use reqwest::Method;
 
-use crate::client::ApiClient;
+use crate::client::{ApiClient, has_status};
 use crate::transfer::import::FrontPage;
-use crate::wire::Problem;
 use crate::wire::api::{DomainChange, DomainSettings, ImportMode, ImportOutcome, Imported};
 
 pub struct FrontPages<'a> {
@@ -28,6 +27,10 @@ impl<'a> FrontPages<'a> {
             Ok(domain) => domain.root_url,
             // A dry run has not registered the file's domains.
             Err(error) if self.mode.dry_run && has_status(&error, 404) => None,
+            Err(error) if has_status(&error, 403) => {
+                let detail = Some("this row is a domain's front page, which only an admin can set".into());
+                return Ok(Imported { detail, ..ImportOutcome::Refused.into() });
+            }
             Err(error) => return Err(error),
         };
         let outcome = match self.simulated.get(&path).or(stored.as_ref()) {
@@ -53,8 +56,4 @@ impl<'a> FrontPages<'a> {
             Err(error) => Err(error),
         }
     }
-}
-
-fn has_status(error: &anyhow::Error, status: u16) -> bool {
-    error.downcast_ref::<Problem>().is_some_and(|problem| problem.status == status)
 }

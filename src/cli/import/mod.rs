@@ -8,29 +8,26 @@ mod placeholders;
 mod prescan;
 mod recover;
 mod report;
-
-use std::time::Duration;
+mod sender;
 
 use anyhow::Context;
 use indicatif::{ProgressBar, ProgressStyle};
 use reqwest::Method;
 use tokio::sync::mpsc;
 
-use super::domains;
 use super::usage::UsageError;
 use crate::client::ApiClient;
 use crate::link::Code;
 use crate::transfer::import::{Dates, ReadOptions, Source, detect};
-use crate::wire::Problem;
-use crate::wire::api::{ImportMode, ImportResults, Imported, JSON_LINES, Line, Link, RecoveryMode};
+use crate::wire::api::{ImportMode, Line, Link, RecoveryMode};
 pub use args::ImportArgs;
 use chunks::{CHUNK_LINES, Chunk, Encoder, InputFile};
 use front_pages::FrontPages;
 use placeholders::{Placeholder, Placeholders};
 use prescan::Prescan;
 use report::Report;
+use sender::Sender;
 
-const TRIES_MAX: u32 = 6;
 const CHUNK_PLACEHOLDERS: usize = 500;
 
 async fn recover_from_table(args: &ImportArgs, api: &ApiClient, source: &Source) -> anyhow::Result<()> {
@@ -56,7 +53,12 @@ pub async fn run(args: &ImportArgs) -> anyhow::Result<()> {
     if recover::is_table_export(source.text()?)? {
         return recover_from_table(args, &api, &source).await;
     }
-    let registered = domains::hosts(&api).await?;
+    let mode = ImportMode { dry_run: args.dry_run, overwrite: args.overwrite, create_domains: args.create_domains };
+    let (sender, registered) = Sender::connect(&api, mode).await?;
+    let is_user = sender.user_lines_max.is_some();
+    if is_user && args.create_domains {
+        return Err(UsageError("only an admin can register domains; leave out --create-domains".into()).into());
+    }
     let mut options = ReadOptions {
         columns: args.column.clone(),
         dates: Dates::new(args.timezone.clone(), args.date_order),
@@ -66,15 +68,19 @@ pub async fn run(args: &ImportArgs) -> anyhow::Result<()> {
     };
     let format = args.format.map_or_else(|| detect(&source, &options), Ok)?;
     let prescan = Prescan::run(&source, format, &mut options, args)?;
-    let registrations = prescan.registrations(&registered, args)?;
+    // A user can register nothing, and the server refuses each link that is on a domain that they may not use.
+    let registrations = if is_user { Vec::new() } else { prescan.registrations(&registered, args)? };
     options.own_hosts = &prescan.known_hosts(&registered) | &prescan.hosts;
     let mut report = Report::new(args, format, &prescan)?;
 
     let file = InputFile { source, format, options, rows_to_combine: prescan.needs_combining.then_some(prescan.rows) };
-    let mut notes = match send_file(args, &api, file, &prescan, &registrations, &mut report).await {
+    let mut notes = match send_file(args, &sender, file, &prescan, &registrations, &mut report).await {
         Ok(notes) => notes,
         Err(error) => return Err(report.explain_failure(error)),
     };
+    if is_user && !prescan.hosts.is_subset(&prescan.known_hosts(&registered)) {
+        notes.push("The file names domains that your key cannot use. --domain HOST puts all its links on one.".into());
+    }
     if let Some(line) = &report.country_link {
         notes.extend(country_warning(&api, line).await);
     }
@@ -101,15 +107,14 @@ async fn country_warning(api: &ApiClient, line: &Line) -> Option<String> {
 /// Sends the domains and then the rows, and returns the notes on the file.
 async fn send_file(
     args: &ImportArgs,
-    api: &ApiClient,
+    sender: &Sender<'_>,
     file: InputFile,
     prescan: &Prescan,
     registrations: &[Line],
     report: &mut Report,
 ) -> anyhow::Result<Vec<String>> {
-    let mode = ImportMode { dry_run: args.dry_run, overwrite: args.overwrite, create_domains: args.create_domains };
     for chunk in registrations.chunks(10) {
-        report.record_domains(chunk, send(api, mode, encode(chunk)).await?, prescan)?;
+        report.record_domains(chunk, sender.send(encode(chunk)).await?, prescan)?;
     }
     // A dry run does not register the domains, so every request has to repeat them.
     let domain_lines = if args.dry_run { prescan.bare_registrations(registrations) } else { Vec::new() };
@@ -126,13 +131,13 @@ async fn send_file(
     let style = ProgressStyle::with_template("{bar:30} {human_pos}/{human_len} rows, {eta} left")
         .expect("the template is valid");
     let progress = ProgressBar::new(prescan.rows).with_style(style);
-    let mut front_pages = FrontPages::new(api, mode);
+    let mut front_pages = FrontPages::new(sender.api, sender.mode);
     let mut placeholders = Placeholders::new(prescan.links)?;
     while let Some(Chunk { rows, body, .. }) = ready.recv().await {
         let stopped = || format!("stopped at line {}; it is safe to run the import again", rows[0].line);
         let mut results = Vec::new();
         if !body.is_empty() {
-            results = send(api, mode, [encode(&domain_lines), body].concat()).await.with_context(stopped)?;
+            results = sender.send([encode(&domain_lines), body].concat()).await.with_context(stopped)?;
         }
         for row in &rows {
             if let Some(page) = &row.front_page {
@@ -145,14 +150,13 @@ async fn send_file(
     progress.finish_and_clear();
     let notes = reader.join().expect("no thread panics")?;
 
-    let sent = send_placeholders(api, mode, &domain_lines, placeholders, report).await;
+    let sent = send_placeholders(sender, &domain_lines, placeholders, report).await;
     sent.context("stopped while closing the paths of refused rows; it is safe to run the import again")?;
     Ok(notes)
 }
 
 async fn send_placeholders(
-    api: &ApiClient,
-    mode: ImportMode,
+    sender: &Sender<'_>,
     domain_lines: &[Line],
     placeholders: Placeholders,
     report: &mut Report,
@@ -166,7 +170,7 @@ async fn send_placeholders(
 
         let mut body = encode(domain_lines);
         chunk.iter().for_each(|placeholder| placeholder.link.write(&mut body));
-        let results = send(api, mode, body).await?;
+        let results = sender.send(body).await?;
         for (placeholder, result) in chunk.iter().zip(results.iter().skip(domain_lines.len())) {
             report.record_placeholder(placeholder.line, result)?;
         }
@@ -177,22 +181,4 @@ fn encode(lines: &[Line]) -> Vec<u8> {
     let mut body = Vec::new();
     lines.iter().for_each(|line| line.write(&mut body));
     body
-}
-
-/// Sends one chunk. The request is idempotent, so it is retried if the writer is unavailable, as during a restart.
-async fn send(api: &ApiClient, mode: ImportMode, body: Vec<u8>) -> anyhow::Result<Vec<Imported>> {
-    let body = bytes::Bytes::from(body);
-    let mut tries = 1;
-    loop {
-        let request = api.request(Method::POST, "import").query(&mode).header("content-type", JSON_LINES);
-        match api.call(request.body(body.clone())).await {
-            Err(error)
-                if tries < TRIES_MAX && error.downcast_ref::<Problem>().is_none_or(|problem| problem.status == 503) =>
-            {
-                tokio::time::sleep(Duration::from_millis(100 << tries)).await;
-                tries += 1;
-            }
-            result => return result.map(|ImportResults { results }| results),
-        }
-    }
 }

@@ -39,13 +39,7 @@ impl Placeholders {
         let Some(code) = &link.short_code else { return Ok(()) };
         match outcome {
             ImportOutcome::Refused if code.contains('/') => {
-                let link = Line {
-                    short_code: Some(code.clone()),
-                    domain: link.domain.clone(),
-                    owner: link.owner.clone(),
-                    forward_path: link.forward_path,
-                    ..Line::placeholder()
-                };
+                let link = link.placeholder_for_path();
                 serde_json::to_writer(&mut self.candidates, &Placeholder { line, link })?;
                 self.candidates.write_all(b"\n")
             }

@@ -135,7 +135,9 @@ impl Report {
         }
         match &result.detail {
             None => Ok(()),
-            Some(remark) if result.outcome == ImportOutcome::Updated => self.losses.add(remark, row.line),
+            Some(remark) if matches!(result.outcome, ImportOutcome::Created | ImportOutcome::Updated) => {
+                self.losses.add(remark, row.line)
+            }
             Some(reason) => std::iter::once(row).chain(&row.merged).try_for_each(|row| self.reject(row, reason)),
         }
     }

@@ -50,6 +50,15 @@ impl Source {
         Ok(source)
     }
 
+    /// The bytes are kept in a temporary file.
+    pub fn of_bytes(name: String, mut bytes: &[u8], encoding: Option<&'static Encoding>) -> anyhow::Result<Self> {
+        let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
+        io::copy(&mut bytes, &mut file)?;
+        let source = Self { file, name, encoding };
+        source.check_text()?;
+        Ok(source)
+    }
+
     /// Reads the text from the start. Readers share the file's offset, so only one may be in use at a time.
     pub fn text(&self) -> io::Result<impl BufRead> {
         (&self.file).rewind()?;

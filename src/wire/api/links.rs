@@ -283,7 +283,7 @@ impl Link {
 #[serde(deny_unknown_fields, expecting = "an object with a list of links")]
 pub struct Bulk<L> {
     /// Up to 1,000 objects, each as for a single create. An invalid one gets a problem at its position in `results`.
-    #[schema(value_type = Vec<serde_json::Value>, max_items = 1000)]
+    #[schema(value_type = Vec<NewLink>, max_items = 1000)]
     pub links: Vec<L>,
 }
 

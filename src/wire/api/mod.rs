@@ -2,6 +2,7 @@
 
 mod admin;
 mod audit;
+mod bulk;
 mod cdn;
 mod certificates;
 mod links;
@@ -17,6 +18,7 @@ mod transfer;
 pub use super::role::Role;
 pub use admin::*;
 pub use audit::*;
+pub use bulk::*;
 pub use cdn::*;
 pub use certificates::*;
 pub use links::*;

@@ -94,6 +94,7 @@ pub struct Line {
     /// The code was generated, and not chosen.
     #[serde(skip_serializing_if = "is_false")]
     pub generated: bool,
+    /// Only an admin can import this, `created_at`, and another `owner` than their own.
     pub click_count: Option<u64>,
     pub owner: Option<String>,
     /// The installation that exported the line. That installation ignores `click_count`, since it has those clicks.
@@ -113,6 +114,17 @@ impl Line {
     /// next line with a destination for its code replaces it.
     pub fn placeholder() -> Self {
         Self { disabled: true, title: Some(Self::PLACEHOLDER_TITLE.into()), ..Self::default() }
+    }
+
+    /// The placeholder for this line's path.
+    pub fn placeholder_for_path(&self) -> Self {
+        Self {
+            short_code: self.short_code.clone(),
+            domain: self.domain.clone(),
+            owner: self.owner.clone(),
+            forward_path: self.forward_path,
+            ..Self::placeholder()
+        }
     }
 
     pub fn of_domain(domain: &Domain) -> Self {
@@ -254,7 +266,7 @@ pub enum ImportOutcome {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Imported {
     pub outcome: ImportOutcome,
-    /// Why the line was not imported, or why a link that it updated stays disabled.
+    /// Why the line was not imported, what was left out of it, or why a link that it updated stays disabled.
     pub detail: Option<String>,
     /// Present if the link's code was generated.
     pub short_url: Option<String>,
@@ -279,4 +291,14 @@ pub struct ImportResults {
 pub struct ExportQuery {
     /// The Carom-Next-Cursor header of the previous chunk.
     pub cursor: Option<i64>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct ImportLimits {
+    /// The base of short URLs on the default domain.
+    pub public_url: String,
+    /// The domains on which the key may make links.
+    pub domains: Vec<String>,
+    /// The most lines in one request. A user's lines count against the key's rate, so this is at most a minute's worth.
+    pub lines_max: usize,
 }

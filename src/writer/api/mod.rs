@@ -2,9 +2,11 @@
 
 mod audit;
 mod blocklist;
+mod bulk;
 mod cdn;
 mod certificates;
 mod domains;
+mod downloads;
 mod edges;
 mod events;
 mod keys;
@@ -23,8 +25,9 @@ use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::middleware::from_fn;
 use axum::routing::{get, post};
-use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::router::{OpenApiRouter, UtoipaMethodRouterExt};
 use utoipa_axum::routes;
 
 use crate::wire::event_spool::{EVENTS_PATH, SINKS_PATH};
@@ -42,10 +45,16 @@ pub fn routes() -> Router<Arc<App>> {
         .routes(routes!(links::restore))
         .routes(routes!(stats::link))
         .routes(routes!(stats::overview))
-        .routes(routes!(sharing::qr))
+        .routes(routes!(sharing::qr).layer(from_fn(downloads::as_accepted)))
         .routes(routes!(sharing::login_link))
         .routes(routes!(links::route))
         .routes(routes!(links::bulk))
+        .routes(routes!(bulk::edit))
+        .routes(routes!(bulk::delete))
+        .routes(routes!(bulk::restore))
+        .routes(routes!(bulk::list))
+        .routes(routes!(bulk::read))
+        .routes(routes!(bulk::stop))
         .routes(routes!(keys::create, keys::list))
         .routes(routes!(keys::revoke))
         .routes(routes!(audit::list))
@@ -66,7 +75,8 @@ pub fn routes() -> Router<Arc<App>> {
         .routes(routes!(edges::dismiss))
         .routes(routes!(recovery::recover))
         .routes(routes!(transfer::import))
-        .routes(routes!(transfer::export))
+        .routes(routes!(transfer::import_limits))
+        .routes(routes!(transfer::export).layer(from_fn(downloads::as_accepted)))
         .split_for_parts();
 
     let form_limit = DefaultBodyLimit::max(FORM_BYTES_MAX);

@@ -2,9 +2,10 @@
 
 use utoipa::openapi::path::{Parameter, ParameterBuilder, ParameterIn};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
-use utoipa::openapi::{Content, Ref, ResponseBuilder};
+use utoipa::openapi::{Content, Ref, RefOr, ResponseBuilder};
 use utoipa::{IntoParams, OpenApi, PartialSchema};
 
+use super::downloads;
 use crate::wire::Problem;
 use crate::wire::api::Line;
 
@@ -47,6 +48,11 @@ pub fn finish(mut document: utoipa::openapi::OpenApi) -> String {
         for operation in
             [&mut path.get, &mut path.post, &mut path.put, &mut path.patch, &mut path.delete].into_iter().flatten()
         {
+            for response in operation.responses.responses.values_mut() {
+                if let RefOr::T(response) = response {
+                    downloads::describe(response);
+                }
+            }
             for (status, meaning) in errors {
                 let problem = Content::new(Some(Ref::from_schema_name("Problem")));
                 operation.responses.responses.insert(

@@ -157,9 +157,17 @@ function previewQrCode() {
   });
 }
 
+/** @param {HTMLInputElement} master */
+function tickAllOnChange(master) {
+  master.addEventListener("change", () => {
+    for (const box of all(HTMLInputElement, ".tick")) box.checked = master.checked;
+  });
+}
+
 useBrowserZone();
 previewQrCode();
 dropFragmentOnSubmit();
+all(HTMLInputElement, "[data-tick-all]").forEach(tickAllOnChange);
 focusMessage();
 all(HTMLButtonElement, "[data-copy]").forEach(copyOnClick);
 all(HTMLDetailsElement, ".confirm").forEach(cancelOnEscape);

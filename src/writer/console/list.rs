@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 
+use super::bulk::{tick_box, ticked_actions};
 use super::fields::url_with_query;
 use super::link::{badge, link_page_url_from_list};
 use super::pager::PAGER;
@@ -59,6 +60,7 @@ fn row(request: &ConsoleRequest, link: &Link) -> Markup {
     let hidden_tags = link.tags.len().saturating_sub(SHOWN_TAGS_MAX);
     html! {
         li {
+            (tick_box(request, link))
             div.about {
                 a.short href=(link_page_url_from_list(link, &current_url(request))) { (url_text(without_scheme(&link.short_url))) }
                 (badge(link.state))
@@ -108,6 +110,7 @@ pub async fn section(request: &ConsoleRequest) -> Result<Markup, Problem> {
     Ok(html! {
         section.card #links aria-label="Links" {
             (filters(request))
+            @if !page.links.is_empty() { (ticked_actions(request)) }
             ul.links { @for link in &page.links { (row(request, link)) } }
             @if page.links.is_empty() && page.next_cursor.is_none() { (nothing_found(request)) }
             (PAGER.links(request, page.next_cursor.as_deref()))

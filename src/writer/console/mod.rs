@@ -2,6 +2,7 @@
 
 mod admin;
 mod advisory;
+mod bulk;
 mod certificates;
 mod domain_files;
 mod fields;
@@ -23,6 +24,7 @@ mod shorten;
 mod sign_in;
 mod sinks;
 mod times;
+mod transfer;
 mod utm;
 mod widgets;
 mod wording;
@@ -30,13 +32,14 @@ mod wording;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::extract::Request;
+use axum::extract::{DefaultBodyLimit, Request};
 use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY};
 use axum::http::{HeaderValue, Method};
 use axum::middleware::{Next, from_fn};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 
+use crate::http::BODY_BYTES_MAX;
 use crate::wire::Problem;
 use crate::writer::service::auth::RequestOrigin;
 use crate::writer::web::state::App;
@@ -56,6 +59,14 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/-/link", get(link::show).post(link::change))
         .route("/-/link/qr", get(link::qr_page))
         .route("/-/link/qr/{format}", get(link::qr))
+        .route("/-/bulk", get(bulk::show).post(bulk::submit))
+        .route("/-/bulk/job", get(bulk::show_job).post(bulk::stop_job))
+        .route("/-/transfer", get(transfer::show).post(transfer::confirm))
+        .route(
+            "/-/transfer/upload",
+            get(transfer::show).post(transfer::upload).layer(DefaultBodyLimit::max(BODY_BYTES_MAX)),
+        )
+        .route("/-/transfer/export", get(transfer::download))
         .route("/-/clicks.csv", get(report::report_csv))
         .route("/-/links.csv", get(report::links_csv))
         .route("/-/analytics", get(report::overview))

@@ -32,7 +32,11 @@ const FOR_ADMINS: &[Place] = &[
 ];
 
 fn is_current(place: &Place, path: &str) -> bool {
-    if place.path == "/-/" { matches!(path, "/" | "/-/" | "/-/link") } else { path.starts_with(place.path) }
+    if place.path == "/-/" {
+        matches!(path, "/" | "/-/" | "/-/bulk" | "/-/bulk/job" | "/-/link")
+    } else {
+        path.starts_with(place.path)
+    }
 }
 
 fn links(places: &[Place], path: &str) -> Markup {

@@ -37,6 +37,7 @@ pub fn start(services: &Arc<Services>, config: &WriterSettings, metrics: &Metric
     });
     repeat(services, "purge the CDN", SECOND / 4, async |services| services.cdn.purge().await);
 
+    start_bulk_jobs(services);
     start_blocklist_jobs(services, config);
     start_safe_browsing_jobs(services);
     start_certificate_jobs(services);
@@ -76,6 +77,17 @@ fn start_certificate_jobs(services: &Arc<Services>) {
             issuer.check_renewals().await?;
         }
         Ok(false)
+    });
+}
+
+fn start_bulk_jobs(services: &Arc<Services>) {
+    // A turn does its own waiting, so that a new job can end the wait.
+    repeat_with_pauses(services, "run bulk jobs", SECOND, async |services| {
+        services.bulk_runner.take_turn().await?;
+        Ok(Duration::ZERO)
+    });
+    repeat(services, "delete old bulk jobs", MINUTE, async |services| {
+        Ok(services.bulk_runner.delete_old_jobs().await?)
     });
 }
 

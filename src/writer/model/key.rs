@@ -5,7 +5,7 @@ use crate::link::time::Time;
 use crate::wire::api::Role;
 
 /// Links belong to an owner and not to a key, so that a key can be replaced.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct OwnerId(pub i64);
 
 impl OwnerId {

@@ -1,6 +1,7 @@
 //! The writer's domain types, which the store and the services share. No I/O.
 
 mod audit;
+mod bulk;
 mod certificate;
 mod clicks;
 mod domain;
@@ -13,6 +14,7 @@ mod sink;
 mod threat;
 
 pub use audit::{Actor, AuditChange, StoredEntry, without_credentials};
+pub use bulk::{BatchOutcome, BulkEditPlan, BulkPlan, BulkWork, ClaimedJob, Selection, UploadedRow};
 pub use certificate::{AcmeAccount, IssuedCertificate, NextOrder, OrderHistory, OrderLease};
 pub use clicks::{ClickFilter, ClickReport, ClickTotal, Clicks, LinkClicksPage};
 pub use domain::StoredDomain;

@@ -5,6 +5,7 @@
 pub mod abuse;
 pub mod audit;
 pub mod auth;
+pub mod bulk;
 pub mod cdn;
 pub mod certificates;
 pub mod domains;
@@ -25,6 +26,8 @@ pub mod visits;
 
 use std::sync::Arc;
 
+use tokio::sync::Notify;
+
 use super::metrics::Metrics;
 use super::store::Store;
 use crate::config::{AcmeSettings, CommonSettings, WriterSettings};
@@ -32,6 +35,7 @@ use crate::link::{PublicUrl, Schemes};
 use abuse::{BlocklistService, DomainSweeper, LinkSweeper, SafeBrowsing, Screener};
 use audit::AuditService;
 use auth::{AccessPolicy, KeyService, RateLimits, SessionService, TokenSigner};
+use bulk::{BulkRunner, BulkService, UploadService};
 use cdn::CdnService;
 use certificates::{CertificateIssuer, CertificateService, TlsDistribution};
 use domains::DomainService;
@@ -66,6 +70,9 @@ pub struct Services {
     pub domains: Arc<DomainService>,
     pub importer: Arc<Importer>,
     pub exporter: Exporter,
+    pub uploads: UploadService,
+    pub bulk: BulkService,
+    pub bulk_runner: BulkRunner,
     pub stats: StatsService,
     pub clicks: ClickIngest,
     pub folder: Arc<ClickFolder>,
@@ -139,15 +146,35 @@ impl Services {
             passwords.clone(),
         ));
         let domains = Arc::new(DomainService::new(store.clone(), settings.clone(), schemes.clone()));
-        let importer = Importer::new(
-            store.clone(),
-            settings.clone(),
-            schemes,
-            domains.clone(),
+        let importer = Arc::new(Importer {
+            store: store.clone(),
+            settings: settings.clone(),
+            schemes: schemes.clone(),
+            domains: domains.clone(),
             committer,
+            passwords: passwords.clone(),
+            limits: limits.clone(),
+            screener: screener.clone(),
+            origin: origin.clone(),
+        });
+        let new_job = Arc::new(Notify::new());
+        let bulk = BulkService {
+            store: store.clone(),
+            settings: settings.clone(),
+            schemes: schemes.clone(),
+            screener: screener.clone(),
             passwords,
-            origin.clone(),
-        );
+            new_job: new_job.clone(),
+        };
+        let bulk_runner = BulkRunner {
+            store: store.clone(),
+            settings: settings.clone(),
+            schemes,
+            screener: screener.clone(),
+            limits: limits.clone(),
+            importer: importer.clone(),
+            new_job: new_job.clone(),
+        };
         let folder = Arc::new(ClickFolder::new(store.clone(), config.hourly_stats_age, metrics.click_log_age.clone()));
         let sink_registry = Arc::new(SinkRegistry::load(store.clone()).await?);
         let issuer = acme.acme.then(|| CertificateIssuer::new(store.clone(), acme, metrics.certificate_orders.clone()));
@@ -181,7 +208,10 @@ impl Services {
             visits: VisitService::new(store.clone(), settings.clone(), limits.clone(), sealer),
             countries: CountrySources::new(store.clone(), common),
             search: LinkSearch::new(store.clone(), settings.clone()),
-            importer: Arc::new(importer),
+            uploads: UploadService::new(store.clone(), settings.clone(), importer.clone(), new_job),
+            importer,
+            bulk,
+            bulk_runner,
             exporter: Exporter::new(store.clone(), settings.clone(), origin),
             stats: StatsService::new(store.clone(), settings.clone(), links.clone(), common.totals_only),
             clicks: ClickIngest::new(

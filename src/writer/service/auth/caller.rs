@@ -6,7 +6,7 @@ use super::tokens::ManageToken;
 use crate::link::{DomainId, PublicUrl};
 use crate::wire::api::Role;
 use crate::writer::error::ServiceError;
-use crate::writer::model::{ActiveKey, Actor, LinkContent, OwnerId, StoredLink};
+use crate::writer::model::{ActiveKey, Actor, LinkContent, Maker, OwnerId, StoredLink};
 use crate::writer::service::settings::{SettingsCache, SettingsSnapshot};
 
 #[derive(Clone, Debug)]
@@ -86,6 +86,15 @@ impl Caller {
             snapshot = settings.refresh().await?;
         }
         Ok(snapshot.host(domain).map(Into::into))
+    }
+
+    /// Fails if an admin has blocked `maker`, which stands for this caller.
+    pub fn check_not_blocked(&self, maker: Maker, snapshot: &SettingsSnapshot) -> Result<(), ServiceError> {
+        if !snapshot.blocklist.covers_maker(maker) {
+            return Ok(());
+        }
+        let whose = if self.key().is_some() { "this key" } else { "your network" };
+        Err(ServiceError::forbidden(format!("an admin has blocked new links from {whose}")))
     }
 
     /// Fails unless the caller may create links on the domain. Without a key, only the default domain is allowed.

@@ -15,7 +15,7 @@ use super::shared_buckets::SharedBuckets;
 use crate::admission::network;
 use crate::config::WriterSettings;
 use crate::writer::error::{ErrorKind, ServiceError};
-use crate::writer::model::{LinkId, Maker};
+use crate::writer::model::{ActiveKey, LinkId, Maker};
 use crate::writer::store::{Store, StoreError};
 
 /// The limit for an address without a key, on top of the links that `--anonymous-rate` lets it create or edit. A link's
@@ -77,14 +77,20 @@ impl RateLimits {
         }
     }
 
+    /// How many links a minute the caller's key may create or edit. `None` for an admin, who has no limit.
+    pub fn link_rate(&self, caller: &Caller) -> Option<NonZeroU32> {
+        caller.key().filter(|_| !caller.is_admin()).map(|key| self.rate_of(key))
+    }
+
+    fn rate_of(&self, key: &ActiveKey) -> NonZeroU32 {
+        key.grant.rate.and_then(NonZeroU32::new).unwrap_or(self.user_rate)
+    }
+
     /// Charges for links that are created or edited.
     pub async fn charge_links(&self, caller: &Caller, links: usize) -> Result<(), ServiceError> {
         let Some(links) = NonZeroU32::new(links as u32).filter(|_| !caller.is_admin()) else { return Ok(()) };
         match caller.key() {
-            Some(key) => {
-                let rate = key.grant.rate.and_then(NonZeroU32::new).unwrap_or(self.user_rate);
-                self.charge(Limit::KeyLinks, &key.id.0.to_be_bytes(), rate, links, "links").await
-            }
+            Some(key) => self.charge(Limit::KeyLinks, &key.id.0.to_be_bytes(), self.rate_of(key), links, "links").await,
             None => {
                 let address = address_bytes(caller.origin.address);
                 self.charge(Limit::AnonymousLinks, &address, self.anonymous_rate, links, "links").await

@@ -7,13 +7,15 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinSet;
 
 use super::checks::{LineCheck, needs_checks};
-use super::merge::{ValidatedLine, merge_all, not_imported};
-use super::validate::{ImportBatch, LineValidator};
+use super::merge::{ValidatedLine, differs_only_in_total, merge_all, not_imported};
+use super::own_links::{HISTORY_LEFT_OUT, OwnLinks};
+use super::validate::{ImportBatch, LineValidator, hash_password};
 use crate::link::{Code, PublicUrl, Schemes};
-use crate::wire::api::{IMPORT_LINES_MAX, ImportMode, ImportOutcome, Imported};
+use crate::wire::api::{IMPORT_LINES_MAX, ImportLimits, ImportMode, ImportOutcome, Imported, Line};
 use crate::writer::error::ServiceError;
 use crate::writer::model::{Actor, CodeSpec, LinkContent, LinkDraft, StoredLink};
-use crate::writer::service::auth::Caller;
+use crate::writer::service::abuse::Screener;
+use crate::writer::service::auth::{Caller, RateLimits};
 use crate::writer::service::domains::DomainService;
 use crate::writer::service::links::{CreateBatch, GroupCommitter, HashPool};
 use crate::writer::service::settings::{SettingsCache, SettingsSnapshot};
@@ -45,33 +47,34 @@ fn split_lines(json_lines: &[u8]) -> Result<Vec<&[u8]>, ServiceError> {
     Ok(lines)
 }
 
-fn differs_only_in_total(before: &LinkContent, after: &LinkContent) -> bool {
-    *before == LinkContent { imported_clicks: before.imported_clicks, ..after.clone() }
-}
-
 /// Imports domains and links from JSON Lines.
 pub struct Importer {
-    store: Store,
-    settings: Arc<SettingsCache>,
-    schemes: Arc<Schemes>,
-    domains: Arc<DomainService>,
-    committer: Arc<GroupCommitter>,
-    passwords: Arc<HashPool>,
+    pub store: Store,
+    pub settings: Arc<SettingsCache>,
+    pub schemes: Arc<Schemes>,
+    pub domains: Arc<DomainService>,
+    pub committer: Arc<GroupCommitter>,
+    pub passwords: Arc<HashPool>,
+    pub limits: Arc<RateLimits>,
+    pub screener: Arc<Screener>,
     /// Names this installation in its exports.
-    origin: String,
+    pub origin: String,
 }
 
 impl Importer {
-    pub fn new(
-        store: Store,
-        settings: Arc<SettingsCache>,
-        schemes: Arc<Schemes>,
-        domains: Arc<DomainService>,
-        committer: Arc<GroupCommitter>,
-        passwords: Arc<HashPool>,
-        origin: String,
-    ) -> Self {
-        Self { store, settings, schemes, domains, committer, passwords, origin }
+    pub async fn limits_of(&self, caller: &Caller) -> Result<ImportLimits, ServiceError> {
+        let snapshot = self.settings.refresh().await?;
+        let rate = self.limits.link_rate(caller).map_or(usize::MAX, |rate| rate.get() as usize);
+        Ok(ImportLimits {
+            public_url: snapshot.public_url.to_string(),
+            domains: self.domains.hosts_open_to(caller),
+            lines_max: IMPORT_LINES_MAX.min(rate),
+        })
+    }
+
+    /// Replaces the line's password, if it has one, with the hash that importing it would store.
+    pub async fn hash_password(&self, caller: &Caller, line: &mut Line) -> Result<(), ServiceError> {
+        hash_password(&self.passwords, &self.origin, caller, line).await
     }
 
     /// Sending the same lines again changes nothing, so a request that failed can be repeated.
@@ -81,9 +84,21 @@ impl Importer {
         json_lines: &[u8],
         mode: ImportMode,
     ) -> Result<Vec<Imported>, ServiceError> {
-        let all_lines = split_lines(json_lines)?;
-        let mut lines = &all_lines[..];
+        let lines = split_lines(json_lines)?;
+        if !mode.dry_run {
+            self.limits.charge_links(caller, lines.len()).await?;
+        }
+        self.import_lines(caller, &lines, mode).await
+    }
 
+    /// The caller must have been charged for the lines.
+    pub async fn import_lines(
+        self: &Arc<Self>,
+        caller: &Caller,
+        mut lines: &[&[u8]],
+        mode: ImportMode,
+    ) -> Result<Vec<Imported>, ServiceError> {
+        let own_host = caller.own_host(&self.settings).await?;
         let snapshot = SettingsSnapshot::clone(&*self.settings.refresh().await?);
         let mut line_validator = LineValidator {
             store: &self.store,
@@ -95,8 +110,15 @@ impl Importer {
             caller,
             mode,
             snapshot,
+            own_host,
             owners: HashMap::new(),
         };
+        if !caller.is_admin() {
+            caller.check_not_blocked(self.limits.maker_of(caller), &line_validator.snapshot)?;
+            let batch = line_validator.validate(lines).await?;
+            return self.store_own_links(caller, batch, &line_validator.snapshot, mode).await;
+        }
+
         // A dry run stores nothing, so it uses one batch: otherwise later lines could not see earlier ones.
         let mut size = if mode.dry_run { lines.len() } else { BATCH_LINES_MIN };
         let (mut results, mut storing) =
@@ -122,6 +144,35 @@ impl Importer {
         }
     }
 
+    async fn store_own_links(
+        &self,
+        caller: &Caller,
+        batch: ImportBatch,
+        snapshot: &SettingsSnapshot,
+        mode: ImportMode,
+    ) -> Result<Vec<Imported>, ServiceError> {
+        let ImportBatch { mut results, mut with_codes, mut without_codes, with_history } = batch;
+        let Self { store, committer, screener, schemes, .. } = self;
+        let own = OwnLinks { store, committer, screener, schemes, snapshot, caller, mode };
+        own.screen(&mut with_codes, &mut results).await?;
+        own.screen(&mut without_codes, &mut results).await?;
+
+        own.import_with_codes(&with_codes, &mut results).await?;
+        for lines in without_codes.chunks(LINES_WITHOUT_CODES_MAX) {
+            self.import_without_codes(snapshot, CreateBatch::of(caller, Vec::new()), lines, mode, &mut results).await?;
+        }
+        if mode.dry_run {
+            own.apply_quota(&mut results).await?;
+        }
+
+        for index in with_history {
+            if results[index].outcome == ImportOutcome::Created {
+                results[index].detail = Some(HISTORY_LEFT_OUT.into());
+            }
+        }
+        Ok(results)
+    }
+
     async fn store_batch(
         self: Arc<Self>,
         actor: Actor,
@@ -131,14 +182,14 @@ impl Importer {
         mode: ImportMode,
         looks_new: bool,
     ) -> Result<(Vec<Imported>, Duration), ServiceError> {
-        let (ImportBatch { mut results, with_codes, without_codes }, started) = (batch, Instant::now());
+        let (ImportBatch { mut results, with_codes, without_codes, .. }, started) = (batch, Instant::now());
         if !with_codes.is_empty() {
             let check =
                 LineCheck { snapshot: &snapshot, request_host: request_host.as_ref(), overwrite: mode.overwrite };
             self.import_with_codes(actor, &check, &with_codes, mode, looks_new, &mut results).await?;
         }
         for lines in without_codes.chunks(LINES_WITHOUT_CODES_MAX) {
-            self.import_without_codes(&snapshot, lines, mode, &mut results).await?;
+            self.import_without_codes(&snapshot, CreateBatch::default(), lines, mode, &mut results).await?;
         }
         Ok((results, started.elapsed()))
     }
@@ -219,9 +270,11 @@ impl Importer {
         Ok(())
     }
 
+    /// `empty_batch` has the quota and the host that apply to the new links.
     async fn import_without_codes(
         &self,
         snapshot: &SettingsSnapshot,
+        empty_batch: CreateBatch,
         lines: &[ValidatedLine],
         mode: ImportMode,
         results: &mut [Imported],
@@ -247,10 +300,8 @@ impl Importer {
             return Ok(());
         }
         snapshot.check_not_paused()?;
-        let made = self
-            .committer
-            .create(CreateBatch { items: drafts.into_iter().map(Ok).collect(), ..CreateBatch::default() })
-            .await?;
+        let made =
+            self.committer.create(CreateBatch { items: drafts.into_iter().map(Ok).collect(), ..empty_batch }).await?;
         for (line, result) in lines.iter().zip(made) {
             match result {
                 Ok(link) => results[line.index].short_url = Some(link.short_url),

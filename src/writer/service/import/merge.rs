@@ -31,6 +31,10 @@ pub fn not_imported(outcome: ImportOutcome, detail: impl Into<String>) -> Import
     Imported { detail: Some(detail.into()), ..outcome.into() }
 }
 
+pub fn differs_only_in_total(before: &LinkContent, after: &LinkContent) -> bool {
+    *before == LinkContent { imported_clicks: before.imported_clicks, ..after.clone() }
+}
+
 fn is_placeholder(link: &LinkContent) -> bool {
     link.disabled && !link.locked && link.long_url.is_none() && link.title.as_deref() == Some(Line::PLACEHOLDER_TITLE)
 }

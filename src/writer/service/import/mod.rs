@@ -5,6 +5,7 @@ mod completion;
 mod domains;
 mod importer;
 mod merge;
+mod own_links;
 mod validate;
 
 pub use importer::Importer;

@@ -7,7 +7,7 @@ use tokio::task::block_in_place;
 
 use super::domains::import_domain;
 use super::merge::{ValidatedLine, not_imported};
-use crate::link::{Code, Schemes};
+use crate::link::{Code, Schemes, quoted};
 use crate::wire::api::{
     IMPORT_ROW_BYTES_MAX, ImportMode, ImportOutcome, Imported, Line, LinkChange, REQUEST_PASSWORDS_MAX,
 };
@@ -33,6 +33,8 @@ pub struct LineValidator<'a> {
     pub caller: &'a Caller,
     pub mode: ImportMode,
     pub snapshot: SettingsSnapshot,
+    /// The domain of a line that names none, if the key is limited to one.
+    pub own_host: Option<String>,
     pub owners: HashMap<String, OwnerId>,
 }
 
@@ -42,6 +44,36 @@ pub struct ImportBatch {
     pub results: Vec<Imported>,
     pub with_codes: Vec<ValidatedLine>,
     pub without_codes: Vec<ValidatedLine>,
+    /// The indexes of a user's lines that had clicks or a time of creation.
+    pub with_history: Vec<usize>,
+}
+
+/// Replaces the line's password, if it has one, with its hash.
+pub async fn hash_password(
+    pool: &HashPool,
+    origin: &str,
+    caller: &Caller,
+    line: &mut Line,
+) -> Result<(), ServiceError> {
+    let Some(password) = line.password.take() else { return Ok(()) };
+    if line.password_hash.is_some() {
+        return Err(ServiceError::field("password", "give either password or password_hash"));
+    }
+
+    // The salt is the link's own but not random, so that importing the line again changes nothing.
+    let link = serde_json::json!([origin, line.domain, line.short_code, line.long_url]);
+    let salt = *Sha256::digest(link.to_string()).first_chunk().expect("SHA-256 has 32 bytes");
+    line.password_hash = Some(pool.hash(caller, password, salt).await?);
+    Ok(())
+}
+
+/// Takes out what would let a user forge reports, or pass a new link off as an old one. Returns whether there was any.
+fn take_history(line: &mut Line) -> bool {
+    // Used clicks can only close a link sooner, so they stay.
+    line.clicks_used = line.clicks_used.or(line.max_clicks.and(line.click_count));
+    line.generated = false;
+    let (clicks, created_at) = (line.click_count.take(), line.created_at.take());
+    clicks.is_some_and(|clicks| clicks > 0) || created_at.is_some()
 }
 
 impl LineValidator<'_> {
@@ -52,6 +84,9 @@ impl LineValidator<'_> {
         let (mut batch, mut links) = (ImportBatch::default(), Vec::new());
         for (index, line) in lines.into_iter().enumerate() {
             let outcome = match line {
+                Ok(Line { register: Some(_), .. }) if !self.caller.is_admin() => {
+                    Err(ServiceError::forbidden("register: only an admin can register a domain"))
+                }
                 Ok(Line { register: Some(domain), deleted, .. }) => {
                     // A domain applies only to the lines after it, so validate the earlier lines first.
                     self.check_all(std::mem::take(&mut links), &mut batch)?;
@@ -60,6 +95,9 @@ impl LineValidator<'_> {
                 Ok(Line { edge: Some(_), .. }) => Ok(ImportOutcome::Unchanged),
                 Ok(mut line) => match self.prepare(&mut line).await {
                     Ok(owner) => {
+                        if !self.caller.is_admin() && take_history(&mut line) {
+                            batch.with_history.push(index);
+                        }
                         links.push((index, line, owner));
                         Ok(ImportOutcome::Created)
                     }
@@ -105,27 +143,32 @@ impl LineValidator<'_> {
 
     /// Replaces the line's password with its hash, and returns its owner.
     async fn prepare(&mut self, line: &mut Line) -> Result<Option<OwnerId>, ServiceError> {
-        if let Some(password) = line.password.take() {
-            if line.password_hash.is_some() {
-                return Err(ServiceError::field("password", "give either password or password_hash"));
-            }
+        // In our own export, no domain means the default one.
+        if line.domain.is_none() && line.origin.as_deref() != Some(self.origin) {
+            line.domain.clone_from(&self.own_host);
+        }
+        if line.password.is_some() {
             self.passwords_hashed += 1;
             if self.passwords_hashed > REQUEST_PASSWORDS_MAX {
                 let why = format!("a request may have at most {REQUEST_PASSWORDS_MAX} passwords; send this line again");
                 return Err(ServiceError::field("password", why));
             }
-
-            // The salt is the link's own but not random, so that importing the line again changes nothing.
-            let link = serde_json::json!([self.origin, line.domain, line.short_code, line.long_url]);
-            let salt = *Sha256::digest(link.to_string()).first_chunk().expect("SHA-256 has 32 bytes");
-            line.password_hash = Some(self.passwords.hash(self.caller, password, salt).await?);
         }
+        hash_password(self.passwords, self.origin, self.caller, line).await?;
         self.owner(line.owner.as_deref()).await
     }
 
     async fn owner(&mut self, name: Option<&str>) -> Result<Option<OwnerId>, ServiceError> {
-        let Self { store, mode, owners: known, .. } = self;
+        let Self { store, mode, caller, owners: known, .. } = self;
         let Some(given) = name else { return Ok(None) };
+        if !caller.is_admin() {
+            // The map then holds only the user's own name, which is read once.
+            if let Some(key) = caller.key().filter(|_| known.is_empty()) {
+                known.extend(store.keys(Some(key.id)).await?.pop().map(|stored| (stored.owner, key.grant.owner)));
+            }
+            let why = format!("owner: {} is not you, and only an admin can import for someone else", quoted(given));
+            return known.get(given).map(|&own| Some(own)).ok_or_else(|| ServiceError::forbidden(why));
+        }
         if !known.contains_key(given) {
             let name = owner_name(given)?;
             let owner = if mode.dry_run {
@@ -146,9 +189,10 @@ impl LineValidator<'_> {
             .domain
             .as_deref()
             .and_then(|host| snapshot.find(&host.parse().ok()?))
-            .filter(|found| found.domain.removed);
+            .filter(|found| found.domain.removed && caller.is_admin());
         let domain =
             removed.map_or_else(|| snapshot.open_domain(line.domain.as_deref()), |found| Ok(found.domain.id))?;
+        caller.check_domain(domain, snapshot)?;
 
         let code = Code::parse(line.short_code.as_deref().unwrap_or("generated"))
             .map_err(|cause| ServiceError::field("short_code", cause))?;

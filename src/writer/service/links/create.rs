@@ -86,10 +86,7 @@ impl LinkCreator {
             .await?;
         snapshot.check_not_paused()?;
         let maker = self.limits.maker_of(caller);
-        if snapshot.blocklist.covers_maker(maker) {
-            let whose = if caller.key().is_some() { "this key" } else { "your network" };
-            return Err(ServiceError::forbidden(format!("an admin has blocked new links from {whose}")));
-        }
+        caller.check_not_blocked(maker, &snapshot)?;
         if !is_charged {
             self.limits.charge_links(caller, links.len()).await?;
         }
@@ -115,12 +112,7 @@ impl LinkCreator {
             self.committer.allow_replacing(&mut items).await?;
         }
 
-        let batch = CreateBatch {
-            items,
-            quota_key: caller.key().filter(|key| key.grant.quota.is_some()).map(|key| key.id),
-            request_host: caller.origin.request_host.clone(),
-            idempotency: idempotency.clone(),
-        };
+        let batch = CreateBatch { idempotency: idempotency.clone(), ..CreateBatch::of(caller, items) };
         if let Some(results) = self.committer.create_unless_stored(batch).await? {
             return Ok(Created::Now(results));
         }

@@ -16,6 +16,7 @@ use super::prefixes::check_drafts_before_lock;
 use crate::link::{Code, PublicUrl};
 use crate::writer::error::ServiceError;
 use crate::writer::model::{KeyId, LinkDraft, StoredLink};
+use crate::writer::service::auth::Caller;
 use crate::writer::service::settings::{SettingsCache, SettingsSnapshot};
 use crate::writer::store::{IdempotencyRecord, Store, StoreError};
 
@@ -42,6 +43,14 @@ pub struct CreateBatch {
     /// The host that the request was sent to. The loop check treats it as one of ours.
     pub request_host: Option<PublicUrl>,
     pub idempotency: Option<IdempotencyKey>,
+}
+
+impl CreateBatch {
+    /// A batch with no idempotency key.
+    pub fn of(caller: &Caller, items: Vec<Result<LinkDraft, ServiceError>>) -> Self {
+        let quota_key = caller.key().filter(|key| key.grant.quota.is_some()).map(|key| key.id);
+        Self { items, quota_key, request_host: caller.origin.request_host.clone(), idempotency: None }
+    }
 }
 
 /// A batch in the queue.

@@ -54,6 +54,10 @@ struct Plan<'a> {
     prefixes: PrefixCheck,
 }
 
+pub fn quota_is_used() -> ServiceError {
+    ServiceError::forbidden("the key has made all the links that its quota allows; ask an admin for another key")
+}
+
 /// A result for each candidate, in order.
 pub async fn insert_candidates(
     transaction: &mut FeedTransaction,
@@ -173,8 +177,7 @@ impl<'a> Plan<'a> {
 
     fn check(&mut self, candidate: &Candidate, link: &StoredLink) -> Result<(), ServiceError> {
         if candidate.quota_key.is_some_and(|key| self.quotas_left[&key] <= 0) {
-            let why = "the key has made all the links that its quota allows; ask an admin for another key";
-            return Err(ServiceError::forbidden(why));
+            return Err(quota_is_used());
         }
         if candidate.draft.alias().is_some() {
             if !self.deleted.is_replaced_by(candidate.draft) {

@@ -39,7 +39,7 @@ struct Budget {
 }
 
 const REQUEST_BUDGET: Budget = Budget { near_rows: 64_000, url_bytes: 20 << 20, steps: 100_000 };
-/// An import should not refuse a row because of the rows around it, and only admins can import.
+/// An import should not refuse a row because of the rows around it, and only an admin's import gets this.
 const IMPORT_BUDGET: Budget = Budget { near_rows: usize::MAX, url_bytes: 256 << 20, steps: usize::MAX };
 
 const EXPIRED_URL: &str = "expired_url";
@@ -369,21 +369,4 @@ fn not_found(domain: &Domain, url: &Url) -> Step {
         Step::Redirect(next) if next[0].authority() == url.authority() => Step::End,
         step => step,
     }
-}
-
-/// Checks a link that is being edited, if the edit changes where it leads or opens it again.
-pub async fn check_edit(
-    transaction: &mut FeedTransaction,
-    snapshot: &SettingsSnapshot,
-    request_host: Option<&PublicUrl>,
-    before: &LinkContent,
-    link: &StoredLink,
-) -> Result<(), ServiceError> {
-    if !is_rerouted(Some(before), &link.content) {
-        return Ok(());
-    }
-    let Some(chain) = RedirectChain::of(&link.content, snapshot, request_host) else { return Ok(()) };
-    let mut loops = LoopCheck::new(snapshot);
-    loops.load(transaction, vec![&chain]).await?;
-    loops.check(link, &chain)
 }

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use super::edits::{Edit, Editor};
 use super::etag::{ETag, IfMatch};
 use super::passwords::HashPool;
 use super::qr::QrImage;
 use super::route::{LinkBelow, candidates, route_of};
 use super::validate::LinkValidator;
-use super::{loops, prefixes, qr};
+use super::{prefixes, qr};
 use crate::link::{Code, Destination, Schemes, quoted};
 use crate::wire::api::{Link, LinkChange, QrQuery, Route, RouteQuery};
 use crate::writer::error::ServiceError;
@@ -165,14 +166,7 @@ impl LinkService {
         }
 
         let validator = LinkValidator { snapshot: &snapshot, schemes: &self.schemes, caller };
-        // An unchanged destination is not validated again, so a block on it does not prevent other changes.
-        let change = validator.check(LinkChange {
-            long_url: change.long_url.filter(|new| Some(new) != link.content.long_url.as_ref()),
-            rules: change.rules.filter(|new| *new != link.content.options.rules),
-            split: change.split.filter(|new| *new != link.content.options.split),
-            expired_url: change.expired_url.filter(|new| *new != link.content.options.expired_url),
-            ..change
-        })?;
+        let change = validator.check_edit(change, &link.content)?;
         let urls = change.destinations();
         let urls = Vec::from_iter(urls.iter().map(|(field, url)| (*field, url.as_str())));
         for verdict in self.screener.screen(caller, &[urls]).await? {
@@ -226,11 +220,8 @@ impl LinkService {
         edit(&mut link.content)?;
         link.clicks = seen.clicks;
         link.count_clicks_as_used(before.options.max_clicks.is_some());
-        loops::check_edit(&mut transaction, &self.settings.get(), caller.origin.request_host.as_ref(), &before, &link)
-            .await?;
-        let prefixes = prefixes::check_edit(&mut transaction, &before, &link).await?;
-        transaction.update_links(caller.actor(), &[&link]).await?;
-        prefixes.finish(&mut transaction).await?;
+        let (snapshot, edit) = (self.settings.get(), Edit { before, link: link.clone() });
+        Editor::new(&snapshot, caller).store(&mut transaction, &[edit]).await?.remove(0)?;
         transaction.commit().await?;
         Ok(link)
     }

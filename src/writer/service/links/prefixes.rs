@@ -38,6 +38,25 @@ pub struct PrefixCheck {
     /// The prefixes that edges must be told have links below them.
     to_mark: HashSet<LinkId>,
     rows_left: usize,
+    handover: Handover,
+}
+
+/// Owners that are about to change. The check takes them as changed, since a prefix and the links below it can only
+/// change owners together.
+#[derive(Default)]
+pub struct Handover {
+    pub new_owners: HashMap<LinkId, OwnerId>,
+    /// All of the first owner's links go to the second, in this transaction or in others.
+    pub of_all: Option<(OwnerId, OwnerId)>,
+}
+
+impl Handover {
+    fn owner_of(&self, id: &LinkId, stored: OwnerId) -> OwnerId {
+        match self.of_all {
+            Some((old, new)) if old == stored => new,
+            _ => self.new_owners.get(id).copied().unwrap_or(stored),
+        }
+    }
 }
 
 /// Whether a link is a prefix, or could be below one.
@@ -67,7 +86,11 @@ impl PrefixCheck {
         Self { rows_left: ROWS_MAX, ..Self::default() }
     }
 
-    /// Only admins can import or recover.
+    pub fn for_edits(handover: Handover) -> Self {
+        Self { handover, ..Self::for_request() }
+    }
+
+    /// For an admin's import or recovery.
     pub fn for_import() -> Self {
         Self { rows_left: IMPORT_ROWS_MAX, ..Self::default() }
     }
@@ -111,7 +134,8 @@ impl PrefixCheck {
             }
         }
 
-        for prefix in reader.prefixes_at(&Vec::from_iter(above)).await? {
+        for mut prefix in reader.prefixes_at(&Vec::from_iter(above)).await? {
+            prefix.owner = self.handover.owner_of(&prefix.id, prefix.owner);
             self.prefixes.entry(self.folder(prefix.id.0, prefix.id.1.as_str())).or_default().push(prefix);
         }
 
@@ -132,7 +156,8 @@ impl PrefixCheck {
                 }
             }
             for link in found {
-                self.add_below(&link.id, link.owner);
+                let owner = link.owner.map(|stored| self.handover.owner_of(&link.id, stored));
+                self.add_below(&link.id, owner);
             }
         }
         Ok(())
@@ -227,22 +252,7 @@ impl PrefixCheck {
     }
 }
 
-/// Checks a link that is being edited. Call `finish` on the result once the link is stored.
-pub async fn check_edit(
-    transaction: &mut FeedTransaction,
-    before: &LinkContent,
-    link: &StoredLink,
-) -> Result<PrefixCheck, ServiceError> {
-    let mut prefixes = PrefixCheck::for_request();
-    if needs_prefix_check(Some(before), link) {
-        prefixes.load(transaction, vec![(link.domain, &link.code, &link.content)]).await?;
-        prefixes.check(link)?;
-        prefixes.add(link);
-    }
-    Ok(prefixes)
-}
-
-/// Refuses a link that is about to become a prefix or be enabled as one, if `check_edit` would.
+/// Refuses a link that is about to become a prefix or be enabled as one, if the check under the lock would.
 pub async fn check_edit_before_lock(store: &Store, link: &StoredLink) -> Result<(), ServiceError> {
     let mut prefixes = PrefixCheck::for_request();
     prefixes.read(&mut PrefixReader::Unlocked(store), vec![(link.domain, &link.code, &link.content)]).await?;

@@ -56,7 +56,7 @@ impl LinkValidator<'_> {
         Ok(LinkDraft { domain, code, content, reuse })
     }
 
-    fn alias(&self, given: &str) -> Result<Code, ServiceError> {
+    pub fn alias(&self, given: &str) -> Result<Code, ServiceError> {
         let alias = Code::parse_alias(given).map_err(|cause| ServiceError::field("custom_alias", cause))?;
         if alias.is_well_known() && !self.caller.is_admin() {
             let why = "paths under .well-known/ speak for the whole domain, so only an admin can make one a link";
@@ -108,6 +108,17 @@ impl LinkValidator<'_> {
                 .transpose()?,
             ..change
         }))
+    }
+
+    /// Like `check`. An unchanged destination is not validated again, so a block on it does not prevent other changes.
+    pub fn check_edit(&self, change: LinkChange, link: &LinkContent) -> Result<ValidatedChange, ServiceError> {
+        self.check(LinkChange {
+            long_url: change.long_url.filter(|new| Some(new) != link.long_url.as_ref()),
+            rules: change.rules.filter(|new| *new != link.options.rules),
+            split: change.split.filter(|new| *new != link.options.split),
+            expired_url: change.expired_url.filter(|new| *new != link.options.expired_url),
+            ..change
+        })
     }
 
     fn destination_or_none(&self, field: &'static str, given: &str) -> Result<String, ServiceError> {

@@ -142,6 +142,11 @@ impl Store {
         self.jobs.query(sql, &[&ids, &prefixes]).await.map(drop)
     }
 
+    pub async fn active_key_by_id(&self, id: KeyId) -> Result<Option<ActiveKey>, StoreError> {
+        let rows = self.jobs.query(&format!("SELECT keys.* FROM keys WHERE id = $1 AND {IS_ACTIVE}"), &[&id.0]).await?;
+        Ok(rows.first().map(active_key_of))
+    }
+
     /// Every key, or just one.
     pub async fn keys(&self, only: Option<KeyId>) -> Result<Vec<Key>, StoreError> {
         Ok(column(&self.requests.query(SELECT_KEYS, &[&only.map(|key| key.0)]).await?, key_of))

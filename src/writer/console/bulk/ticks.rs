@@ -1,0 +1,47 @@
+//! The tick boxes in the list of links, and the buttons that act on the ticked links.
+
+use maud::{Markup, html};
+
+use crate::wire::api::Link;
+use crate::writer::console::fields::{Fields, url_with_query};
+use crate::writer::console::request::ConsoleRequest;
+use crate::writer::console::widgets::without_scheme;
+
+const FORM_ID: &str = "ticked";
+/// A form's fields are read into a map, so each box has a name of its own, which begins with this.
+const BOX_PREFIX: &str = "tick:";
+/// Marks the list's form, in which no ticks must never mean no filter.
+pub const FROM_LIST_FIELD: &str = "from_list";
+
+pub fn ticked_urls(form: &Fields) -> Vec<&str> {
+    form.0.keys().filter_map(|name| name.strip_prefix(BOX_PREFIX)).collect()
+}
+
+pub fn tick_box(request: &ConsoleRequest, link: &Link) -> Markup {
+    html! {
+        @if request.may_edit() {
+            input.tick type="checkbox" form=(FORM_ID) name={ (BOX_PREFIX) (link.short_url) }
+                aria-label={ "Select " (without_scheme(&link.short_url)) };
+        }
+    }
+}
+
+pub fn ticked_actions(request: &ConsoleRequest) -> Markup {
+    let are_deleted = request.query.get("state") == Some("deleted");
+    let by_filter = url_with_query("/-/bulk", ["tag", "owner"].map(|name| (name, request.query.get(name))));
+    html! {
+        @if request.may_edit() {
+            form.actions.ticked id=(FORM_ID) method="post" action="/-/bulk" {
+                input type="hidden" name=(FROM_LIST_FIELD) value="1";
+                label.check { input type="checkbox" data-tick-all; "All on this page" }
+                @if are_deleted {
+                    button.quiet name="action" value="restore" { "Restore selected" }
+                } @else {
+                    button.quiet { "Edit selected" }
+                    button.quiet name="action" value="delete" { "Delete selected" }
+                }
+                a href=(by_filter) { @if are_deleted { "Restore many by filter" } @else { "Change many by filter" } }
+            }
+        }
+    }
+}

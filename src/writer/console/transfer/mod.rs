@@ -1,0 +1,9 @@
+//! Importing a file of links, and downloading one's own.
+
+mod download;
+mod page;
+mod upload;
+
+pub use download::download;
+pub use page::show;
+pub use upload::{confirm, upload};
