@@ -88,10 +88,12 @@ fn personal_data_is_on_disk_only_in_the_spool_of_a_sink_that_asks_for_it() {
     let (plain, nosy) = (Webhook::start(), Webhook::start());
     let path = stack.api.shorten(PAGE);
     let locked = stack.api.create(json!({"long_url": "https://secret.example/", "password": "sesame"}));
-    let visit = || {
+    // One connection is older than the sinks, and the other is new each time.
+    let mut kept_alive = stack.edge.connect();
+    let mut visit = || {
         let headers = format!("User-Agent: {AGENT}\r\nReferer: {REFERRER}\r\nX-Forwarded-For: {ADDRESS}\r\n");
         stack.edge.connect().request("POST", &locked, &headers, "password=sesame").is(303);
-        stack.edge.connect().request("GET", &path, &headers, "").is(302);
+        kept_alive.request("GET", &path, &headers, "").is(302);
     };
     let personal = |dir: &str| {
         let bytes = bytes_below(&stack.edge.data(dir));
@@ -116,12 +118,11 @@ fn personal_data_is_on_disk_only_in_the_spool_of_a_sink_that_asks_for_it() {
     wait_until_spooled("nosy");
     assert_eq!(personal("spool/events"), [true; 3]);
     assert!(!has(&bytes_below(&stack.edge.data("")), nosy.url()));
-    let mut attempts = nosy.deliveries().into_iter().flat_map(|delivery| delivery.events);
-    assert!(attempts.all(|event| event["ip"] == ADDRESS && event["user_agent"] == AGENT));
 
     nosy.respond_with(|_| 204);
-    let event = nosy.wait_for_events(2).into_iter().find(|event| event["url"] == PAGE).unwrap();
-    assert_eq!([&event["ip"], &event["user_agent"], &event["referrer_url"]], [ADDRESS, AGENT, REFERRER]);
+    assert_eq!(texts(&nosy.wait_for_events(2), "ip"), [ADDRESS; 2]);
+    let event = nosy.events().into_iter().find(|event| event["url"] == PAGE).unwrap();
+    assert_eq!([&event["user_agent"], &event["referrer_url"]], [AGENT, REFERRER]);
     wait_for("delivered clicks to leave the disk", || personal("") == [false; 3]);
 
     nosy.respond_with(|_| 503);

@@ -37,7 +37,7 @@ fn every_way_of_changing_a_link_makes_one_event_in_order() {
         sales.with("Idempotency-Key: once").create(guarded.clone());
     }
     sales.post("urls", link("one")).is(409);
-    sales.post("urls", json!({"long_url": PAGE, "reuse": true})).is(200);
+    assert_eq!(sales.create(json!({"long_url": PAGE, "reuse": true})), generated);
     stack.edge.connect().request("POST", "/one", "", "password=sesame").is(303);
     wait_for("the used click to be published", || {
         stack.postgres.sql("SELECT count(*) FROM links WHERE has_unpublished_clicks") == "0"

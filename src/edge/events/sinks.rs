@@ -90,6 +90,7 @@ impl Sinks {
 
     fn activate(&self, sinks: Vec<ActiveSink>) {
         let has_sinks = !sinks.is_empty();
+        self.shared.sinks_want_addresses.store(sinks.iter().any(|sink| sink.route.includes_ip), Ordering::SeqCst);
         self.active.store(Arc::new(sinks));
         self.shared.has_sinks.store(has_sinks, Ordering::SeqCst);
     }

@@ -121,6 +121,8 @@ pub struct Shared {
     pub details: Arc<BufferChannel>,
     /// Whether any sink takes clicks.
     pub has_sinks: Arc<CachePadded<AtomicBool>>,
+    /// Whether any sink includes visitors' addresses.
+    pub sinks_want_addresses: CachePadded<AtomicBool>,
     /// Whether the table holds, or once held, all of the feed.
     pub synced: AtomicBool,
     run_state: AtomicU8,
@@ -215,6 +217,7 @@ impl Shared {
             totals: BufferChannel::new(cores, TALLY_BYTES),
             details: BufferChannel::new(cores, EVENT_BUFFER_BYTES),
             has_sinks: Arc::default(),
+            sinks_want_addresses: CachePadded::default(),
             synced: AtomicBool::new(manifest.synced),
             run_state: AtomicU8::new(RunState::Serving as u8),
             loops_pending: AtomicUsize::new(cores),

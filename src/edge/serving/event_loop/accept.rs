@@ -60,7 +60,9 @@ impl<D: Driver> EventLoop<D> {
         } else {
             let layers = Layers { proxy_header: expects_proxy_header, tls: is_tls };
             let (settings, mut connection) = (&self.shared.settings, Connection::new(self.cx.now_ms, layers));
-            if !expects_proxy_header && (settings.cdn.is_some() || settings.geoip.is_some()) {
+            if !expects_proxy_header
+                && (settings.cdn.is_some() || settings.geoip.is_some() || self.sinks_want_addresses)
+            {
                 connection.transport.client = peer_of(&socket);
             }
             return self.attach(socket, connection);
@@ -75,6 +77,21 @@ impl<D: Driver> EventLoop<D> {
         let _ = rustix::net::recv(&socket, &mut [0; 4096], rustix::net::RecvFlags::empty());
         let _ = rustix::net::send(&socket, response, rustix::net::SendFlags::NOSIGNAL);
         self.mailbox().connections.fetch_sub(1, Relaxed);
+    }
+
+    /// Finding a connection's peer takes a system call, so it is done only while something needs the address. When a sink
+    /// begins to, the connections that are open get theirs.
+    #[cold]
+    pub(super) fn toggle_addresses_for_sinks(&mut self) {
+        self.sinks_want_addresses = !self.sinks_want_addresses;
+        if !self.sinks_want_addresses || self.limits.proxy_protocol {
+            return;
+        }
+        for (id, slot) in self.slots.iter_mut().enumerate() {
+            if let Some(Slot { connection, .. }) = slot {
+                connection.transport.client = connection.transport.client.or_else(|| peer_of(&self.driver.fd(id)));
+            }
+        }
     }
 
     pub fn attach(&mut self, socket: OwnedFd, connection: Connection) {

@@ -119,6 +119,8 @@ pub struct EventLoop<D> {
     pub(super) reserved_bytes: Reserve,
     pub(super) started: Instant,
     pub(super) ticks: usize,
+    /// `Shared::sinks_want_addresses`, as this loop last saw it.
+    pub(super) sinks_want_addresses: bool,
     pub(super) next_tick_ms: u64,
     /// The latest time for the next turn.
     pub(super) next_wake_ms: u64,
@@ -155,6 +157,7 @@ impl<D: Driver> EventLoop<D> {
             reserved_bytes: Reserve::beyond(limits.buffered_bytes_max),
             started: Instant::now(),
             ticks: 0,
+            sinks_want_addresses: false,
             next_tick_ms: 0,
             next_wake_ms: 0,
             next_to_evict: 0,

@@ -30,6 +30,10 @@ impl<D: Driver> EventLoop<D> {
         self.cx.now_ms = (woke - self.started).as_millis() as u64;
         self.cx.handler.set_time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64);
 
+        if self.shared.sinks_want_addresses.load(Relaxed) != self.sinks_want_addresses {
+            self.toggle_addresses_for_sinks();
+        }
+
         self.cx.responded = 0;
         self.cx.handler.prefetch_batch(self.driver.preview());
         self.handle_events();

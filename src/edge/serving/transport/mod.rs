@@ -22,7 +22,7 @@ pub struct Layers {
 pub struct Transport {
     state: State,
     /// The client's address from the PROXY header. Without that header it is the socket's peer if clicks' countries
-    /// are recorded, and `None` if they are not.
+    /// are recorded or a sink includes addresses, and otherwise `None`.
     pub client: Option<IpAddr>,
 }
 
