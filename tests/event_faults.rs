@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
-use std::sync::{Arc, RwLock};
 
 use crate::harness::*;
 
@@ -64,18 +63,12 @@ fn clicks_keep_their_ids_through_kills_an_upgrade_and_an_outage_of_the_sink() {
     assert!(stack.edge.process.stop(Signal::TERM).success());
 
     // The writer dies after the sink has got a request, and before it has answered.
-    let (gate, arrived) = (Arc::new(RwLock::new(())), std::sync::mpsc::channel());
-    let (closed, gate_of_hook) = (gate.write().unwrap(), gate.clone());
-    hook.respond_with(move |_| {
-        let _ = arrived.0.send(());
-        drop(gate_of_hook.read());
-        204
-    });
+    let hang = hook.hang();
     stack.writer.restart();
     stack.edge.restart();
-    arrived.1.recv_timeout(PATIENCE).unwrap();
+    wait_for("a request", || hang.requests() > 0);
     stack.writer.restart();
-    drop(closed);
+    drop(hang);
 
     wait_for("every click", || status(&stack, "sms")["delivered"] == 30);
     let mut delivered = numbers(&hook.wait_for_events(30));
@@ -93,9 +86,7 @@ fn clicks_keep_their_ids_through_kills_an_upgrade_and_an_outage_of_the_sink() {
 #[test]
 fn a_sink_that_hangs_or_refuses_holds_up_nothing_else() {
     let (stack, hung, picky) = (stack_with_link(&[], &[]), Webhook::start(), Webhook::start());
-    let gate = Arc::new(RwLock::new(()));
-    let (closed, gate_of_hook) = (gate.write().unwrap(), gate.clone());
-    hung.respond_with(move |_| gate_of_hook.read().map_or(500, |_| 204));
+    let hang = hung.hang();
     picky.respond_with(|delivery| if numbers(&delivery.events).contains(&3) { 422 } else { 204 });
     hung.add_sink(&stack.api, "hung", json!({}));
     picky.add_sink(&stack.api, "picky", json!({}));
@@ -114,7 +105,7 @@ fn a_sink_that_hangs_or_refuses_holds_up_nothing_else() {
     assert!(status(&stack, "picky")["last_error"].as_str().unwrap().contains("422"));
 
     wait_for("the backlog to show", || status(&stack, "hung")["waiting"] == 10);
-    drop(closed);
+    drop(hang);
     assert_eq!(hung.wait_for_events(10).len(), 10);
 }
 

@@ -1,8 +1,5 @@
 //! Each committed change of a link is one event, and nothing else is.
 
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, RwLock};
-
 use crate::harness::*;
 
 const PAGE: &str = "https://shop.example/a";
@@ -58,6 +55,10 @@ fn every_way_of_changing_a_link_makes_one_event_in_order() {
     api.post("blocklist", json!({"entry": "phish.example"})).is(201);
     wait_for("the sweep", || stack.edge.get("/three").status == 410);
     sales.delete("urls/one").is(204);
+    sales.call("POST", "urls/one/restore", "").is(200);
+    sales.delete("urls/one?permanent=true").is(204);
+    api.delete("urls/two").is(204);
+    api.delete("urls/two?permanent=true").is(204);
     api.create(link("last"));
 
     let first = format!("created {}", &generated[1..]);
@@ -70,11 +71,14 @@ fn every_way_of_changing_a_link_makes_one_event_in_order() {
         "updated one",
         "updated three",
         "deleted one",
+        "updated one",
+        "deleted one",
+        "deleted two",
         "created last",
     ];
     let events = hook.wait_for_events(expected.len());
     assert_eq!(summary(&events), expected);
-    let deleted = &events[7];
+    let deleted = &events[9];
     let wanted = json!({
         "id": deleted["id"], "type": "link.deleted", "time": deleted["time"], "short_code": "one", "domain": null,
         "owner": "sales", "tags": ["sms"], "url": "https://shop.example/c",
@@ -91,15 +95,10 @@ fn every_way_of_changing_a_link_makes_one_event_in_order() {
 #[test]
 fn one_writer_at_a_time_delivers_and_another_takes_over_when_it_dies() {
     let (mut stack, hook) = (Stack::start(), Webhook::start());
-    let (gate, requests) = (Arc::new(RwLock::new(())), Arc::new(AtomicUsize::new(0)));
-    let (closed, gate_of_hook, requests_of_hook) = (gate.write().unwrap(), gate.clone(), requests.clone());
-    hook.respond_with(move |_| {
-        requests_of_hook.fetch_add(1, Ordering::SeqCst);
-        gate_of_hook.read().map_or(500, |_| 204)
-    });
+    let hang = hook.hang();
     hook.add_sink(&stack.api, "links", json!({"events": ["link.created"]}));
     stack.api.create(link("first"));
-    wait_for("the first request", || requests.load(Ordering::SeqCst) == 1);
+    wait_for("the first request", || hang.requests() == 1);
 
     let other = Writer::start(&stack.database_url, &[]);
     let aliases = Vec::from_iter((0..600).map(|number| format!("link{number}")));
@@ -108,10 +107,10 @@ fn one_writer_at_a_time_delivers_and_another_takes_over_when_it_dies() {
     let lease = || stack.postgres.sql("SELECT expires_at FROM event_outbox_leases");
     let before = lease();
     wait_for("the lease to be renewed", || lease() != before);
-    assert_eq!(requests.load(Ordering::SeqCst), 1);
+    assert_eq!(hang.requests(), 1);
 
     stack.writer.process.kill();
-    drop(closed);
+    drop(hang);
     let expected = Vec::from_iter(["first".to_owned()].iter().chain(&aliases).map(|alias| format!("created {alias}")));
     assert_eq!(summary(&hook.wait_for_events(601)), expected);
     assert_eq!(hook.events().len(), 602);

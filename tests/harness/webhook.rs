@@ -2,6 +2,7 @@
 
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use http::{HeaderMap, HeaderName};
@@ -31,6 +32,18 @@ type Respond = Arc<dyn Fn(&Delivery) -> u16 + Send + Sync>;
 struct State {
     respond: Respond,
     deliveries: Vec<Delivery>,
+}
+
+pub struct Hang {
+    requests: Arc<AtomicUsize>,
+    _release: std::sync::mpsc::Sender<()>,
+}
+
+impl Hang {
+    /// How many requests have arrived.
+    pub fn requests(&self) -> usize {
+        self.requests.load(Ordering::SeqCst)
+    }
 }
 
 /// It answers 204 until it is told otherwise.
@@ -72,6 +85,19 @@ impl Webhook {
     /// `respond` gives the status of each later request. It may block, to act as a slow receiver.
     pub fn respond_with(&self, respond: impl Fn(&Delivery) -> u16 + Send + Sync + 'static) {
         self.state.lock().unwrap().respond = Arc::new(respond);
+    }
+
+    /// Answers no request until the result is dropped, and then answers 204.
+    pub fn hang(&self) -> Hang {
+        let (release, released) = std::sync::mpsc::channel();
+        let (released, requests) = (Mutex::new(released), Arc::<AtomicUsize>::default());
+        let hang = Hang { requests: requests.clone(), _release: release };
+        self.respond_with(move |_| {
+            requests.fetch_add(1, Ordering::SeqCst);
+            let _ = released.lock().unwrap().recv();
+            204
+        });
+        hang
     }
 
     /// Every request that has been answered, with any status.
