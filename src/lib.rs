@@ -11,6 +11,7 @@ pub mod wire;
 pub mod clicks;
 pub mod http;
 pub mod routing;
+pub mod scoring;
 pub mod table;
 pub mod tls;
 pub mod uring;

@@ -119,7 +119,7 @@ fn a_sign_in_link_works_once_and_an_admin_manages_keys_domains_and_the_blocklist
     let made = change("keys", "role=user&owner=%3Cb%3E&quota=5").is(200).body;
     assert!(made.contains("&lt;b&gt;") && !made.contains("<b>"));
     let user = Api::new(stack.edge.address, made.split("data-copy=\"").nth(1).unwrap().split('"').next().unwrap());
-    change("blocklist", "entry=shop.example").is(303);
+    change("blocklist", "entry=shop.example&confirmed=yes").is(303);
     user.post("urls", json!({"long_url": PAGE})).is(400);
     change("blocklist", "subject=shop.example").is(303);
     user.shorten(PAGE);

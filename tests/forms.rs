@@ -180,7 +180,9 @@ fn signing_in_and_the_admins_forms_act_once_however_often_they_are_sent() {
     stack.api.get("domains/brand.example").is(404);
 
     let blocks = || stack.api.get("blocklist").json()["entries"].as_array().unwrap().len();
-    admin.form("/-/admin/blocklist", "Block a host").with("entry", "phish.example").send_repeatedly(303);
+    let question = admin.form("/-/admin/blocklist", "Block a host").with("entry", "phish.example").send().is(200);
+    assert_eq!(blocks(), 0);
+    admin.form_in(&question.body, "/-/admin/blocklist", "Yes, block").send_repeatedly(303);
     assert_eq!(blocks(), 1);
     admin.form("/-/admin/blocklist", "Yes, unblock").send_repeatedly(303);
     assert_eq!(blocks(), 0);

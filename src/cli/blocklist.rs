@@ -5,11 +5,13 @@ use reqwest::Method;
 
 use super::connect::ConnectArgs;
 use super::output::{self, or_dash};
+use crate::client::ApiClient;
 use crate::wire::api;
-use crate::wire::api::{Block, NewBlock, ThreatFeed, WhichBlock};
+use crate::wire::api::{Block, BlockReach, NewBlock, ThreatFeed, WhichBlock};
 
 #[derive(Args)]
 #[command(after_help = "Examples:
+  carom blocklist add phish.example --dry-run
   carom blocklist add phish.example --reason 'reported by a bank'
   carom blocklist add https://files.example/invoice.exe")]
 pub struct Blocklist {
@@ -32,12 +34,25 @@ enum Action {
         /// A note for other admins
         #[arg(long)]
         reason: Option<String>,
+
+        /// Only show what the entry covers, and how many links
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Remove an entry. Its links work again, unless another entry also blocks them
     Remove {
         /// The host or URL, as `carom blocklist list` shows it
         entry: String,
     },
+}
+
+pub async fn print_reach(api: &ApiClient, entry: String, as_json: bool) -> anyhow::Result<()> {
+    let reach: BlockReach =
+        api.fetch(Method::POST, "blocklist", &NewBlock { entry, reason: None, dry_run: true }).await?;
+    if as_json {
+        return output::json(&reach);
+    }
+    output::line(format_args!("{}\n{}\nNothing was blocked.", reach.covers, reach.count_in_words()))
 }
 
 impl Blocklist {
@@ -47,8 +62,9 @@ impl Blocklist {
             Action::Remove { entry } => {
                 api.send(api.request(Method::DELETE, "blocklist").query(&WhichBlock { entry })).await.map(drop)
             }
-            Action::Add { entry, reason } => {
-                let block: Block = api.fetch(Method::POST, "blocklist", &NewBlock { entry, reason }).await?;
+            Action::Add { entry, dry_run: true, .. } => print_reach(&api, entry, self.connect.json).await,
+            Action::Add { entry, reason, dry_run } => {
+                let block: Block = api.fetch(Method::POST, "blocklist", &NewBlock { entry, reason, dry_run }).await?;
                 if self.connect.json { output::json(&block) } else { output::line(block.entry) }
             }
             Action::List => {

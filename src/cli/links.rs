@@ -294,7 +294,7 @@ impl List {
             [
                 link.short_url,
                 link.click_count.to_string(),
-                link.state.to_string(),
+                if link.locked { format!("{}, locked", link.state) } else { link.state.to_string() },
                 created,
                 cut(link.long_url),
                 output::or_dash(link.title.map(cut)),

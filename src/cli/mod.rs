@@ -1,5 +1,6 @@
 //! The `carom` command line: its arguments and its output. Results go to stdout, and everything else to stderr.
 
+mod abuse;
 mod arguments;
 mod audit;
 mod backup;
@@ -123,6 +124,8 @@ enum Command {
     Sinks(sinks::Sinks),
     /// Watch clicks and changes of links as they happen
     Events(events::Events),
+    /// Review the links that are suspected of abuse
+    Abuse(abuse::Abuse),
     /// List the edges, and how far each is behind the database
     Edges(edges::Edges),
     /// Print a single-use link that signs you in to the web console
@@ -220,6 +223,7 @@ fn run(cli: Cli, matches: &ArgMatches) -> anyhow::Result<()> {
         Command::Blocklist(blocklist) => runtime()?.block_on(blocklist.run()),
         Command::Sinks(sinks) => runtime()?.block_on(sinks.run()),
         Command::Events(events) => runtime()?.block_on(events.run()),
+        Command::Abuse(abuse) => runtime()?.block_on(abuse.run()),
         Command::Edges(edges) => runtime()?.block_on(edges.run()),
         Command::Completions { shell } => {
             let mut script = Vec::new();

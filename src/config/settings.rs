@@ -13,7 +13,7 @@ use super::values::{
     AdminListen, ExpiredGrace, Io, ListenAddress, ManagementHost, Secret, parse_duration, parse_network,
     parse_table_bytes_max,
 };
-use crate::link::{Cdn, PublicUrl, Schemes};
+use crate::link::{Cdn, Host, PublicUrl, Schemes};
 
 /// The settings that both edges and writers take.
 #[derive(Args, Clone, Debug, Default)]
@@ -187,6 +187,11 @@ pub struct WriterSettings {
     /// How often to reload each --blocklist-feed
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = parse_duration)]
     pub blocklist_refresh: Duration,
+
+    /// A site that phishers may imitate, such as your own, besides the built-in ones. Links to hosts that look like it
+    /// score higher in the search for abuse; repeatable
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    pub well_known_host: Vec<Host>,
 
     /// Check destinations with Google Safe Browsing, using this Google API key. The service is for non-commercial use,
     /// and can both list safe sites in error and miss risky ones. Prefer the environment variable, because other users

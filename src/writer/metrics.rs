@@ -134,6 +134,7 @@ pub struct Metrics {
     pub click_log_age: Gauge<u64, AtomicU64>,
     pub creates_paused: Gauge,
     pub purges_waiting: Gauge,
+    pub reviews_waiting: Gauge,
     pub limit_writers: Gauge,
     pub certificate_orders: OrderCounts,
     pub certificates_failing: Gauge,
@@ -150,6 +151,7 @@ impl Metrics {
             click_log_age: Gauge::default(),
             creates_paused: Gauge::default(),
             purges_waiting: Gauge::default(),
+            reviews_waiting: Gauge::default(),
             limit_writers: Gauge::default(),
             certificate_orders: OrderCounts::default(),
             certificates_failing: Gauge::default(),
@@ -173,6 +175,11 @@ impl Metrics {
             "creates_paused",
             "1 while an edge holds links that the database lacks",
             metrics.creates_paused.clone(),
+        );
+        registry.register(
+            "reviews_waiting",
+            "Links in the review queue, up to 10,000",
+            metrics.reviews_waiting.clone(),
         );
         registry.register("purges_waiting", "CDN purges that have not been sent", metrics.purges_waiting.clone());
         registry.register(

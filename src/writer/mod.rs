@@ -8,7 +8,7 @@
 //! - `sinks`: the clients of webhooks, Kafka and ClickHouse.
 //! - `service`: the rules. They fail with the `ServiceError` of `error`.
 //! - `web`: the listeners, middleware and extractors that the API and the console share.
-//! - `api`, `console` and `jobs`, which call the services and never each other.
+//! - `api`, `console`, `report_form` and `jobs`, which call the services and never each other.
 
 mod acme;
 pub mod allocator;
@@ -18,6 +18,7 @@ mod error;
 mod jobs;
 mod metrics;
 mod model;
+mod report_form;
 mod router;
 mod service;
 mod sinks;

@@ -13,15 +13,16 @@ use prometheus_client::registry::Registry;
 use super::web::extract::FORM_BYTES_MAX;
 use super::web::state::{App, State};
 use super::web::{admission, https_only, management_host, observe};
-use super::{api, console};
+use super::{api, console, report_form};
 use crate::http::BODY_BYTES_MAX;
 use crate::telemetry::admin_routes;
 use crate::wire::Problem;
 
 /// The routes of `--listen`. A layer applies only to the routes that are added before it.
 pub fn public(app: Arc<App>) -> Router {
-    // A CA asks over plain HTTP, on the host that it is validating.
-    let challenges = api::challenge_routes()
+    // A CA asks over plain HTTP, on the host that it is validating. A visitor reports a link on the link's own host.
+    let on_every_host = api::challenge_routes()
+        .merge(report_form::routes())
         .layer(from_fn_with_state(app.clone(), admission::within_limits))
         .layer(from_fn_with_state(app.clone(), management_host::on_any_host));
 
@@ -33,7 +34,7 @@ pub fn public(app: Arc<App>) -> Router {
         .layer(from_fn_with_state(app.clone(), admission::within_limits))
         .layer(from_fn_with_state(app.clone(), https_only::over_https))
         .layer(from_fn_with_state(app.clone(), management_host::on_management_host))
-        .merge(challenges)
+        .merge(on_every_host)
         .merge(api::internal_routes())
         .fallback(async || Problem::new(404, "there is no such endpoint; send a slash inside a code as %2F"))
         .layer(DefaultBodyLimit::max(BODY_BYTES_MAX))

@@ -372,10 +372,13 @@ pub struct DomainQuery {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object with an entry")]
 pub struct NewBlock {
-    /// A host, which covers its subdomains, or an exact URL.
+    /// A host, which covers its subdomains, an exact URL, or a link's maker, such as `maker:key-7`.
     #[schema(example = "phish.example")]
     pub entry: String,
     pub reason: Option<String>,
+    /// Add nothing, and answer with what the entry would block.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, IntoParams)]

@@ -1,5 +1,6 @@
 //! The JSON bodies of `/api/v1`. Their documentation comments go into the OpenAPI document.
 
+mod abuse;
 mod admin;
 mod audit;
 mod bulk;
@@ -16,6 +17,7 @@ mod tails;
 mod transfer;
 
 pub use super::role::Role;
+pub use abuse::*;
 pub use admin::*;
 pub use audit::*;
 pub use bulk::*;

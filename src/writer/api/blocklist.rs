@@ -2,22 +2,23 @@
 
 use axum::Json;
 use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
 
 use crate::wire::Problem;
-use crate::wire::api::{Block, Blocklist, NewBlock, WhichBlock};
+use crate::wire::api::{Block, BlockReach, Blocklist, NewBlock, WhichBlock};
 use crate::writer::web::callers::Admin;
 use crate::writer::web::extract::{Body, Query};
 use crate::writer::web::state::State;
 
 /// Block a host or a URL, and every link that leads there
 #[utoipa::path(post, path = "/api/v1/blocklist", tag = "blocklist", operation_id = "block", request_body = NewBlock,
-    responses((status = 201, description = "The entry.", body = Block)))]
-pub async fn add(
-    app: State,
-    Admin(caller): Admin,
-    Body(new): Body<NewBlock>,
-) -> Result<(StatusCode, Json<Block>), Problem> {
-    Ok((StatusCode::CREATED, Json(app.services.blocklist.add(caller.actor(), new).await?)))
+    responses((status = 201, description = "The entry.", body = Block),
+        (status = 200, description = "With `dry_run`: what the entry would block.", body = BlockReach)))]
+pub async fn add(app: State, Admin(caller): Admin, Body(new): Body<NewBlock>) -> Result<Response, Problem> {
+    if new.dry_run {
+        return Ok(Json(app.services.blocklist.reach(&new).await?).into_response());
+    }
+    Ok((StatusCode::CREATED, Json(app.services.blocklist.add(caller.actor(), new).await?)).into_response())
 }
 
 /// List the entries made by hand, Safe Browsing's hits, and the threat feeds

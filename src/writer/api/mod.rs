@@ -1,5 +1,6 @@
 //! The writer's HTTP endpoints. The OpenAPI document is generated from these handlers.
 
+mod abuse;
 mod audit;
 mod blocklist;
 mod bulk;
@@ -64,6 +65,9 @@ pub fn routes() -> Router<Arc<App>> {
         .routes(routes!(certificates::read))
         .routes(routes!(certificates::renew))
         .routes(routes!(blocklist::add, blocklist::list, blocklist::remove))
+        .routes(routes!(abuse::list))
+        .routes(routes!(abuse::read))
+        .routes(routes!(abuse::decide, abuse::undo))
         .routes(routes!(cdn::set, cdn::read, cdn::remove))
         .routes(routes!(cdn::count_hits))
         .routes(routes!(sinks::add, sinks::list))

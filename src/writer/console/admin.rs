@@ -1,4 +1,4 @@
-//! The admins' pages: keys, domains, the blocklist and edges.
+//! The admins' pages: keys, domains and edges.
 
 use maud::{Markup, html};
 
@@ -8,11 +8,11 @@ use super::layout::Page;
 use super::merge::{Merge, Setting, original_values};
 use super::pager::PAGER;
 use super::request::ConsoleRequest;
-use super::widgets::{Form, cell, confirm_button, copy_button, empty_state, number, status_help, table, url_text};
+use super::widgets::{Form, cell, confirm_button, copy_button, status_help, table, url_text};
 use super::{domain_files, keys};
 use crate::link::RedirectStatus;
 use crate::wire::Problem;
-use crate::wire::api::{DomainChange, DomainSettings, NewBlock, NewDomain, Target};
+use crate::wire::api::{DomainChange, DomainSettings, NewDomain, Target};
 use crate::writer::error::{ErrorKind, ServiceError};
 use crate::writer::service::auth::Access;
 use crate::writer::web::extract::Segment;
@@ -103,40 +103,6 @@ async fn domains_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Ma
     })
 }
 
-async fn blocklist_section(request: &ConsoleRequest, form: &Form<'_>) -> Result<Markup, Problem> {
-    let list = request.services.blocklist.list().await?;
-    let entries = list.entries.iter().map(|block| {
-        let remove = confirm_button("Unblock", "Links that lead there will work again.", "remove", &block.entry);
-        [
-            html! { (block.entry) },
-            cell(block.reason.as_deref().map(super::advisory::linked)),
-            request.zone.day(block.created_at),
-            remove,
-        ]
-    });
-    let feeds = list.feeds.iter().map(|feed| {
-        [
-            html! { (feed.name) },
-            html! { (number(feed.entries)) },
-            cell(feed.loaded_at.map(|time| request.zone.minute(time))),
-            cell(feed.error.as_ref()),
-        ]
-    });
-    Ok(html! {
-        form.card method="post" {
-            h2 { "Block a host or URL" }
-            div.grid { (form.field("entry", "Host or URL", "text", "phish.example")) (form.field("reason", "Reason", "text", "")) }
-            (form.other_error(&["entry", "reason"]))
-            button { "Block" }
-        }
-        section.card {
-            @if list.entries.is_empty() { (empty_state("Nothing is blocked by hand", "A block refuses new links, and stops existing ones.")) }
-            @else { (table(["Entry", "Reason", "Added", ""], entries)) }
-        }
-        @if !list.feeds.is_empty() { section.card { (table(["Threat feed", "Entries", "Loaded", "Error"], feeds)) } }
-    })
-}
-
 async fn edges_section(request: &ConsoleRequest) -> Result<Markup, Problem> {
     let rows = request.services.replication.edges().await?.into_iter().map(|edge| {
         let seen = request.zone.second(edge.seen_at);
@@ -154,7 +120,6 @@ async fn page(request: &ConsoleRequest, section: &str, form: Form<'_>, new_key: 
     let (title, content) = match section {
         "keys" => ("Keys", keys::section(request, &form).await?),
         "domains" => ("Domains", domains_section(request, &form).await?),
-        "blocklist" => ("Blocklist", blocklist_section(request, &form).await?),
         "edges" => ("Edges", edges_section(request).await?),
         _ => return Err(Problem::new(404, "there is no such page").into()),
     };
@@ -239,16 +204,11 @@ async fn apply(request: &ConsoleRequest, section: &str) -> Result<Option<String>
     match (section, form.text("subject")) {
         ("keys", Some(id)) => services.keys.revoke(caller.actor(), &id).await?,
         ("domains", Some(host)) => allow_missing(services.domains.remove(caller, &host).await)?,
-        ("blocklist", Some(entry)) => allow_missing(services.blocklist.remove(caller.actor(), &entry).await)?,
         ("keys", None) => return keys::make(request).await.map(Some),
         ("domains", None) => match request.query.get("edit") {
             Some(host) => edit_domain(request, host).await?,
             None => add_domain(request).await?,
         },
-        ("blocklist", None) => {
-            let new = NewBlock { entry: form.text("entry").unwrap_or_default(), reason: form.text("reason") };
-            services.blocklist.add(caller.actor(), new).await?;
-        }
         _ => {}
     }
     Ok(None)
@@ -260,8 +220,6 @@ fn success_message(request: &ConsoleRequest, section: &str) -> &'static str {
         ("domains", Some(_)) => "The domain is removed.",
         ("domains", None) if request.query.get("edit").is_some() => "The domain is saved.",
         ("domains", None) => "The domain is added.",
-        ("blocklist", Some(_)) => "The entry is unblocked.",
-        ("blocklist", None) => "The entry is blocked.",
         _ => "Nothing was changed.",
     }
 }

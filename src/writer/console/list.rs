@@ -64,6 +64,8 @@ fn row(request: &ConsoleRequest, link: &Link) -> Markup {
             div.about {
                 a.short href=(link_page_url_from_list(link, &current_url(request))) { (url_text(without_scheme(&link.short_url))) }
                 (badge(link.state))
+                @if link.locked { span.badge { "locked by an admin" } }
+                @if link.has_warning_page { span.badge { "warning page" } }
                 p.muted.line { @if let Some(title) = &link.title { bdi { (title) } " · " } (url_text(&link.long_url)) }
                 p.tags {
                     @if let Some(owner) = &link.owner {

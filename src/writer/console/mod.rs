@@ -3,6 +3,7 @@
 mod admin;
 mod advisory;
 mod bulk;
+mod blocklist;
 mod certificates;
 mod domain_files;
 mod fields;
@@ -19,6 +20,7 @@ mod pager;
 mod report;
 mod request;
 mod resume;
+mod review;
 mod routing;
 mod shorten;
 mod sign_in;
@@ -71,6 +73,8 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/-/links.csv", get(report::links_csv))
         .route("/-/analytics", get(report::overview))
         .route("/-/admin/sinks", get(sinks::show).post(sinks::change))
+        .route("/-/admin/blocklist", get(blocklist::show).post(blocklist::change))
+        .route("/-/admin/review", get(review::show).post(review::change))
         .route("/-/admin/{section}", get(admin::show).post(admin::change))
         .route("/-/console.css", file("text/css", include_str!("console.css")))
         .route("/-/console.js", file("text/javascript", include_str!("console.js")))

@@ -3,7 +3,7 @@
 mod schedule;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Mutex;
 
@@ -40,6 +40,7 @@ pub fn start(services: &Arc<Services>, config: &WriterSettings, metrics: &Metric
     start_bulk_jobs(services);
     start_blocklist_jobs(services, config);
     start_safe_browsing_jobs(services);
+    start_scoring_jobs(services);
     start_certificate_jobs(services);
     start_click_jobs(services);
     start_event_jobs(services);
@@ -132,6 +133,25 @@ fn start_safe_browsing_jobs(services: &Arc<Services>) {
     repeat(services, "put Safe Browsing's hits on the blocklist", SECOND, async |services| {
         services.screener.publish_hits().await?;
         Ok(false)
+    });
+}
+
+fn start_scoring_jobs(services: &Arc<Services>) {
+    // While it is behind, as during an import, it works for only a quarter of the time.
+    repeat_with_pauses(services, "score links for abuse", SECOND, async |services| {
+        let started = Instant::now();
+        Ok(if services.scorer.score_changes().await? { 3 * started.elapsed() } else { SECOND })
+    });
+    repeat(services, "look for bursts of clicks", 2 * SECOND, async |services| {
+        services.scorer.score_bursts().await?;
+        Ok(false)
+    });
+    repeat(services, "count the links that wait for review", 10 * SECOND, async |services| {
+        services.scorer.count_waiting().await?;
+        Ok(false)
+    });
+    repeat(services, "delete old evidence of abuse", MINUTE, async |services| {
+        Ok(services.scorer.delete_old_evidence().await?)
     });
 }
 

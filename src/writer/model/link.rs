@@ -60,6 +60,11 @@ impl LinkContent {
         (self.deleted, self.long_url, self.title, self.tags, self.imported_clicks) = (true, None, None, Vec::new(), 0);
     }
 
+    /// A link that is stopped keeps `warned`, in case it is opened again.
+    pub fn shows_warning(&self) -> bool {
+        self.warned && !(self.disabled || self.blocked || self.deleted)
+    }
+
     pub fn is_used_up(&self) -> bool {
         self.options.max_clicks.is_some_and(|limit| self.clicks_used >= limit)
     }

@@ -15,6 +15,11 @@ impl Maker {
         Self(hash | i64::MIN)
     }
 
+    /// `None` if the maker is anonymous.
+    pub fn key(self) -> Option<KeyId> {
+        (self.0 > 0).then_some(KeyId(self.0))
+    }
+
     /// Reads what `Display` writes.
     pub fn parse(text: &str) -> Option<Self> {
         match text.split_once('-')? {

@@ -10,6 +10,7 @@ mod event;
 mod key;
 mod link;
 mod maker;
+mod review;
 mod sink;
 mod threat;
 
@@ -23,5 +24,6 @@ pub use event::{NewEvent, QueuedEvent, QueuedVisitor, Subscriber, click_by};
 pub use key::{ActiveKey, Grant, KeyId, OwnerId};
 pub use link::{LinkContent, LinkId, StoredLink};
 pub use maker::Maker;
+pub use review::{Decision, ReviewCase, destinations_version, is_stopped};
 pub use sink::{SinkConnection, SinkId, StoredSink};
 pub use threat::{SAFE_BROWSING_NOTICE, Threat};

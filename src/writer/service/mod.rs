@@ -32,7 +32,10 @@ use super::metrics::Metrics;
 use super::store::Store;
 use crate::config::{AcmeSettings, CommonSettings, WriterSettings};
 use crate::link::{PublicUrl, Schemes};
-use abuse::{BlocklistService, DomainSweeper, LinkSweeper, SafeBrowsing, Screener};
+use crate::scoring::HostClassifier;
+use abuse::{
+    AbuseScorer, BlocklistService, DomainSweeper, LinkSweeper, ReportService, ReviewService, SafeBrowsing, Screener,
+};
 use audit::AuditService;
 use auth::{AccessPolicy, KeyService, RateLimits, SessionService, TokenSigner};
 use bulk::{BulkRunner, BulkService, UploadService};
@@ -79,6 +82,9 @@ pub struct Services {
 
     pub blocklist: BlocklistService,
     pub screener: Arc<Screener>,
+    pub scorer: Arc<AbuseScorer>,
+    pub review: ReviewService,
+    pub reports: ReportService,
     pub link_sweeper: LinkSweeper,
     pub domain_sweeper: DomainSweeper,
 
@@ -121,6 +127,9 @@ impl Services {
         let limits =
             Arc::new(RateLimits::start(store.clone(), config, &secrets.token_key, metrics.limit_writers.clone()).await);
         let screener = Arc::new(Screener::new(store.clone(), SafeBrowsing::new(config)?));
+        let classifier = HostClassifier::new(&config.well_known_host);
+        let scorer =
+            Arc::new(AbuseScorer::new(store.clone(), settings.clone(), classifier, metrics.reviews_waiting.clone()));
 
         let passwords = Arc::new(HashPool::default());
         let codes = CodeGenerator::new(store.clone(), &secrets.code_key);
@@ -218,11 +227,14 @@ impl Services {
                 store.clone(),
                 settings.clone(),
                 screener.clone(),
+                scorer.clone(),
                 folder.clone(),
                 metrics.clicks.clone(),
                 common.totals_only,
             ),
             blocklist: BlocklistService::new(store.clone(), settings.clone()),
+            review: ReviewService::new(store.clone(), settings.clone(), scorer.clone()),
+            reports: ReportService::new(store.clone(), settings.clone(), limits.clone(), scorer.clone()),
             link_sweeper: LinkSweeper::new(store.clone(), settings.clone()),
             domain_sweeper: DomainSweeper::new(store.clone(), settings.clone()),
             certificates: CertificateService::new(store.clone(), settings.clone(), &common.management_host, acme.acme),
@@ -247,6 +259,7 @@ impl Services {
             links,
             domains,
             screener,
+            scorer,
         })
     }
 }

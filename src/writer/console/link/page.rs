@@ -67,6 +67,9 @@ async fn edit(request: &ConsoleRequest, link: &Link, tag: ETag) -> Result<(), Pr
         action @ ("disable" | "enable") => {
             (Some(LinkChange { disabled: Some(action == "disable"), ..LinkChange::default() }), IfMatch::Any)
         }
+        action @ ("lock" | "unlock") => {
+            (Some(LinkChange { locked: Some(action == "lock"), ..LinkChange::default() }), IfMatch::Any)
+        }
         guard::ACTION => (Some(guard::change(&request.form, link)?), tag.into()),
         routing::ACTION => (routing::edits(request, link)?, tag.into()),
         "save" => (settings::edits(request, link)?, tag.into()),
@@ -83,6 +86,8 @@ async fn edit(request: &ConsoleRequest, link: &Link, tag: ETag) -> Result<(), Pr
 async fn confirm(request: &ConsoleRequest, link: &Link) -> Page {
     let message = match action(request) {
         "disable" => "The link is disabled. Visitors are told that it is no longer available.",
+        "lock" => "The link is locked, so its owner cannot enable it.",
+        "unlock" => "The link is unlocked. It stays disabled until someone enables it.",
         "enable" => "The link is enabled.",
         routing::ACTION => "The rules are saved.",
         guard::ACTION => "The password and click limit are saved.",

@@ -2,19 +2,24 @@
 
 use std::sync::Arc;
 
-use super::threat_feeds;
+use super::{reach, threat_feeds};
 use crate::config::Secret;
 use crate::link::labels;
 use crate::link::labels::TITLE_BYTES_MAX;
-use crate::wire::api::{Block, Blocklist, NewBlock};
+use crate::wire::api::{Block, BlockReach, Blocklist, NewBlock};
 use crate::writer::error::ServiceError;
 use crate::writer::model::{Actor, Threat};
 use crate::writer::service::settings::{BlocklistEntry, SettingsCache};
 use crate::writer::store::{Store, StoreError};
 
 fn parse_entry(given: &str) -> Result<BlocklistEntry, ServiceError> {
-    BlocklistEntry::parse(given)
+    BlocklistEntry::parse_manual(given)
         .ok_or_else(|| ServiceError::field("entry", "give a host, such as phish.example, or a whole URL"))
+}
+
+fn parse_reason(new: &NewBlock) -> Result<Option<String>, ServiceError> {
+    labels::line(new.reason.as_deref().unwrap_or_default(), TITLE_BYTES_MAX)
+        .map_err(|cause| ServiceError::field("reason", cause))
 }
 
 /// Adds, lists and removes entries. The sweeps then apply the list to existing links and domains.
@@ -30,12 +35,17 @@ impl BlocklistService {
 
     pub async fn add(&self, actor: Actor, new: NewBlock) -> Result<Block, ServiceError> {
         let BlocklistEntry { text, hash } = parse_entry(&new.entry)?;
-        let reason = labels::line(&new.reason.unwrap_or_default(), TITLE_BYTES_MAX)
-            .map_err(|cause| ServiceError::field("reason", cause))?;
-
+        let reason = parse_reason(&new)?;
         let block = self.store.block(actor, &hash, &text, reason.as_deref()).await?;
         self.settings.refresh().await?;
         Ok(block)
+    }
+
+    /// What `add` would block.
+    pub async fn reach(&self, new: &NewBlock) -> Result<BlockReach, ServiceError> {
+        let entry = parse_entry(&new.entry)?;
+        parse_reason(new)?;
+        Ok(reach::measure(&self.store, entry).await?)
     }
 
     /// Removes an entry that an admin made, or a Safe Browsing hit.

@@ -60,12 +60,20 @@ impl LinkSweeper {
     }
 }
 
+pub(super) fn is_covered(link: &SweptLink, list: &BlocklistIndex) -> bool {
+    link.long_url.as_deref().is_some_and(|url| list.covers_text(url)) || is_covered_otherwise(link, list)
+}
+
+/// Whether the list has the link's maker, or covers a destination other than `long_url`.
+fn is_covered_otherwise(link: &SweptLink, list: &BlocklistIndex) -> bool {
+    link.routing.urls().any(|(_, url)| list.covers_text(url))
+        || link.maker.is_some_and(|maker| list.covers_maker(maker))
+}
+
 fn correction(link: &SweptLink, list: &BlocklistIndex) -> Option<LinkCorrection> {
     let stored = link.long_url.as_deref()?;
     let url = stored.parse().ok();
-    let blocked = url.as_ref().is_some_and(|url| list.covers_stored(stored, url))
-        || link.routing.urls().any(|(_, url)| list.covers_text(url))
-        || link.maker.is_some_and(|maker| list.covers_maker(maker));
+    let blocked = url.as_ref().is_some_and(|url| list.covers_stored(stored, url)) || is_covered_otherwise(link, list);
 
     // A blocked link keeps its spelling, which may be the reason that it is blocked.
     let long_url = url.filter(|_| !blocked).and_then(|url| Destination::respell(stored, &url));

@@ -102,6 +102,16 @@ impl BlocklistIndex {
         Self::default().updated(vec![BlocklistSource { version: 1, threat: None, hashes }])
     }
 
+    /// The list once an admin's entry is removed. A threat feed may have the same entry, so only one copy goes.
+    pub fn without(&self, entry: &BlocklistEntry) -> Self {
+        let (hash, mut sources) = (u128::from_be_bytes(entry.hash), self.0.clone());
+        let has_entry = |source: &&mut Source| source.threat.is_none() && source.hashes.binary_search(&hash).is_ok();
+        if let Some(source) = sources.iter_mut().filter(has_entry).min_by_key(|source| source.hashes.len()) {
+            source.hashes = source.hashes.iter().copied().filter(|other| *other != hash).collect();
+        }
+        Self(sources)
+    }
+
     pub fn covers_maker(&self, maker: Maker) -> bool {
         let mut sources = self.0.iter().filter(|source| !source.hashes.is_empty()).peekable();
         if sources.peek().is_none() {

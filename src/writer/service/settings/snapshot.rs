@@ -213,6 +213,7 @@ impl SettingsSnapshot {
             _ if is_removed => LinkState::DomainRemoved,
             own => own,
         };
+        let has_warning_page = content.shows_warning();
         let advisory =
             content.destinations().filter(|_| content.blocked).find_map(|(_, url)| self.blocklist.advisory(url));
 
@@ -228,7 +229,7 @@ impl SettingsSnapshot {
             tags: content.tags,
             disabled: content.disabled,
             locked: content.locked,
-            has_warning_page: content.warned,
+            has_warning_page,
             clicks_used: content.options.max_clicks.map(|_| content.clicks_used),
             click_count: clicks + content.imported_clicks,
             ..Link::with_options(content.options, content.created_at, state)

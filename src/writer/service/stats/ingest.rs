@@ -10,7 +10,7 @@ use crate::link::{Code, DomainId};
 use crate::wire::api::{CDN_HITS_MAX, CdnHits, CountedHits};
 use crate::wire::clicks::{Batch, BatchKind, Delivery, Detail, hour_of};
 use crate::writer::error::ServiceError;
-use crate::writer::service::abuse::Screener;
+use crate::writer::service::abuse::{AbuseScorer, Screener};
 use crate::writer::service::settings::SettingsCache;
 use crate::writer::store::{CacheHit, Store};
 
@@ -19,6 +19,7 @@ pub struct ClickIngest {
     store: Store,
     settings: Arc<SettingsCache>,
     screener: Arc<Screener>,
+    scorer: Arc<AbuseScorer>,
     folder: Arc<ClickFolder>,
     clicks_received: Counter,
     totals_only: bool,
@@ -29,11 +30,12 @@ impl ClickIngest {
         store: Store,
         settings: Arc<SettingsCache>,
         screener: Arc<Screener>,
+        scorer: Arc<AbuseScorer>,
         folder: Arc<ClickFolder>,
         clicks_received: Counter,
         totals_only: bool,
     ) -> Self {
-        Self { store, settings, screener, folder, clicks_received, totals_only }
+        Self { store, settings, screener, scorer, folder, clicks_received, totals_only }
     }
 
     /// Stores an edge's batch. Returns false if the batch was counted before, as happens when an edge retries.
@@ -47,6 +49,7 @@ impl ClickIngest {
             self.clicks_received.inc_by(added);
         }
         self.screener.note_clicks(&batch);
+        self.scorer.clicks.add_batch(&batch);
         Ok(true)
     }
 
@@ -69,6 +72,10 @@ impl ClickIngest {
             let traits = detail.map(|detail| detail.traits);
             hits.push(CacheHit { mark: hit.mark, link, detail: detail.filter(|_| !self.totals_only), at, traits });
         }
-        Ok(self.store.add_cdn_hits(log.id.as_bytes(), &hits).await?)
+        let counted = self.store.add_cdn_hits(log.id.as_bytes(), &hits).await?;
+
+        let new_hits = hits.iter().zip(&log.hits).skip(counted.already_counted as usize);
+        self.scorer.clicks.add_hits(new_hits.filter_map(|(hit, logged)| Some((hit.link.as_ref()?, logged.at))));
+        Ok(counted)
     }
 }

@@ -40,10 +40,7 @@ impl Store {
     /// Removes an entry. Returns false if there was no such entry.
     pub async fn unblock(&self, actor: Actor, hash: &[u8]) -> Result<bool, StoreError> {
         let mut transaction = self.begin_change().await?;
-        let existed = transaction.unblock(actor, hash, None).await?;
-        if existed {
-            transaction.rebuild_manual_blocklist().await?;
-        }
+        let existed = transaction.unblock_now(actor, hash).await?;
         transaction.commit().await.map(|()| existed)
     }
 
@@ -93,6 +90,30 @@ impl Store {
 }
 
 impl FeedTransaction {
+    /// Adds an entry, and returns true. If it is there already, this changes nothing and returns false.
+    pub async fn block_if_absent(
+        &mut self,
+        actor: Actor,
+        hash: &[u8],
+        entry: &str,
+        reason: &str,
+    ) -> Result<bool, StoreError> {
+        if !self.connection.query("SELECT true FROM blocklist_entries WHERE hash = $1", &[&hash]).await?.is_empty() {
+            return Ok(false);
+        }
+        self.block(actor, hash, entry, Some(reason), None).await?;
+        self.rebuild_manual_blocklist().await.map(|()| true)
+    }
+
+    /// Removes an entry, and returns whether it existed.
+    pub async fn unblock_now(&mut self, actor: Actor, hash: &[u8]) -> Result<bool, StoreError> {
+        let existed = self.unblock(actor, hash, None).await?;
+        if existed {
+            self.rebuild_manual_blocklist().await?;
+        }
+        Ok(existed)
+    }
+
     /// Adds an entry. It takes effect once `rebuild_manual_blocklist` is called.
     pub(in crate::writer::store) async fn block(
         &mut self,

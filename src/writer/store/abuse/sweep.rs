@@ -1,11 +1,13 @@
 //! The SQL for sweeps, which check existing links against the blocklist and block or unblock them.
 
+use std::ops::Range;
+
 use crate::link::LinkOptions;
 use crate::writer::model::{Actor, LinkContent, Maker};
 use crate::writer::store::links::options::read_routing;
 use crate::writer::store::links::paging::{DESTINATION_BYTES, LinkScan};
 use crate::writer::store::pools::Store;
-use crate::writer::store::postgres::StoreError;
+use crate::writer::store::postgres::{Connection, StoreError};
 use crate::writer::store::purges::QUEUE_PURGES;
 use crate::writer::store::rows::column;
 
@@ -58,6 +60,39 @@ pub struct LinkCorrection {
     pub long_url: Option<String>,
 }
 
+async fn read_page(connection: &mut Connection, condition: &str, revs: Range<i64>) -> Result<SweepPage, StoreError> {
+    let Range { start: after, end: head } = revs;
+    let scan = LinkScan {
+        column: "rev",
+        condition,
+        bytes: DESTINATION_BYTES,
+        links_max: PAGE_LINKS_MAX,
+        bytes_target: PAGE_BYTES_TARGET,
+    };
+    let end = scan.page_end(connection, after..head).await?;
+
+    let sql = format!(
+        "SELECT rev, long_url, blocked, routing, maker, total_bytes FROM (
+                 SELECT *, sum(bytes) OVER (ORDER BY rev ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
+                     SELECT rev, long_url, blocked, routing, maker, {DESTINATION_BYTES} AS bytes
+                     FROM links WHERE rev > $1 AND rev <= $2 AND {condition} ORDER BY rev LIMIT $3) AS next
+             ) AS sized WHERE total_bytes - bytes < $4 ORDER BY rev"
+    );
+    let rows = connection.query(&sql, &[&after, &end, &PAGE_LINKS_MAX, &PAGE_BYTES_TARGET]).await?;
+
+    let is_last = end == head
+        && (rows.len() as i64) < PAGE_LINKS_MAX
+        && rows.last().is_none_or(|row| row.get::<_, i64>("total_bytes") < PAGE_BYTES_TARGET);
+    let links = column(&rows, |row| SweptLink {
+        rev: row.get(0),
+        long_url: row.get(1),
+        routing: read_routing(row),
+        maker: row.get::<_, Option<i64>>("maker").map(Maker),
+        blocked: row.get(2),
+    });
+    Ok(SweepPage { links, is_last })
+}
+
 impl Store {
     pub async fn sweep_cursor(&self, sweep: Sweep) -> Result<SweepCursor, StoreError> {
         let row =
@@ -74,36 +109,12 @@ impl Store {
     pub async fn links_to_sweep(&self, sweep: Sweep, after: i64) -> Result<SweepPage, StoreError> {
         let head = self.head().await?.rev as i64;
         let condition = if sweep == Sweep::BlockedLinks { "blocked" } else { "true" };
-        let scan = LinkScan {
-            column: "rev",
-            condition,
-            bytes: DESTINATION_BYTES,
-            links_max: PAGE_LINKS_MAX,
-            bytes_target: PAGE_BYTES_TARGET,
-        };
-        let mut connection = self.jobs.get().await?;
-        let end = scan.page_end(&mut connection, after..head).await?;
+        read_page(&mut self.jobs.get().await?, condition, after..head).await
+    }
 
-        let sql = format!(
-            "SELECT rev, long_url, blocked, routing, maker, total_bytes FROM (
-                 SELECT *, sum(bytes) OVER (ORDER BY rev ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
-                     SELECT rev, long_url, blocked, routing, maker, {DESTINATION_BYTES} AS bytes
-                     FROM links WHERE rev > $1 AND rev <= $2 AND {condition} ORDER BY rev LIMIT $3) AS next
-             ) AS sized WHERE total_bytes - bytes < $4 ORDER BY rev"
-        );
-        let rows = connection.query(&sql, &[&after, &end, &PAGE_LINKS_MAX, &PAGE_BYTES_TARGET]).await?;
-
-        let is_last = end == head
-            && (rows.len() as i64) < PAGE_LINKS_MAX
-            && rows.last().is_none_or(|row| row.get::<_, i64>("total_bytes") < PAGE_BYTES_TARGET);
-        let links = column(&rows, |row| SweptLink {
-            rev: row.get(0),
-            long_url: row.get(1),
-            routing: read_routing(row),
-            maker: row.get::<_, Option<i64>>("maker").map(Maker),
-            blocked: row.get(2),
-        });
-        Ok(SweepPage { links, is_last })
+    /// The first page of the links whose revisions are above `revs.start`, up to and including `revs.end`.
+    pub async fn live_links_between(&self, revs: Range<i64>) -> Result<SweepPage, StoreError> {
+        read_page(&mut self.requests.get().await?, "NOT deleted", revs).await
     }
 
     /// Corrects the links that still have these revisions. A link that has changed since will be swept again. This is

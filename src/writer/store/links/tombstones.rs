@@ -24,6 +24,7 @@ impl FeedTransaction {
         if ids.is_empty() {
             return Ok(());
         }
+        self.delete_cases(ids).await?;
         let sql = format!("DELETE FROM links WHERE {IS_IN_ID_SET} AND {IS_ERASED}");
         self.connection.query(&sql, &IdSet::of(ids).params()).await.map(drop)
     }
