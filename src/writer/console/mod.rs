@@ -2,8 +2,8 @@
 
 mod admin;
 mod advisory;
-mod bulk;
 mod blocklist;
+mod bulk;
 mod certificates;
 mod domain_files;
 mod fields;
