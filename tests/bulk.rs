@@ -281,6 +281,7 @@ fn the_console_changes_ticked_or_filtered_links_after_a_count() {
     browser.follow("main button");
     let expect = |text: &str| wait_for(text, || browser.text("main").contains(text));
 
+    browser.open(&format!("{base}/-/?tag=t"));
     browser.click("[data-tick-all]");
     browser.click("input[name$='/t1']");
     browser.follow("#ticked [value=delete]");
@@ -292,6 +293,8 @@ fn the_console_changes_ticked_or_filtered_links_after_a_count() {
     browser.follow("[value=restore]");
     browser.follow("[value=restore]");
     expect("Done: 2 restored");
+    browser.follow("main a.button");
+    assert_eq!(browser.evaluate("location.search"), "?tag=t");
 
     browser.open(&format!("{base}/-/bulk"));
     browser.follow("[value=delete]");

@@ -112,7 +112,7 @@ pub async fn section(request: &ConsoleRequest) -> Result<Markup, Problem> {
     Ok(html! {
         section.card #links aria-label="Links" {
             (filters(request))
-            @if !page.links.is_empty() { (ticked_actions(request)) }
+            @if !page.links.is_empty() { (ticked_actions(request, &current_url(request))) }
             ul.links { @for link in &page.links { (row(request, link)) } }
             @if page.links.is_empty() && page.next_cursor.is_none() { (nothing_found(request)) }
             (PAGER.links(request, page.next_cursor.as_deref()))

@@ -93,7 +93,7 @@ async fn form_page(request: &ConsoleRequest, values: &Fields, problem: Option<&P
     let states = [("", "Leave as they are"), ("true", "Disable"), ("false", "Enable")];
 
     let content = html! {
-        form.card method="post" action="/-/bulk" {
+        form.card method="post" action=(request.url_keeping("/-/bulk", &["back"])) {
             h1 { (TITLE) }
             (form.other_error(&FIELDS))
             h2 { "Which links" }
@@ -160,7 +160,7 @@ fn question_page(request: &ConsoleRequest, count: &BulkJob) -> Page {
     let kept = request.form.0.iter().filter(|(name, _)| *name != "action");
 
     let content = html! {
-        form.card method="post" action="/-/bulk" {
+        form.card method="post" action=(request.url_keeping("/-/bulk", &["back"])) {
             h1 { (verb) " " (links) "?" }
             @match count.action {
                 BulkAction::Delete => p { "They stop working at once. You can restore them for 30 days." },

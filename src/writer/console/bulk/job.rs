@@ -10,7 +10,9 @@ use tokio::time::Instant;
 
 use crate::wire::Problem;
 use crate::wire::api::{BulkAction, BulkJob, BulkRefusal, BulkState};
+use crate::writer::console::fields::url_with_query;
 use crate::writer::console::layout::{Page, confirmation};
+use crate::writer::console::link::list_url;
 use crate::writer::console::request::ConsoleRequest;
 use crate::writer::console::widgets::{cell, number, table};
 use crate::writer::console::wording::{capitalized, explain, sentence};
@@ -20,20 +22,21 @@ use crate::writer::service::auth::Access;
 const FIRST_WAIT: Duration = Duration::from_secs(1);
 const LISTED_JOBS_MAX: usize = 10;
 
-fn job_url(job: &BulkJob) -> String {
-    format!("/-/bulk/job?id={}", job.id.unwrap_or_default())
+fn job_url(request: &ConsoleRequest, job: &BulkJob) -> String {
+    let id = job.id.unwrap_or_default().to_string();
+    url_with_query("/-/bulk/job", [("id", Some(id.as_str())), ("back", request.query.get("back"))])
 }
 
 pub async fn start_following(request: &ConsoleRequest, job: BulkJob) -> Response {
     let job = request.services.bulk.wait(job, Instant::now() + FIRST_WAIT).await;
-    Redirect::to(&job_url(&job)).into_response()
+    Redirect::to(&job_url(request, &job)).into_response()
 }
 
 pub async fn recent_jobs(request: &ConsoleRequest) -> Result<Markup, Problem> {
     let jobs = request.services.bulk.list(&request.caller).await?;
     let row = |job: &BulkJob| {
         [
-            html! { a href=(job_url(job)) { (capitalized(&job.action.to_string())) " (job " (job.id.unwrap_or_default()) ")" } },
+            html! { a href=(job_url(request, job)) { (capitalized(&job.action.to_string())) " (job " (job.id.unwrap_or_default()) ")" } },
             request.zone.minute(job.created_at),
             html! { (job.state) },
             html! { (number(job.changed)) " of " (number(job.matched)) },
@@ -112,12 +115,12 @@ pub async fn show_job(request: ConsoleRequest) -> Page {
                 @if may_change && job.state == BulkState::Running {
                     form method="post" { button.danger { "Stop" } }
                 } @else if may_change && job.action == BulkAction::Delete && job.changed > 0 {
-                    form method="post" action="/-/bulk" {
+                    form method="post" action=(request.url_keeping("/-/bulk", &["back"])) {
                         input type="hidden" name="job" value=(id);
                         button.quiet name="action" value="restore" { "Undo" }
                     }
                 }
-                a.button.quiet href="/-/" { "Back to the links" }
+                a.button.quiet href=(list_url(&request)) { "Back to the links" }
             }
         }
         (refusals_table(&job.refusals, job.refused))
@@ -133,5 +136,5 @@ pub async fn show_job(request: ConsoleRequest) -> Page {
 pub async fn stop_job(request: ConsoleRequest) -> Page {
     let caller = request.require(Access::Member)?;
     let job = request.services.bulk.stop(caller, request.query.get("id").unwrap_or_default()).await?;
-    Ok(Redirect::to(&job_url(&job)).into_response())
+    Ok(Redirect::to(&job_url(&request, &job)).into_response())
 }

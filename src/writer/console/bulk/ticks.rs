@@ -26,12 +26,14 @@ pub fn tick_box(request: &ConsoleRequest, link: &Link) -> Markup {
     }
 }
 
-pub fn ticked_actions(request: &ConsoleRequest) -> Markup {
+/// The job's page leads back to `list_url`.
+pub fn ticked_actions(request: &ConsoleRequest, list_url: &str) -> Markup {
     let are_deleted = request.query.get("state") == Some("deleted");
+    let target = url_with_query("/-/bulk", [("back", list_url.split_once('?').map(|(_, query)| query))]);
     let by_filter = url_with_query("/-/bulk", ["tag", "owner"].map(|name| (name, request.query.get(name))));
     html! {
         @if request.may_edit() {
-            form.actions.ticked id=(FORM_ID) method="post" action="/-/bulk" {
+            form.actions.ticked id=(FORM_ID) method="post" action=(target) {
                 input type="hidden" name=(FROM_LIST_FIELD) value="1";
                 label.check { input type="checkbox" data-tick-all; "All on this page" }
                 @if are_deleted {

@@ -13,7 +13,7 @@ use maud::{Markup, html};
 
 use super::page::{TITLE, page};
 use crate::link::{Host, PublicUrl, RedirectStatus};
-use crate::transfer::import::{Dates, ReadOptions};
+use crate::transfer::import::{Dates, RULES_ONLY, ReadOptions};
 use crate::wire::Problem;
 use crate::wire::api::BULK_REFUSALS_MAX;
 use crate::writer::console::bulk::{refusals_table, start_following};
@@ -103,7 +103,7 @@ fn preview_page(name: &str, preview: &UploadPreview) -> Markup {
             }
             @for (what, lines) in &preview.losses {
                 @let first = Vec::from_iter(lines.iter().take(SHOWN_LINES_MAX).map(u64::to_string)).join(", ");
-                p { strong { "Note: " } (what) ", on " @if lines.len() == 1 { "line " } @else { "lines " } (first)
+                p { strong { @if what == RULES_ONLY { "Imported with rules only: " } @else { "Not carried over: " } } (what) ", on " @if lines.len() == 1 { "line " } @else { "lines " } (first)
                     @if lines.len() > SHOWN_LINES_MAX { " and others" } "." }
             }
             @for note in &preview.notes { p { (note) } }

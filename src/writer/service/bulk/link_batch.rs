@@ -23,6 +23,10 @@ use crate::writer::store::Store;
 const DETAIL_BYTES_MAX: usize = 600;
 /// So many links of a bulk edit or restore count as one against a key's rate, since they cost far less than single edits.
 pub const LINKS_PER_CHARGE: u64 = 100;
+/// Large links cost more: so many bytes of one batch count as one more.
+const BYTES_PER_CHARGE: usize = 64 << 10;
+/// How much an edit may add to the links of one batch.
+const ADDED_BYTES_MAX: usize = 1 << 20;
 
 pub fn refusal_detail(cause: &str) -> String {
     cause[..cause.floor_char_boundary(DETAIL_BYTES_MAX)].into()
@@ -63,19 +67,24 @@ pub struct LinkBatchRunner<'a> {
 impl LinkBatchRunner<'_> {
     /// Works on up to `size` links. `None` if none was recorded, because something else changed the job or a link first.
     pub async fn run(&self, size: usize) -> Result<Option<FinishedBatch>, ServiceError> {
+        let work = &self.job.plan.work;
+        let added_bytes = match work {
+            BulkWork::Edit(plan) => {
+                serde_json::to_vec(&(&plan.change, &plan.add_tags)).expect("it is plain data").len()
+            }
+            _ => 0,
+        };
+        let size = size.min(ADDED_BYTES_MAX / added_bytes.max(1)).max(1);
         let mut seqs = self.store.next_seqs(self.job, size).await?;
         if seqs.is_empty() {
             return Ok(None);
         }
-        let work = &self.job.plan.work;
         let sets_limit = matches!(work, BulkWork::Edit(plan) if plan.change.max_clicks.flatten().is_some());
         let batch = self.store.link_batch(&seqs, sets_limit).await?;
         seqs.truncate(batch.covered);
 
         if !matches!(work, BulkWork::Delete) {
-            let (before, after) = (self.job.processed, self.job.processed + seqs.len() as u64);
-            let charge = after.div_ceil(LINKS_PER_CHARGE) - before.div_ceil(LINKS_PER_CHARGE);
-            self.limits.charge_links(self.caller, charge as usize).await?;
+            self.charge(seqs.len(), batch.text_bytes + added_bytes * seqs.len()).await?;
         }
 
         let prepare = |(seq, link)| self.prepare(seq, link);
@@ -88,6 +97,15 @@ impl LinkBatchRunner<'_> {
         let outcome = self.outcome(seqs.len(), &links);
         let is_recorded = self.store.record_batch(self.job, &outcome).await?;
         Ok(is_recorded.then_some(FinishedBatch { outcome, locked: Duration::ZERO }))
+    }
+
+    async fn charge(&self, links: usize, bytes: usize) -> Result<(), ServiceError> {
+        let Some(rate) = self.limits.link_rate(self.caller) else { return Ok(()) };
+        let (before, after) = (self.job.processed, self.job.processed + links as u64);
+        let for_links = (after.div_ceil(LINKS_PER_CHARGE) - before.div_ceil(LINKS_PER_CHARGE)) as usize;
+        // A charge above the rate could never be paid.
+        let charge = (for_links + bytes / BYTES_PER_CHARGE).min(rate.get() as usize);
+        self.limits.charge_links(self.caller, charge).await
     }
 
     fn prepare(&self, seq: i64, link: StoredLink) -> PreparedLink {

@@ -35,6 +35,14 @@ async fn record_batch(connection: &mut Connection, job: &ClaimedJob, batch: &Bat
     Ok(!rows.is_empty())
 }
 
+/// The readers of files can build a value that the API refuses to parse.
+fn uploaded_row(json: &str) -> UploadedRow {
+    serde_json::from_str(json).unwrap_or_else(|cause| {
+        let line = serde_json::from_str::<serde_json::Value>(json).ok().and_then(|row| row["line"].as_u64());
+        UploadedRow { line: line.unwrap_or_default(), link: Err(cause.to_string()), is_below_prefix: false }
+    })
+}
+
 impl FeedTransaction {
     /// If this returns false, the batch must be rolled back.
     pub async fn record_batch(&mut self, job: &ClaimedJob, batch: &BatchOutcome) -> Result<bool, StoreError> {
@@ -51,10 +59,14 @@ impl Store {
                  ORDER BY not_before LIMIT 1 FOR UPDATE SKIP LOCKED)
              RETURNING *, {IS_ABANDONED} AS is_abandoned"
         );
-        Ok(self.jobs.query(&sql, &[]).await?.first().map(|row| ClaimedJob {
+        let Some(row) = self.jobs.query(&sql, &[]).await?.pop() else { return Ok(None) };
+        let Ok(plan) = serde_json::from_str(row.get("plan")) else {
+            return self.stop_job(row.get("id"), "this version of Carom cannot read it").await.map(|()| None);
+        };
+        Ok(Some(ClaimedJob {
             id: row.get("id"),
             key: KeyId(row.get("key_id")),
-            plan: serde_json::from_str(row.get("plan")).expect("a stored plan is what we wrote"),
+            plan,
             matched: row.get::<_, i64>("matched") as u64,
             processed: row.get::<_, i64>("processed") as u64,
             refused: row.get::<_, i64>("refused") as u64,
@@ -81,7 +93,7 @@ impl Store {
 
     pub async fn next_uploaded_rows(&self, job: &ClaimedJob, count: usize) -> Result<Vec<UploadedRow>, StoreError> {
         let rows = self.next_items("uploaded_rows", job, count).await?;
-        Ok(column(&rows, |row| serde_json::from_str(row.get(0)).expect("a stored row is what we wrote")))
+        Ok(column(&rows, |row| uploaded_row(row.get(0))))
     }
 
     async fn next_items(&self, column: &str, job: &ClaimedJob, count: usize) -> Result<Vec<Row>, StoreError> {

@@ -30,6 +30,7 @@ pub struct LinkBatch {
     pub links: Vec<(i64, StoredLink)>,
     /// How many of the wanted links were looked for before the batch was full.
     pub covered: usize,
+    pub text_bytes: usize,
 }
 
 /// Regular expressions for a destination on `host`: in `long_url`, and in the JSON of `routing`. A host has no other
@@ -92,6 +93,7 @@ impl Store {
             Some(last) => seqs.partition_point(|&seq| seq <= last.get::<_, i64>("seq")),
             None => seqs.len(),
         };
-        Ok(LinkBatch { links, covered })
+        let text_bytes = rows.last().map_or(0, |last| last.get::<_, i64>("total_bytes") as usize);
+        Ok(LinkBatch { links, covered, text_bytes })
     }
 }
