@@ -74,5 +74,7 @@ fn the_current_engine_takes_events_and_answers_the_manuals_queries() {
         let status = status(&stack, "picky");
         status["delivered"] == 2 && status["refused"] == 1
     });
+    let error = status(&stack, "picky")["last_error"].to_string();
+    assert!(error.contains("Constraint `wanted`") && !error.contains("Column values"), "{error}");
     assert_eq!(server.sql("SELECT count() FROM picky WHERE toString(ip) LIKE '::ffff:127.%'"), "2");
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::secure_kafka::{self, PASSWORD, USERNAME};
-use super::{PAGE, expect_test_error, follow, read, send_test};
+use super::{PAGE, expect_test_error, follow, read, send_test, status};
 use crate::harness::*;
 
 /// Each key's partition. A key must have only one.
@@ -20,7 +20,10 @@ fn partitions(messages: &[Value]) -> BTreeMap<&str, &Value> {
 fn messages_are_keyed_by_link_and_partitioned_as_java_does() {
     let (stack, kafka) = (Stack::start(), Kafka::start(3));
     stack.api.post("domains", json!({"host": "brand.example"})).is(201);
-    follow(&stack, "sinks add stream", "kafka1:9092,kafka2:9092", &kafka.bootstrap());
+    follow(&stack, "sinks add stream", "kafka://kafka1:9092,kafka2:9092/carom-events", &kafka.url("carom-events"));
+
+    // The cluster hangs while these events happen.
+    kafka.process.signal(Signal::STOP);
     let mut keys = vec!["test".to_owned(), "brand.example/sale".to_owned()];
     stack.api.create(json!({"long_url": PAGE, "custom_alias": "sale", "domain": "brand.example"}));
     stack.edge.get_on("brand.example", "/sale").is(302);
@@ -30,8 +33,11 @@ fn messages_are_keyed_by_link_and_partitioned_as_java_does() {
         keys.push(alias.into());
     }
 
+    wait_for("the events to wait", || status(&stack, "stream")["waiting"] == 2 * 18);
+    kafka.process.signal(Signal::CONT);
+
     // The test event, and each link's creation and click.
-    wait_for("the messages", || kafka.messages("carom-events").len() >= 1 + 2 * 18);
+    wait_for("the messages", || kafka.messages("carom-events").len() > 2 * 18);
     let messages = kafka.messages("carom-events");
     for message in &messages {
         let event: Value = serde_json::from_str(message["payload"].as_str().unwrap()).unwrap();

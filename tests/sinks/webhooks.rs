@@ -22,6 +22,8 @@ fn a_click_reaches_the_manuals_webhook_signed() {
         "device": "desktop", "browser": "Firefox", "os": "Linux", "bot": false,
     });
     assert_eq!(*click, expected);
+    let clicked_at: jiff::Timestamp = click["time"].as_str().unwrap().parse().unwrap();
+    assert!(clicked_at <= webhook.deliveries()[1].received_at);
     assert!(webhook.deliveries().iter().all(|delivery| delivery.is_signed_with(secret)));
 }
 

@@ -92,8 +92,9 @@ impl Receiver for ClickhouseTable {
             Ok(()) => Ok(Reply::Accepted),
             Err(Error::TimedOut) => Err(SinkError::timed_out()),
             Err(Error::BadResponse(text)) => {
-                // After its first line, or this phrase, a message quotes the rows.
-                let summary = text.lines().next().and_then(|line| line.split(" before: ").next()).unwrap_or_default();
+                // After its first line, or one of these phrases, a message quotes the rows.
+                let ends = ["\n", " before: ", " Column values: "].into_iter().filter_map(|phrase| text.find(phrase));
+                let summary = &text[..ends.min().unwrap_or(text.len())];
                 let answer = format!("ClickHouse answered: {summary}");
                 if is_refusal(summary) { Ok(Reply::Refused(answer)) } else { Err(SinkError::new(answer)) }
             }

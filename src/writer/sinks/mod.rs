@@ -9,6 +9,5 @@ mod tls;
 mod webhook;
 
 pub use address::{Address, split_credentials};
-pub use batches::{Delivered, SinkError};
 pub use client::SinkClient;
 pub use tls::check_certificates;

@@ -23,6 +23,8 @@ use crate::writer::model::SinkConnection;
 const BODY_BYTES_MAX: usize = 256 * 1024;
 /// A 413 lowers that limit, but not below this.
 const BODY_LIMIT_MIN: usize = 2 * 1024;
+/// The statuses, besides 413, that can blame an event. Any other failure may pass, or be mended by an admin.
+const REFUSALS: [u16; 6] = [400, 406, 409, 410, 415, 422];
 /// How long an event is tried again when the webhook seems to refuse everything.
 const HOLD_TIME: Duration = Duration::from_secs(60);
 /// Each edge has one such event at a time.
@@ -107,10 +109,12 @@ impl Webhook {
     /// shows whether the event is at fault. A receiver may also just dislike empty lists, so the hold has an end.
     async fn should_hold(&self, id: EventId) -> bool {
         let probe = self.post(rand::random(), encode(&[])).await;
+        let mut held_since = self.held_since.lock().expect("no thread panics");
         if probe.is_ok_and(|response| response.status().is_success()) {
-            return false;
+            // If it was held, the webhook may have been mended just now, so it gets one more try.
+            return held_since.pop(&id).is_some();
         }
-        self.held_since.lock().expect("no thread panics").get_or_insert(id, Instant::now).elapsed() < HOLD_TIME
+        held_since.get_or_insert(id, Instant::now).elapsed() < HOLD_TIME
     }
 }
 
@@ -137,8 +141,7 @@ impl Receiver for Webhook {
         } else if status == StatusCode::PAYLOAD_TOO_LARGE {
             self.body_bytes_max.fetch_min((body_bytes / 2).max(BODY_LIMIT_MIN), Ordering::Relaxed);
             Ok(Reply::Refused(answer))
-        } else if !matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNPROCESSABLE_ENTITY) {
-            // Only those two blame the request's body. Any other failure may pass, or be mended by an admin.
+        } else if !REFUSALS.contains(&status.as_u16()) {
             Err(SinkError { message: answer, retry_after: retry_after(response.headers(), RETRY_AFTER_MAX) })
         } else if let [event] = events
             && self.should_hold(event.id).await
