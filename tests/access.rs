@@ -10,6 +10,7 @@ fn every_endpoint_admits_only_its_roles() {
     let theirs = stack.nobody().post("urls", json!({"long_url": PAGE})).json();
     let token = Api::new(stack.edge.address, theirs["manage_token"].as_str().unwrap());
     let (owner, stranger) = (stack.user("owner"), stack.user("stranger"));
+    let reader = stack.with_key(json!({"role": "reader", "owner": "owner"}));
     let [edge, wrong] = [&stack.edge_key, "carom_wrong"].map(|key| Api::new(stack.edge.address, key));
     // The statuses for: an admin, the link's owner, another user, an edge, another link's token, nobody, a wrong key.
     let callers = [&stack.api, &owner, &stranger, &edge, &token, &stack.nobody(), &wrong];
@@ -28,6 +29,8 @@ fn every_endpoint_admits_only_its_roles() {
         ("post", "login-links", json!({}), [201, 201, 201, 403, 403, 401, 401]),
         ("patch", "urls/{code}", json!({"title": "t"}), own_link(200)),
         ("delete", "urls/{code}", json!({}), own_link(204)),
+        ("post", "urls/{code}/restore", json!({}), own_link(409)),
+        ("get", "audit", json!({}), [200, 200, 200, 403, 403, 401, 401]),
         ("post", "keys", json!({"role": "admin"}), admin_only(201)),
         ("get", "keys", json!({}), admin_only(200)),
         ("delete", "keys/{id}", json!({}), admin_only(404)),
@@ -84,6 +87,12 @@ fn every_endpoint_admits_only_its_roles() {
             caller.call(&method.to_uppercase(), &path, body).status
         });
         assert_eq!(statuses, *expected, "{method} {path}");
+
+        // A reader reads what its owner can, and may sign in to the console.
+        let path = path.replace("{code}", &owner.shorten(PAGE)[1..]).replace(['{', '}'], "");
+        let is_read = *method == "get" && path != "import/limits";
+        let status = if is_read || path == "login-links" { expected[1] } else { 403 };
+        assert_eq!(reader.call(&method.to_uppercase(), &path, body).status, status, "a reader: {method} {path}");
     }
     for path in ["/edge/v1/feed", "/edge/v1/clicks", "/edge/v1/clicked", "/edge/v1/tls"] {
         let statuses = callers
@@ -127,7 +136,7 @@ fn an_owner_keeps_their_links_when_their_key_is_replaced() {
     wait_for("the other writer to refuse it", || api(&old).get("urls").status == 401);
     assert_eq!(api(&key(&["--owner", old["owner"].as_str().unwrap()])).codes(""), [code]);
     let listed = stack.carom(&["keys", "list"]).success();
-    assert!(listed.lines().count() == 6 && !listed.contains("carom_"), "{listed}");
+    assert!(listed.lines().count() == 6 && !listed.contains(&old["key"].as_str().unwrap()[..11]), "{listed}");
     let logs = [&stack.writer.process, &second.process, &stack.edge.process, stack.postgres.process.as_ref().unwrap()]
         .map(Process::log)
         .concat();

@@ -41,7 +41,7 @@ struct Later {
 impl Scene {
     fn before_backup(admin: Api) -> Self {
         let (sales, _) = key(&admin, json!({"role": "user", "owner": "sales"}));
-        for alias in ["edited", "deleted", "paused", "resumed", "unchanged"] {
+        for alias in ["edited", "deleted", "erased", "paused", "resumed", "unchanged"] {
             link(&sales, alias);
         }
         edit(&sales, "resumed", json!({"disabled": true}));
@@ -54,6 +54,7 @@ impl Scene {
         let Self { admin, sales, leaked } = self;
         edit(sales, "edited", json!({"long_url": NEW_PAGE, "expires_at": null, "redirect_status": 307}));
         sales.delete("urls/deleted").is(204);
+        sales.delete("urls/erased?permanent=true").is(204);
         edit(sales, "paused", json!({"disabled": true}));
         edit(sales, "resumed", json!({"disabled": false}));
         let created_at = link(sales, "new")["created_at"].take();
@@ -64,7 +65,10 @@ impl Scene {
         sales.create(json!({"long_url": "https://phish.example/", "custom_alias": "phish"}));
 
         admin.post("domains", json!({"host": "brand.example", "root_url": PAGE, "ignore_case": true})).is(201);
-        let support = key(admin, json!({"role": "user", "owner": "support", "quota": 9, "domains": ["brand.example"]}));
+        let support = key(
+            admin,
+            json!({"role": "user", "owner": "support", "quota": 9, "domains": ["brand.example"], "name": "desk", "expires_at": "2200-01-01T00:00:00Z"}),
+        );
         support.0.create(json!({"long_url": PAGE, "custom_alias": "HelpCentre", "domain": "brand.example"}));
         let nobody = Api { address: admin.address, headers: String::new() };
         let anonymous = nobody.post("urls", json!({"long_url": PAGE})).is(201).json();
@@ -97,6 +101,11 @@ impl Scene {
             visit(code).is(410);
         }
         sales.get("urls/deleted").is(404);
+        assert_eq!(sales.codes("state=deleted"), ["deleted"]);
+        assert!(!admin.get("audit?code=erased").is(200).body.contains(PAGE));
+        let history = sales.get("audit?code=edited").json()["entries"].take();
+        assert_eq!(history[0]["actor"]["name"], "recovery after a restore");
+        assert_eq!(history[1]["after"]["expires_at"], "2200-01-01T00:00:00Z");
         assert_eq!(read("phish")["state"], "blocked");
         sales.patch("urls/new-locked", json!({"disabled": false})).problem(403, "an admin");
         for code in ["paused", "new-paused"] {
@@ -107,11 +116,12 @@ impl Scene {
         wait_for("the revocation", || leaked.0.get("keys").status == 401);
         later.guest.get(&format!("urls/{}", later.guest_code)).is(200);
         later.support.0.get("urls/HelpCentre?domain=brand.example").is(200);
-        later.support.0.post("urls", json!({"long_url": PAGE})).problem(403, "brand.example");
+        later.support.0.post("urls", json!({"long_url": PAGE, "domain": "default"})).problem(403, "brand.example");
         sales.get("urls/HelpCentre?domain=brand.example").is(404);
         let keys = admin.get("keys").json();
         let support = keys["keys"].as_array().unwrap().iter().find(|key| key["owner"] == "support").unwrap();
         assert_eq!([&support["id"], &support["quota"]], [&later.support.1, &json!(9)]);
+        assert_eq!([&support["name"], &support["expires_at"]], ["desk", "2200-01-01T00:00:00Z"]);
         key(admin, json!({"role": "user"}));
         Client::connect(admin.address).request("GET", "/HELPCENTRE", "Host: brand.example\r\n", "").leads_to(PAGE);
 

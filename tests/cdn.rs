@@ -116,6 +116,13 @@ fn varnish_is_purged_of_every_spelling_of_a_link_that_changes() {
         wait_for("the purge", || varnish.get(&path).status != 302);
         spellings.iter().for_each(|target| drop(varnish.get(target).is(status)));
     }
+    stack.api.post("urls/deleted/restore", json!({})).is(200);
+    wait_for("the restored link", || varnish.get("/deleted").status == 302);
+    stack.api.delete("urls/deleted?permanent=true").is(204);
+    wait_for("the erased link", || varnish.get("/deleted").status == 410);
+    stack.api.create(json!({"long_url": OTHER, "custom_alias": "deleted"}));
+    wait_for("the new link", || varnish.get("/deleted").header("location") == Some(OTHER));
+
     let before = origin_redirects();
     varnish.get(&bystander).leads_to(OTHER);
     assert_eq!(origin_redirects(), before);

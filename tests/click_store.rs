@@ -170,7 +170,7 @@ fn reports_match_a_model_through_folds_on_two_writers_deletes_and_changes_of_own
         admins[round % 2].send_hits(&hits);
 
         let [deleted, moved] = [2 * round, 2 * round + 21];
-        stack.api.delete(&format!("urls/c{deleted}")).is(204);
+        stack.api.delete(&format!("urls/c{deleted}?permanent=true")).is(204);
         is_deleted[deleted] = true;
         owners[moved] ^= 1;
         let line = json!({"short_code": format!("c{moved}"), "long_url": PAGE, "owner": OWNERS[owners[moved]]});
@@ -264,7 +264,7 @@ fn a_report_on_too_many_links_to_read_has_exact_totals_from_the_summaries() {
     }
     stack.api.send_hits(&hits);
     stack.wait_for_folds();
-    sales.delete(&format!("urls/{}", codes[0])).is(204);
+    sales.delete(&format!("urls/{}?permanent=true", codes[0])).is(204);
     let line = json!({"short_code": codes[1], "long_url": PAGE, "owner": "support"});
     stack.import("moved.jsonl", line.to_string(), &["--overwrite"]).success();
     wait_for("the tombstone", || stack.postgres.sql("SELECT count(long_url) FROM links") == "399");

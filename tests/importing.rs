@@ -229,7 +229,7 @@ fn importing_again_doubles_nothing_and_a_dry_run_foretells_it() {
     assert_eq!(both(&rows(50, ""), &[]), [0, 6000, 0, 0, 0]);
     assert_eq!(stack.api.clicks("/c1"), 51);
 
-    stack.api.delete("urls/c2").is(204);
+    stack.api.delete("urls/c2?permanent=true").is(204);
     wait_for("its tombstone", || stack.postgres.sql("SELECT long_url IS NULL FROM links WHERE code = 'c2'") == "t");
     assert_eq!(
         both("code,url\nc1,https://other.example/\nc2,https://other.example/\n", &["--overwrite"]),

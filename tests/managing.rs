@@ -83,6 +83,7 @@ fn a_link_that_is_extended_while_it_is_being_reclaimed_loses_nothing() {
         &extended[1..]
     ));
     stack.api.delete(&format!("urls{deleted}")).is(204);
+    stack.postgres.sql("UPDATE links SET changed_at = now() - interval '31 days' WHERE deleted");
     wait_for("a later round", || stack.postgres.sql("SELECT count(long_url) FROM links") == "1");
     stack.wait_for_folds();
     assert_eq!(stack.api.clicks(&extended), 1);
@@ -97,7 +98,7 @@ fn deleted_and_long_expired_links_become_tombstones_that_keep_their_codes() {
         stack.edge.get(&path).is(302);
     }
     wait_for("the clicks", || stack.clicks_stored() == 3);
-    stack.api.delete("urls/deleted").is(204);
+    stack.api.delete("urls/deleted?permanent=true").is(204);
     stack.api.patch("urls/long-expired", json!({"expires_at": unix_seconds() - 7200})).is(200);
     stack.api.patch("urls/just-expired", json!({"expires_at": unix_seconds() - 60})).is(200);
     stack.postgres.sql("UPDATE links SET changed_at = now() - interval '2 hours'");

@@ -12,6 +12,9 @@ fn codes(stack: &Stack, rows: &str) -> String {
 fn wait_for_reclaiming(stack: &Stack) {
     let path = stack.api.shorten(PAGE);
     stack.api.delete(&format!("urls{path}")).is(204);
+    stack
+        .postgres
+        .sql("UPDATE links SET changed_at = now() - interval '31 days' WHERE deleted AND long_url IS NOT NULL");
     wait_for("a round of reclaiming", || codes(stack, "links WHERE deleted AND long_url IS NOT NULL").is_empty());
 }
 
@@ -35,7 +38,10 @@ fn by_default_only_anonymous_links_are_erased_after_they_expire() {
     wait_for("the anonymous link to go", || codes(&stack, "links WHERE long_url IS NOT NULL") == "owned recent");
     stack.wait_for_folds();
     assert_eq!(codes(&stack, "click_totals WHERE true"), "owned recent");
-    assert_eq!(codes(&stack, "links WHERE changed_at < now() - interval '30 days'"), "anonymous owned recent");
+    assert_eq!(
+        codes(&stack, "links WHERE is_alias AND changed_at < now() - interval '30 days'"),
+        "anonymous owned recent"
+    );
 }
 
 #[test]
@@ -65,7 +71,7 @@ fn clicks_that_arrive_during_or_after_a_delete_leave_no_rows() {
     other_writer.process.kill();
     cut_off.get("/late").is(302);
     cut_off.get("/kept").is(302);
-    stack.api.delete("urls/late").is(204);
+    stack.api.delete("urls/late?permanent=true").is(204);
     wait_for("its tombstone", || codes(&stack, "links WHERE long_url IS NULL") == "late");
 
     // This fold has seen the link alive, and commits only once the link has been erased and that edit has been logged.

@@ -20,6 +20,7 @@ const LOCKED: u8 = 1 << 2;
 const BLOCKED: u8 = 1 << 3;
 const DELETED: u8 = 1 << 4;
 const WARNED: u8 = 1 << 5;
+const ERASED: u8 = 1 << 6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Provenance<'a> {
@@ -32,6 +33,8 @@ pub struct Provenance<'a> {
     pub locked: bool,
     pub blocked: bool,
     pub deleted: bool,
+    /// The link is deleted, and can no longer be restored.
+    pub erased: bool,
     /// Visits go to a writer, which shows a warning first. The record holds the link as if it were closed.
     pub warned: bool,
     /// Only in a blocked link, whose block may be on its maker and must outlast a recovery.
@@ -76,6 +79,7 @@ impl<'a> Provenance<'a> {
                 | flag(self.locked, LOCKED)
                 | flag(self.blocked, BLOCKED)
                 | flag(self.deleted, DELETED)
+                | flag(self.erased, ERASED)
                 | flag(self.warned, WARNED),
             owner_id: self.owner_id,
             created_at_ms: self.created_at_ms,
@@ -105,6 +109,7 @@ impl<'a> Provenance<'a> {
             locked: flags & LOCKED != 0,
             blocked: flags & BLOCKED != 0,
             deleted: flags & DELETED != 0,
+            erased: flags & ERASED != 0,
             warned: flags & WARNED != 0,
             maker: find_field(record.optional, MAKER_TAG)
                 .and_then(|bytes| bytes.try_into().ok())

@@ -117,6 +117,7 @@ impl Names {
             warned: state.warned,
             maker: state.maker,
             deleted: state.deleted,
+            erased: state.erased,
             generated: !state.is_alias,
             owner_id: known.filter(|_| owner.is_none()).map(|known| known.owner_id as i64),
             owner,

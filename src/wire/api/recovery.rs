@@ -59,6 +59,9 @@ pub struct TableLink {
     #[schema(value_type = Option<String>)]
     pub maker: Option<i64>,
     pub deleted: bool,
+    /// The link is deleted, and can no longer be restored.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub erased: bool,
     pub generated: bool,
     pub owner: Option<String>,
     /// Present only if the edge does not know the owner's name.

@@ -9,10 +9,10 @@ use super::pager::PAGER;
 use super::request::ConsoleRequest;
 use super::widgets::{copy_button, empty_state, number, url_text, without_scheme};
 use crate::wire::Problem;
-use crate::wire::api::{Link, LinkQuery};
+use crate::wire::api::{Link, LinkQuery, LinkState};
 
 /// The part of the query that says which links are listed.
-pub const FILTER_PARAMS: [&str; 3] = ["search", "tag", "owner"];
+pub const FILTER_PARAMS: [&str; 4] = ["search", "tag", "owner", "state"];
 const SHOWN_TAGS_MAX: usize = 5;
 
 /// The list with this request's filters, and these parameters in addition or in their place.
@@ -31,6 +31,10 @@ pub fn sign_in_url(request: &ConsoleRequest) -> String {
     url_with_query("/-/sign-in", [("next", list.contains('?').then_some(list.as_str()))])
 }
 
+pub fn shows_deleted(request: &ConsoleRequest) -> bool {
+    request.query.get("state") == Some("deleted")
+}
+
 fn filters(request: &ConsoleRequest) -> Markup {
     let query = &request.query;
     let one_owner = query.get("owner").filter(|&owner| owner != "*");
@@ -42,6 +46,7 @@ fn filters(request: &ConsoleRequest) -> Markup {
             @if request.caller.is_admin() && one_owner.is_none() {
                 label.check { input type="checkbox" name="owner" value="*" checked[query.get("owner").is_some()]; "Everyone’s" }
             }
+            label.check { input type="checkbox" name="state" value="deleted" checked[shows_deleted(request)]; "Deleted" }
             button.quiet { "Search" }
         }
         p.tags {
@@ -79,7 +84,12 @@ fn row(request: &ConsoleRequest, link: &Link) -> Markup {
             }
             div.figure {
                 p { strong { (number(link.click_count)) } @if link.click_count == 1 { " click" } @else { " clicks" } }
-                p.muted { (request.zone.day(link.created_at)) }
+                p.muted {
+                    @match link.restorable_until {
+                        Some(time) => { "kept until " (request.zone.day(time)) },
+                        None => (request.zone.day(link.created_at)),
+                    }
+                }
             }
             (copy_button(&link.short_url))
         }
@@ -93,6 +103,8 @@ fn nothing_found(request: &ConsoleRequest) -> Markup {
     } else if query.get("search").or(query.get("tag")).is_some() {
         let advice = "Search looks at the starts of words in codes, destinations, titles and tags. Try fewer words.";
         empty_state("Nothing matches", advice)
+    } else if shows_deleted(request) {
+        empty_state("No deleted links", "A deleted link is listed here for 30 days, while it can be restored.")
     } else {
         empty_state("No links yet", "Links appear here once they are made.")
     }
@@ -105,6 +117,7 @@ pub async fn section(request: &ConsoleRequest) -> Result<Markup, Problem> {
         tag: query.text("tag"),
         cursor: query.text("cursor"),
         owner: query.text("owner"),
+        state: shows_deleted(request).then_some(LinkState::Deleted),
         ..LinkQuery::default()
     };
     let page = services.search.list(caller, wanted).await?;

@@ -2,6 +2,7 @@
 
 mod admin;
 mod advisory;
+mod audit;
 mod blocklist;
 mod bulk;
 mod certificates;
@@ -71,6 +72,7 @@ pub fn routes() -> Router<Arc<App>> {
         .route("/-/transfer/export", get(transfer::download))
         .route("/-/clicks.csv", get(report::report_csv))
         .route("/-/links.csv", get(report::links_csv))
+        .route("/-/audit", get(audit::show))
         .route("/-/analytics", get(report::overview))
         .route("/-/admin/sinks", get(sinks::show).post(sinks::change))
         .route("/-/admin/blocklist", get(blocklist::show).post(blocklist::change))

@@ -35,6 +35,7 @@ const ZONE_COOKIE: &str = "carom_timezone";
 const CONFIRMATION_COOKIE: &str = "carom_done";
 /// Percent-encoded, this many characters still fit in a cookie.
 const CONFIRMATION_CHARS_MAX: usize = 300;
+const COOKIE_BYTES_MAX: usize = 3900;
 
 /// Where a request without a session leaves its form, so that the sign-in page can keep what was typed.
 #[derive(Clone, Default)]
@@ -62,6 +63,14 @@ fn confirmation_cookie(value: &str, seconds: u32) -> String {
     format!("{CONFIRMATION_COOKIE}={value}; Path=/-/; Max-Age={seconds}; HttpOnly; SameSite=Lax")
 }
 
+/// `cookie` has a message, and may go on with `&` and the address of a deleted link's page.
+fn confirmation_in(cookie: &str) -> Markup {
+    let mut pieces = cookie.split('&').map(|piece| percent_decode_str(piece).decode_utf8_lossy());
+    let message = confirmation(&pieces.next().unwrap_or_default());
+    let Some(page) = pieces.next().filter(|page| page.starts_with("/-/link?")) else { return message };
+    html! { form.undo method="post" action=(page) { (message) button.quiet name="action" value="restore" { "Undo" } } }
+}
+
 fn is_upload(parts: &Parts) -> bool {
     parts.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/"))
 }
@@ -71,7 +80,7 @@ impl FromRequest<Arc<App>> for ConsoleRequest {
 
     async fn from_request(request: Request, app: &Arc<App>) -> Result<Self, ErrorPage> {
         let (parts, body) = request.into_parts();
-        let query = Fields::parse(parts.uri.query().unwrap_or_default().as_bytes());
+        let mut query = Fields::parse(parts.uri.query().unwrap_or_default().as_bytes());
         let form = Fields::parse(&RawBody::from_request(Request::from_parts(parts.clone(), body), app).await?.0);
         let mut caller = app.authenticator.identify(&parts, None).await?;
         // Only a link's manage token may be in a URL, never a key.
@@ -86,6 +95,16 @@ impl FromRequest<Arc<App>> for ConsoleRequest {
             && let Some(key) = app.services.sessions.look_up(secret).await.map_err(ServiceError::from)?
         {
             caller.identity = Identity::Key(key);
+        }
+
+        // The console writes no domain in the address of a default domain's link, even for a key with another domain.
+        let has_own_domain = caller.own_host(&app.services.settings).await?.is_some();
+        if has_own_domain
+            && parts.uri.path() != "/-/audit"
+            && query.get("code").is_some()
+            && query.get("domain").is_none()
+        {
+            query.0.insert("domain".into(), "default".into());
         }
 
         let mut owner_name = None;
@@ -131,7 +150,7 @@ impl ConsoleRequest {
         let done = cookie(&self.parts, CONFIRMATION_COOKIE);
         let content = html! {
             @if let Some(text) = done.filter(|_| self.parts.method == Method::GET && problem.is_none()) {
-                (confirmation(&percent_decode_str(text).decode_utf8_lossy()))
+                (confirmation_in(text))
             }
             (content)
         };
@@ -145,6 +164,15 @@ impl ConsoleRequest {
     pub fn done(&self, url: &str, message: &str) -> Response {
         let message = format!("{message:.CONFIRMATION_CHARS_MAX$}");
         let value = utf8_percent_encode(&message, NON_ALPHANUMERIC).to_string();
+        ([(SET_COOKIE, confirmation_cookie(&value, 60))], Redirect::to(url)).into_response()
+    }
+
+    /// Like `done`, with a button that restores the deleted link whose page is at `link_page`.
+    pub fn done_with_undo(&self, url: &str, message: &str, link_page: &str) -> Response {
+        let value = [message, link_page].map(|text| utf8_percent_encode(text, NON_ALPHANUMERIC).to_string()).join("&");
+        if value.len() > COOKIE_BYTES_MAX {
+            return self.done(url, message);
+        }
         ([(SET_COOKIE, confirmation_cookie(&value, 60))], Redirect::to(url)).into_response()
     }
 

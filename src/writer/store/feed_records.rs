@@ -108,6 +108,8 @@ fn record_of<'a>(row: &'a Row, optional: &'a mut Vec<u8>) -> Record<'a> {
     // too.
     let is_open = !(disabled || blocked || deleted || warned || Code::is_ca_challenge(code));
 
+    let erased = deleted && long_url.is_none();
+
     let options = options::read(row);
     let long_url = long_url.filter(|_| !options.is_guarded());
 
@@ -120,6 +122,7 @@ fn record_of<'a>(row: &'a Row, optional: &'a mut Vec<u8>) -> Record<'a> {
         locked,
         blocked,
         deleted,
+        erased,
         warned,
         maker: if blocked { row.get("maker") } else { None },
         closed_destination: long_url.filter(|_| !is_open && !deleted),

@@ -35,7 +35,7 @@ fn actions(request: &ConsoleRequest, link: &Link) -> Markup {
                 @if is_admin || !link.locked { (button(action, label)) }
                 @if is_admin && link.locked { (button("unlock", "Unlock")) }
                 @else if is_admin && link.disabled { (button("lock", "Lock")) }
-                (confirm_button("Delete", "The link stops working for good, and its code can never be used again.", "delete", ""))
+                (confirm_button("Delete", "The link stops working. For 30 days it can be restored, with its statistics.", "delete", ""))
             }
         }
     }

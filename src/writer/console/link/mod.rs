@@ -1,6 +1,7 @@
 //! A link's page: sharing it, its clicks, and changing it.
 
 mod address;
+mod deleted;
 mod header;
 mod page;
 mod qr;

@@ -3,13 +3,12 @@
 use maud::html;
 
 use super::address::{code, find, list_url};
-use super::{header, settings};
+use super::{deleted, header, settings};
 use crate::wire::Problem;
 use crate::wire::api::{Link, LinkChange};
 use crate::writer::console::layout::{Page, confirmation};
 use crate::writer::console::request::ConsoleRequest;
-use crate::writer::console::{guard, report, routing};
-use crate::writer::error::{ErrorKind, ServiceError};
+use crate::writer::console::{audit, guard, report, routing};
 use crate::writer::service::auth::Access;
 use crate::writer::service::links::{ETag, IfMatch};
 
@@ -24,8 +23,9 @@ fn action(request: &ConsoleRequest) -> &str {
 /// A problem is shown in the card whose form was sent. `done` is for a success that is answered without a redirect.
 async fn page(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>, done: Option<&str>) -> Page {
     let action = action(request);
-    let is_from_header = !["save", routing::ACTION, guard::ACTION].contains(&action);
+    let is_from_header = !["save", routing::ACTION, guard::ACTION, audit::REVERT_ACTION].contains(&action);
     let clicks = report::link_section(request, code(request)).await?;
+    let history = audit::link_card(request, link, problem.filter(|_| action == audit::REVERT_ACTION)).await?;
     let trial = routing::trial_card(request, link).await;
 
     let content = html! {
@@ -34,6 +34,7 @@ async fn page(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>, 
         (header::card(request, link, problem.filter(|_| is_from_header)))
         nav aria-label="On this page" {
             a href="#clicks" { "Clicks" } a href="#settings" { "Settings" } a href="#guard" { "Password and limit" } a href="#routing" { "Rules" }
+            @if request.caller.key().is_some() { a href="#history" { "History" } }
         }
         (clicks.markup)
         fieldset.cards disabled[!request.may_edit()] {
@@ -42,23 +43,24 @@ async fn page(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>, 
             (routing::card(request, link, problem.filter(|_| action == routing::ACTION)))
         }
         (trial)
+        (history)
     };
     Ok(request.page(&link.short_code, problem.or(clicks.problem.as_ref()), content))
 }
 
-pub async fn show(request: ConsoleRequest) -> Page {
-    page(&request, &find(&request).await?.0, None, None).await
+/// The page of the link that the request names, whether that is live or deleted.
+async fn current_page(request: &ConsoleRequest, problem: Option<&Problem>) -> Page {
+    match find(request).await {
+        Ok((link, _)) => page(request, &link, problem, None).await,
+        Err(missing) if missing.status == 404 => {
+            deleted::page(request, &deleted::find(request).await?.ok_or(missing)?, problem).await
+        }
+        Err(problem) => Err(problem.into()),
+    }
 }
 
-async fn delete(request: &ConsoleRequest) -> Result<(), ServiceError> {
-    let (caller, links, domain) = (&request.caller, &request.services.links, request.query.get("domain"));
-    match links.delete(caller, domain, code(request), &IfMatch::Any).await {
-        // The form was sent twice, and the first send has deleted the link.
-        Err(error) if error.kind == ErrorKind::NotFound && links.was_deleted(caller, domain, code(request)).await? => {
-            Ok(())
-        }
-        outcome => outcome,
-    }
+pub async fn show(request: ConsoleRequest) -> Page {
+    current_page(&request, None).await
 }
 
 /// Applies the form to `link`, which was read with this `tag`.
@@ -70,13 +72,17 @@ async fn edit(request: &ConsoleRequest, link: &Link, tag: ETag) -> Result<(), Pr
         action @ ("lock" | "unlock") => {
             (Some(LinkChange { locked: Some(action == "lock"), ..LinkChange::default() }), IfMatch::Any)
         }
+        audit::REVERT_ACTION => {
+            let long_url = Some(request.form.text("subject").unwrap_or_default());
+            (Some(LinkChange { long_url, ..LinkChange::default() }), IfMatch::Any)
+        }
         guard::ACTION => (Some(guard::change(&request.form, link)?), tag.into()),
         routing::ACTION => (routing::edits(request, link)?, tag.into()),
         "save" => (settings::edits(request, link)?, tag.into()),
         _ => return Err(Problem::new(400, "the form asks for something that this page cannot do")),
     };
     if let Some(change) = change {
-        let (links, domain) = (&request.services.links, link.domain.as_deref());
+        let (links, domain) = (&request.services.links, request.query.get("domain"));
         links.edit(&request.caller, domain, &link.short_code, change, &condition).await?;
     }
     Ok(())
@@ -89,6 +95,7 @@ async fn confirm(request: &ConsoleRequest, link: &Link) -> Page {
         "lock" => "The link is locked, so its owner cannot enable it.",
         "unlock" => "The link is unlocked. It stays disabled until someone enables it.",
         "enable" => "The link is enabled.",
+        audit::REVERT_ACTION => "The link leads to its earlier destination again.",
         routing::ACTION => "The rules are saved.",
         guard::ACTION => "The password and click limit are saved.",
         _ => "The settings are saved.",
@@ -102,11 +109,11 @@ async fn confirm(request: &ConsoleRequest, link: &Link) -> Page {
 
 pub async fn change(request: ConsoleRequest) -> Page {
     request.require(Access::Manager)?;
-    if action(&request) == "delete" {
-        if let Err(error) = delete(&request).await {
-            return page(&request, &find(&request).await?.0, Some(&error.into()), None).await;
-        }
-        return Ok(request.done(&list_url(&request), &format!("The link “{}” is deleted.", code(&request))));
+    if deleted::ACTIONS.contains(&action(&request)) {
+        return match deleted::change(&request, action(&request)).await {
+            Ok(response) => Ok(response),
+            Err(error) => current_page(&request, Some(&error.into())).await,
+        };
     }
 
     let mut retries = 0;

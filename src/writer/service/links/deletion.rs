@@ -72,6 +72,20 @@ impl LinkService {
         Ok((snapshot.to_api_link(link), tag))
     }
 
+    /// `None` unless the link is deleted and can be restored.
+    pub async fn read_deleted(
+        &self,
+        caller: &Caller,
+        domain: Option<&str>,
+        code: &str,
+    ) -> Result<Option<Link>, ServiceError> {
+        let (snapshot, link) = self.find_even_deleted(caller, domain, code).await?;
+        if link.restorable_until().is_none() {
+            return Ok(None);
+        }
+        Ok(Some(snapshot.to_api_link(self.store.with_clicks(link).await?)))
+    }
+
     /// Whether the link is deleted, and was one that the caller could manage.
     pub async fn was_deleted(&self, caller: &Caller, domain: Option<&str>, code: &str) -> Result<bool, ServiceError> {
         match self.find_even_deleted(caller, domain, code).await {

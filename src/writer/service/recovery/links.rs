@@ -125,6 +125,7 @@ pub async fn recover(
     let domains = transaction.domain_ids(links.iter().filter_map(|link| link.line.domain.as_deref()).collect()).await?;
 
     let mut copies: HashMap<LinkId, EdgeCopy> = HashMap::new();
+    let mut erased_at: HashMap<LinkId, Time> = HashMap::new();
     for CheckedLink { code, line } in links {
         let domain = match &line.domain {
             None => DomainId::DEFAULT,
@@ -139,6 +140,7 @@ pub async fn recover(
             }
         };
         let owner = owners.of(&line);
+        erased_at.extend(line.changed_at.filter(|_| line.erased).map(|time| ((domain, code.clone()), time)));
         copies.insert((domain, code), copy_of(line, owner, fallback_owner));
     }
 
@@ -151,6 +153,10 @@ pub async fn recover(
         let mut merged_times = times;
         let is_incomplete = copy.fill_in_hidden(Some((&link.content, times)));
         copy.merge_into(&mut link.content, &mut merged_times);
+        // The backup must not bring back the values of a link that has been erased since.
+        if link.content.deleted && erased_at.get(&id).is_some_and(|&time| time >= times.latest) {
+            link.content.erase();
+        }
         recovered.incomplete += u64::from(is_incomplete && link.content != before);
         // One side's destination may not suit the other side's options.
         if link.content.options.check(link.content.long_url.as_deref()).is_err() {

@@ -1,0 +1,193 @@
+//! The audit log's page, and a link's own part of the log.
+
+use maud::{Markup, html};
+
+use super::fields::url_with_query;
+use super::layout::Page;
+use super::request::{ConsoleRequest, LINK_PARAMS};
+use super::widgets::{Form, alert, confirm_button, empty_state, table, url_text, without_scheme};
+use super::wording::{capitalized, field_name};
+use crate::wire::Problem;
+use crate::wire::api::{AuditEntry, AuditPage, AuditQuery, AuditSubject, FieldChange, Link, has_hidden_credentials};
+use crate::writer::service::auth::Access;
+
+/// The action of the button that points a link at an earlier destination.
+pub const REVERT_ACTION: &str = "revert";
+const PATH: &str = "/-/audit";
+const FILTER_PARAMS: [&str; 5] = ["code", "domain", "subject", "action", "key"];
+const LINK_ENTRIES_MAX: u16 = 10;
+const VALUE_CHARS_MAX: usize = 300;
+
+const SUBJECTS: [(&str, &str); 8] = [
+    ("", "Anything"),
+    ("link", "Links"),
+    ("key", "Keys"),
+    ("domain", "Domains"),
+    ("cdn", "CDN zones"),
+    ("sink", "Sinks"),
+    ("blocklist", "The blocklist"),
+    ("review", "Reviews"),
+];
+const ACTIONS: [(&str, &str); 7] = [
+    ("", "Any"),
+    ("created", "Created"),
+    ("updated", "Updated"),
+    ("deleted", "Deleted"),
+    ("restored", "Restored"),
+    ("erased", "Erased"),
+    ("revoked", "Revoked"),
+];
+
+fn value(request: &ConsoleRequest, field: &str, text: &str) -> Markup {
+    let shown = format!("{text:.VALUE_CHARS_MAX$}");
+    html! {
+        @match (text, text.parse()) {
+            (_, Ok(time)) if field.ends_with("_at") => (request.zone.minute(time)),
+            _ if field.ends_with("url") => (url_text(&shown)),
+            ("true", _) => "yes",
+            ("false", _) => "no",
+            _ => bdi { (shown) },
+        }
+        @if shown.len() < text.len() { "…" }
+    }
+}
+
+fn changes(request: &ConsoleRequest, entry: &AuditEntry) -> Markup {
+    html! {
+        ul.changes {
+            @for FieldChange { field, before, after } in entry.changes().into_iter().filter(|change| change.field != "deleted") {
+                li {
+                    span.muted { (capitalized(&field_name(field))) ": " }
+                    @if let Some(text) = &before { (value(request, field, text)) }
+                    @if before.is_some() && after.is_some() { " → " }
+                    @if let Some(text) = &after { (value(request, field, text)) }
+                }
+            }
+        }
+    }
+}
+
+fn subject(entry: &AuditEntry) -> Markup {
+    let Some(code) = entry.short_code.as_deref() else { return html! { (entry.subject) " " bdi { (entry.name) } } };
+    let page = url_with_query("/-/link", [("code", Some(code)), ("domain", entry.domain.as_deref())]);
+    html! { a href=(page) { (url_text(without_scheme(&entry.name))) } }
+}
+
+/// `link` is the link as it is now.
+fn revert_button(request: &ConsoleRequest, link: &Link, entry: &AuditEntry) -> Markup {
+    let is_possible = |url: &&str| *url != link.long_url && !has_hidden_credentials(url);
+    let may_edit = request.may_edit() && link.restorable_until.is_none();
+    html! {
+        @if let Some(url) = entry.earlier_destination().filter(is_possible).filter(|_| may_edit) {
+            (confirm_button("Go back", &format!("The link will lead to {url:.VALUE_CHARS_MAX$} again."), REVERT_ACTION, url))
+        }
+    }
+}
+
+/// The latest changes to a link. The bearer of a manage token has no access to the log, and gets nothing.
+pub async fn link_card(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) -> Result<Markup, Problem> {
+    let Ok(caller) = request.require(Access::Reader) else { return Ok(html! {}) };
+    let (code, domain) = (Some(link.short_code.clone()), Some(link.domain.clone().unwrap_or("default".into())));
+    let query = AuditQuery { code, domain, limit: Some(LINK_ENTRIES_MAX), ..AuditQuery::default() };
+    let cursor = request.query.text("history");
+    let page = request.services.audit.list(caller, AuditQuery { cursor: cursor.clone(), ..query }).await?;
+
+    let page_url = |cursor: Option<&str>| {
+        let kept = LINK_PARAMS.map(|name| (name, request.query.get(name)));
+        format!("{}#history", url_with_query("/-/link", kept.into_iter().chain([("history", cursor)])))
+    };
+    let rows = page.entries.iter().map(|entry| {
+        [
+            request.zone.second(entry.time),
+            html! { bdi { (entry.actor) } },
+            html! { (capitalized(entry.action.into())) (changes(request, entry)) },
+            revert_button(request, link, entry),
+        ]
+    });
+    Ok(html! {
+        section.card #history {
+            h2 { "History" }
+            @if let Some(problem) = problem { (alert(problem)) }
+            @if page.entries.is_empty() {
+                p.muted { "The audit log has no changes to this link." }
+            } @else {
+                (table(["When", "Who", "Change", ""], rows))
+            }
+            (pager(cursor.is_some(), page.next_cursor.as_deref(), page_url))
+        }
+    })
+}
+
+fn pager(is_later_page: bool, next: Option<&str>, page_url: impl Fn(Option<&str>) -> String) -> Markup {
+    html! {
+        @if is_later_page || next.is_some() {
+            nav.pager aria-label="Pages of changes" {
+                @if is_later_page { a.button.quiet href=(page_url(None)) { "Newest" } }
+                @if next.is_some() { a.button.quiet rel="next" href=(page_url(next)) { "Older changes" } }
+            }
+        }
+    }
+}
+
+async fn read(request: &ConsoleRequest) -> Result<AuditPage, Problem> {
+    let given = &request.query;
+    let query = AuditQuery {
+        code: given.text("code"),
+        domain: given.text("domain"),
+        subject: given.parsed::<AuditSubject>("subject", "one of the choices")?,
+        action: given.parsed("action", "one of the choices")?,
+        key: given.parsed("key", "a key's number")?,
+        cursor: given.text("cursor"),
+        ..AuditQuery::default()
+    };
+    Ok(request.services.audit.list(&request.caller, query).await?)
+}
+
+fn entries(request: &ConsoleRequest, page: &AuditPage) -> Markup {
+    let rows = page.entries.iter().map(|entry| {
+        [
+            request.zone.second(entry.time),
+            html! { bdi { (entry.actor) } },
+            html! { (capitalized(entry.action.into())) " " (subject(entry)) },
+            changes(request, entry),
+        ]
+    });
+    let page_url = |cursor: Option<&str>| {
+        let filters = FILTER_PARAMS.map(|name| (name, request.query.get(name)));
+        url_with_query(PATH, filters.into_iter().chain([("cursor", cursor)]))
+    };
+    html! {
+        section.card #entries aria-label="Changes" {
+            @if !page.entries.is_empty() {
+                (table(["When", "Who", "What", "Values"], rows))
+            } @else if page.next_cursor.is_some() {
+                (empty_state("Nothing found yet", "None of these changes match. An older one may."))
+            } @else {
+                (empty_state("No changes", "Changes that match the filters appear here, the newest first."))
+            }
+            (pager(request.query.get("cursor").is_some(), page.next_cursor.as_deref(), page_url))
+        }
+    }
+}
+
+pub async fn show(request: ConsoleRequest) -> Page {
+    let is_admin = request.require(Access::Reader)?.is_admin();
+    let page = read(&request).await;
+    let form = Form { values: &request.query, problem: page.as_ref().err() };
+    let content = html! {
+        h1 { "Audit log" }
+        form.card action=(PATH) aria-label="Filters" {
+            div.grid {
+                (form.field("code", "Link’s code", "text", "Any"))
+                (form.field("domain", "Domain", "text", "Any"))
+                @if is_admin { (form.labelled_choice("subject", "Changes to", &SUBJECTS)) }
+                (form.labelled_choice("action", "Kind of change", &ACTIONS))
+                (form.field("key", "By the key numbered", "number", "Any"))
+            }
+            (form.other_error(&["code", "domain", "key"]))
+            button.quiet { "Filter" }
+        }
+        @if let Ok(page) = &page { (entries(&request, page)) }
+    };
+    Ok(request.page("Audit log", page.as_ref().err(), content))
+}
