@@ -152,7 +152,7 @@ fn a_key_keeps_to_its_quota_and_its_domains() {
     let stack = Stack::start();
     stack.api.post("domains", json!({"host": "brand.example"})).is(201);
     let api = stack.with_key(json!({"role": "user", "quota": 5, "domains": ["Brand.example"]}));
-    api.post("urls", json!({"long_url": PAGE})).problem(403, "only on: brand.example");
+    api.post("urls?domain=default", json!({"long_url": PAGE})).problem(403, "only on: brand.example");
     let links =
         json!([{"long_url": PAGE, "custom_alias": "a"}, {"long_url": PAGE, "custom_alias": "a"}, {"long_url": PAGE}]);
     api.post("bulk?domain=brand.example", json!({"links": links})).is(200);

@@ -168,6 +168,13 @@ fn every_page_that_the_console_links_to_is_accessible() {
         assert!(inspector.seen.contains(kind), "{kind} is not among {:?}", inspector.seen);
     }
 
+    inspector.visit("deleted-links", "/-/?state=deleted");
+    inspector.visit("deleted-link", "/-/link?code=spring");
+    inspector.open("/-/link?code=summer");
+    inspector.browser.click("details.confirm:has(button[value=delete]) summary");
+    inspector.browser.follow("button[value=delete]");
+    inspector.check("undo");
+
     // A reader is offered no link that is closed to them.
     let reader = stack.api.post("keys", json!({"role": "reader", "owner": "marketing"})).is(201).json();
     inspector.open("/-/sign-in");

@@ -108,10 +108,10 @@ fn deleted_and_long_expired_links_become_tombstones_that_keep_their_codes() {
     });
     stack.wait_for_folds();
     assert_eq!(stack.clicks_stored(), 1);
-    let fresh = stack.another_edge();
+    let (fresh, jo) = (stack.another_edge(), stack.user("jo"));
     for alias in ["deleted", "long-expired", "just-expired"] {
         fresh.get(&format!("/{alias}")).is(410);
-        stack.api.post("urls", json!({"long_url": PAGE, "custom_alias": alias})).problem(409, "taken");
+        jo.post("urls", json!({"long_url": PAGE, "custom_alias": alias})).problem(409, "taken");
     }
     for method in ["GET", "PATCH", "DELETE"] {
         stack.api.call(method, "urls/deleted", "{}").is(404);

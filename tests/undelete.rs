@@ -127,6 +127,7 @@ fn an_admin_uses_an_erased_links_code_again_and_nothing_of_that_link_carries_ove
     assert_eq!([&link["click_count"], &link["clicks_used"], &link["title"]], [&json!(0), &json!(0), &json!(null)]);
     assert_eq!([&al.get("urls/sale/stats").json()["clicks"], &al.get("stats").json()["clicks"]], [0, 0]);
     assert_eq!(jo.get("stats").json()["deleted_links"]["clicks"], 2);
+    al.patch("urls/sale", json!({"max_clicks": null})).is(200);
     for edge in others.iter().chain([&stack.edge]) {
         wait_for("the new link", || edge.get("/sale").header("location") == Some(OTHER));
     }
@@ -137,8 +138,8 @@ fn an_admin_uses_an_erased_links_code_again_and_nothing_of_that_link_carries_ove
         json!(Vec::from_iter(page.json()["entries"].as_array().unwrap().iter().map(|entry| &entry["action"])))
     };
     assert_eq!(actions(&jo), json!(["erased", "updated", "created"]));
-    assert_eq!(actions(&al), json!(["updated", "updated", "created"]));
-    assert_eq!(actions(&stack.api).as_array().unwrap().len(), 6);
+    assert_eq!(actions(&al), json!(["updated", "updated", "updated", "created"]));
+    assert_eq!(actions(&stack.api).as_array().unwrap().len(), 7);
     assert!(!jo.get("audit").body.contains(OTHER));
 }
 

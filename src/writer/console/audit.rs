@@ -4,7 +4,8 @@ use maud::{Markup, html};
 
 use super::fields::url_with_query;
 use super::layout::Page;
-use super::request::{ConsoleRequest, LINK_PARAMS};
+use super::pager::{PAGER, Pager};
+use super::request::ConsoleRequest;
 use super::widgets::{Form, alert, confirm_button, empty_state, table, url_text, without_scheme};
 use super::wording::{capitalized, field_name};
 use crate::wire::Problem;
@@ -14,7 +15,7 @@ use crate::writer::service::auth::Access;
 /// The action of the button that points a link at an earlier destination.
 pub const REVERT_ACTION: &str = "revert";
 const PATH: &str = "/-/audit";
-const FILTER_PARAMS: [&str; 5] = ["code", "domain", "subject", "action", "key"];
+const HISTORY_PAGER: Pager = Pager { cursor: "history", trail: "history_trail" };
 const LINK_ENTRIES_MAX: u16 = 10;
 const VALUE_CHARS_MAX: usize = 300;
 
@@ -69,8 +70,13 @@ fn changes(request: &ConsoleRequest, entry: &AuditEntry) -> Markup {
 
 fn subject(entry: &AuditEntry) -> Markup {
     let Some(code) = entry.short_code.as_deref() else { return html! { (entry.subject) " " bdi { (entry.name) } } };
+    let name = url_text(without_scheme(&entry.name));
+    // An erased link has no values left, and no page.
+    if entry.after.is_none() {
+        return name;
+    }
     let page = url_with_query("/-/link", [("code", Some(code)), ("domain", entry.domain.as_deref())]);
-    html! { a href=(page) { (url_text(without_scheme(&entry.name))) } }
+    html! { a href=(page) { (name) } }
 }
 
 /// `link` is the link as it is now.
@@ -89,13 +95,9 @@ pub async fn link_card(request: &ConsoleRequest, link: &Link, problem: Option<&P
     let Ok(caller) = request.require(Access::Reader) else { return Ok(html! {}) };
     let (code, domain) = (Some(link.short_code.clone()), Some(link.domain.clone().unwrap_or("default".into())));
     let query = AuditQuery { code, domain, limit: Some(LINK_ENTRIES_MAX), ..AuditQuery::default() };
-    let cursor = request.query.text("history");
+    let cursor = request.query.text(HISTORY_PAGER.cursor);
     let page = request.services.audit.list(caller, AuditQuery { cursor: cursor.clone(), ..query }).await?;
 
-    let page_url = |cursor: Option<&str>| {
-        let kept = LINK_PARAMS.map(|name| (name, request.query.get(name)));
-        format!("{}#history", url_with_query("/-/link", kept.into_iter().chain([("history", cursor)])))
-    };
     let rows = page.entries.iter().map(|entry| {
         [
             request.zone.second(entry.time),
@@ -105,7 +107,8 @@ pub async fn link_card(request: &ConsoleRequest, link: &Link, problem: Option<&P
         ]
     });
     Ok(html! {
-        section.card #history {
+        // Turning its page loads the whole of the link's, so the card then takes the focus.
+        section.card #history tabindex="-1" autofocus[cursor.is_some() && problem.is_none()] {
             h2 { "History" }
             @if let Some(problem) = problem { (alert(problem)) }
             @if page.entries.is_empty() {
@@ -113,20 +116,9 @@ pub async fn link_card(request: &ConsoleRequest, link: &Link, problem: Option<&P
             } @else {
                 (table(["When", "Who", "Change", ""], rows))
             }
-            (pager(cursor.is_some(), page.next_cursor.as_deref(), page_url))
+            (HISTORY_PAGER.links(request, page.next_cursor.as_deref()))
         }
     })
-}
-
-fn pager(is_later_page: bool, next: Option<&str>, page_url: impl Fn(Option<&str>) -> String) -> Markup {
-    html! {
-        @if is_later_page || next.is_some() {
-            nav.pager aria-label="Pages of changes" {
-                @if is_later_page { a.button.quiet href=(page_url(None)) { "Newest" } }
-                @if next.is_some() { a.button.quiet rel="next" href=(page_url(next)) { "Older changes" } }
-            }
-        }
-    }
 }
 
 async fn read(request: &ConsoleRequest) -> Result<AuditPage, Problem> {
@@ -152,10 +144,6 @@ fn entries(request: &ConsoleRequest, page: &AuditPage) -> Markup {
             changes(request, entry),
         ]
     });
-    let page_url = |cursor: Option<&str>| {
-        let filters = FILTER_PARAMS.map(|name| (name, request.query.get(name)));
-        url_with_query(PATH, filters.into_iter().chain([("cursor", cursor)]))
-    };
     html! {
         section.card #entries aria-label="Changes" {
             @if !page.entries.is_empty() {
@@ -165,7 +153,7 @@ fn entries(request: &ConsoleRequest, page: &AuditPage) -> Markup {
             } @else {
                 (empty_state("No changes", "Changes that match the filters appear here, the newest first."))
             }
-            (pager(request.query.get("cursor").is_some(), page.next_cursor.as_deref(), page_url))
+            (PAGER.links(request, page.next_cursor.as_deref()))
         }
     }
 }

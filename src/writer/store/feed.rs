@@ -113,7 +113,7 @@ impl Store {
             let has_all_wanted = lookups.read(&mut connection, &mut records).await?;
             Ok(Fetched { records, has_all_wanted })
         };
-        // Rows are never deleted, and each edit raises a row's revision. So if no row is newer than the head, the
+        // A code never loses its row, and each edit raises a row's revision. So if no row is newer than the head, the
         // answer is exactly what the primary held at the head.
         let has_newer_row =
             |fetched: &Fetched| Records::new(&fetched.records).any(|(record, _)| record.rev > start.rev);
