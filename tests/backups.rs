@@ -73,6 +73,14 @@ impl Scene {
         let nobody = Api { address: admin.address, headers: String::new() };
         let anonymous = nobody.post("urls", json!({"long_url": PAGE})).is(201).json();
 
+        let suspect = nobody.create(json!({"long_url": "https://paypa1.example/", "custom_alias": "suspect-link"}));
+        wait_for("the warning page", || {
+            let mut visitor = Client::connect(admin.address);
+            (0..50).any(|_| visitor.get(&suspect).status == 200)
+        });
+        link(&key(admin, json!({"role": "user", "owner": "spammer"})).0, "spam");
+        admin.post("abuse/spam/decisions", json!({"action": "block_maker"})).is(200);
+
         admin.post("blocklist", json!({"entry": "phish.example", "reason": "a bank"})).is(201);
         admin.delete("blocklist?entry=forgiven.example").is(204);
         wait_for("the sweep", || Client::connect(admin.address).get("/phish").status == 410);
@@ -127,7 +135,15 @@ impl Scene {
 
         sales.post("urls", json!({"long_url": "https://phish.example/again"})).problem(400, "blocklist");
         sales.shorten("https://forgiven.example/");
-        assert_eq!(admin.get("blocklist").json()["entries"][0]["reason"], "a bank");
+        let entries = admin.get("blocklist").json()["entries"].take();
+        assert_eq!(entries[1]["reason"], "a bank");
+        assert_eq!(admin.get("abuse/spam").json()["maker"], entries[0]["entry"]);
+        visit("/spam").is(410);
+
+        assert!(visit("/suspect-link").is(200).body.contains("may be unsafe"));
+        wait_for("the link to be queued again", || {
+            admin.get("abuse").json()["links"][0]["short_code"] == "suspect-link"
+        });
     }
 }
 

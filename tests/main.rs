@@ -84,6 +84,7 @@ mod restores;
 mod retention;
 mod retries;
 mod review;
+mod review_browser;
 mod rules;
 mod safe_browsing;
 mod scoring;

@@ -18,7 +18,7 @@ pub fn case_url(code: &str, domain: Option<&str>) -> String {
 
 /// The list or the case that is being shown.
 pub fn page_url(request: &ConsoleRequest) -> String {
-    request.url_keeping(PATH, &["status", "cursor", "code", "domain"])
+    request.url_keeping(PATH, &["status", "cursor", "trail", "code", "domain"])
 }
 
 /// The hidden fields that say which link a form is about, and which destinations the admin saw.

@@ -8,6 +8,7 @@ use crate::wire::Problem;
 use crate::wire::api::{AbuseQuery, ReviewStatus};
 use crate::writer::console::fields::url_with_query;
 use crate::writer::console::layout::Page;
+use crate::writer::console::pager::PAGER;
 use crate::writer::console::request::ConsoleRequest;
 use crate::writer::console::widgets::{alert, empty_state};
 use crate::writer::service::auth::Access;
@@ -16,9 +17,8 @@ const PAGE_CASES: u16 = 20;
 const TABS: [(ReviewStatus, &str); 3] =
     [(ReviewStatus::Waiting, "Waiting"), (ReviewStatus::Stopped, "Stopped"), (ReviewStatus::Cleared, "Cleared")];
 
-fn list_url(status: ReviewStatus, cursor: Option<&str>) -> String {
-    let status = (status != ReviewStatus::Waiting).then(|| status.into());
-    url_with_query(PATH, [("status", status), ("cursor", cursor)])
+fn list_url(status: ReviewStatus) -> String {
+    url_with_query(PATH, [("status", (status != ReviewStatus::Waiting).then(|| status.into()))])
 }
 
 async fn list(request: &ConsoleRequest) -> Result<Markup, Problem> {
@@ -27,7 +27,7 @@ async fn list(request: &ConsoleRequest) -> Result<Markup, Problem> {
     let page = request.services.review.list(&query).await?;
     Ok(html! {
         nav aria-label="Status" {
-            @for (tab, label) in TABS { a href=(list_url(tab, None)) aria-current=[(tab == status).then_some("page")] { (label) } }
+            @for (tab, label) in TABS { a href=(list_url(tab)) aria-current=[(tab == status).then_some("page")] { (label) } }
         }
         @for case in &page.links { (card(request, case, true)) }
         @if page.links.is_empty() {
@@ -35,18 +35,11 @@ async fn list(request: &ConsoleRequest) -> Result<Markup, Problem> {
                 @if status == ReviewStatus::Waiting {
                     (empty_state("No link waits for review", "Links come here when they look like abuse, or when a visitor reports one."))
                 } @else {
-                    (empty_state("There is no such link", "Decisions on suspected links show here, where you can undo them."))
+                    (empty_state("Nothing here yet", "Decisions on suspected links show here, where you can undo them."))
                 }
             }
         }
-        @if query.cursor.is_some() || page.next_cursor.is_some() {
-            nav.pager aria-label="Pages" {
-                @if query.cursor.is_some() { a.button.quiet href=(list_url(status, None)) { "First page" } }
-                @if let Some(cursor) = &page.next_cursor {
-                    a.button.quiet rel="next" href=(list_url(status, Some(cursor))) { "Next page" }
-                }
-            }
-        }
+        (PAGER.links(request, page.next_cursor.as_deref()))
     })
 }
 
