@@ -78,7 +78,7 @@ impl Scene {
             let mut visitor = Client::connect(admin.address);
             (0..50).any(|_| visitor.get(&suspect).status == 200)
         });
-        link(&key(admin, json!({"role": "user", "owner": "spammer"})).0, "spam");
+        link(&leaked.0, "spam");
         admin.post("abuse/spam/decisions", json!({"action": "block_maker"})).is(200);
 
         admin.post("blocklist", json!({"entry": "phish.example", "reason": "a bank"})).is(201);

@@ -84,6 +84,8 @@ fn a_phishing_burst_gets_a_warning_page_until_it_is_cleared_and_again_after_an_e
     stack.edge.connect().request("POST", &path, "", "referrer=").is(303).leads_to(PHISH);
     assert!(!released.catch_up().get(&path).is(410).body.contains("paypa1"));
     wait_for("the purge", || provider.received().iter().any(|call| call.json().to_string().contains(&tag)));
+    let exported = stack.carom(&["export", "--format", "nginx"]).success();
+    assert!(!exported.contains(&path) && exported.contains(&viral), "{exported}");
     assert_eq!(maker.get(&format!("urls{path}")).json()["has_warning_page"], true);
 
     wait_for("the key's link to be scored", || stack.api.get("abuse").json()["links"][1]["score"] == 100);

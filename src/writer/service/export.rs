@@ -131,10 +131,10 @@ impl Exporter {
             long_url: content.long_url,
             title: content.title,
             tags: Some(content.tags).filter(|tags| !tags.is_empty()),
-            // The blocklist is not exported, so a blocked link is marked disabled and locked. Otherwise it would work
-            // again after an import.
-            disabled: content.disabled || content.blocked,
-            locked: content.locked || content.blocked,
+            // Neither the blocklist nor the review queue is exported, so a link that is blocked or has a warning page is
+            // marked disabled and locked. Otherwise it would work freely wherever it is imported.
+            disabled: content.disabled || content.blocked || content.warned,
+            locked: content.locked || content.blocked || content.warned,
             clicks_used,
             click_count: Some(clicks + content.imported_clicks),
             origin: Some(self.origin.clone()),
