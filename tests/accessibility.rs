@@ -79,6 +79,12 @@ impl<'a> Inspector<'a> {
         self.check(name);
     }
 
+    /// Presses a form's button, and checks the answer.
+    fn send(&mut self, name: &str, button: &str) {
+        self.browser.follow(button);
+        self.check(name);
+    }
+
     /// Follows the console's links from the open page. Each must work, and each new kind of page is checked.
     fn crawl(&mut self, name_prefix: &str, owner: &str, check: impl Fn(&str) -> bool) {
         let cookies = self.browser.devtools("Network.getCookies", json!({}))["cookies"].take();
@@ -123,11 +129,13 @@ impl<'a> Inspector<'a> {
 }
 
 /// A team's links with made-up clicks, and some values that are awkward to lay out.
-fn fill_with_examples(stack: &Stack) {
+fn fill_with_examples(stack: &Stack, receiver: &Mock) {
     let (api, marketing) = (&stack.api, stack.user("marketing"));
     let long_url = format!("https://shop.example/{}", "a-long-path/".repeat(40));
     api.post("domains", json!({"host": "münchen.example", "root_url": long_url})).is(201);
     api.post("blocklist", json!({"entry": "phish.example", "reason": "x".repeat(150)})).is(201);
+    api.post("sinks", json!({"name": "sms", "kind": "webhook", "url": receiver.url(), "events": ["link.deleted"]}))
+        .is(201);
     marketing.create(json!({"long_url": PAGE, "custom_alias": "webinar", "tags": ["events"]}));
 
     api.create(json!({"long_url": long_url, "title": "W".repeat(120), "tags": ["t".repeat(50)]}));
@@ -156,15 +164,35 @@ fn fill_with_examples(stack: &Stack) {
     stack.edge.catch_up();
 }
 
+/// An anonymous link that imitates a bank, and has a burst of clicks. Returns once it shows the warning page.
+fn add_suspected_link(stack: &Stack) {
+    let path =
+        stack.nobody().create(json!({"long_url": "https://paypa1-login.example/signin", "custom_alias": "prize"}));
+    let mut visitor = stack.edge.catch_up().connect();
+    wait_for("the warning page", || (0..20).any(|_| visitor.get(&path).status == 200));
+}
+
 #[test]
 fn every_page_that_the_console_links_to_is_accessible() {
-    let stack = Stack::start();
-    fill_with_examples(&stack);
+    let (stack, receiver) = (Stack::start(), Mock::start(|_| ("200 OK", Vec::new())));
+    fill_with_examples(&stack, &receiver);
     let mut inspector = Inspector::new(&stack);
     inspector.open("/-/sign-in");
     inspector.browser.sign_in(&stack.admin_key);
     inspector.crawl("", "admin", |_| true);
-    for kind in ["links", "link-code", "link-qr-code", "analytics", "admin-keys", "admin-domains-edit", "admin-edges"] {
+    for kind in [
+        "links",
+        "link-code",
+        "link-qr-code",
+        "analytics",
+        "admin-keys",
+        "admin-domains-edit",
+        "admin-sinks-name",
+        "admin-review",
+        "audit",
+        "bulk",
+        "transfer",
+    ] {
         assert!(inspector.seen.contains(kind), "{kind} is not among {:?}", inspector.seen);
     }
 
@@ -185,21 +213,38 @@ fn every_page_that_the_console_links_to_is_accessible() {
 
 #[test]
 fn the_pages_of_visitors_and_the_answers_to_forms_are_accessible() {
-    let stack = Stack::with(&["--anonymous"], &[]);
-    fill_with_examples(&stack);
+    let (stack, receiver) = (Stack::with(&["--anonymous"], &[]), Mock::start(|_| ("200 OK", Vec::new())));
+    add_suspected_link(&stack);
+    fill_with_examples(&stack, &receiver);
     let mut inspector = Inspector::new(&stack);
-    for (name, target) in [("password", "/caf%C3%A9"), ("gone", "/summer"), ("unknown", "/nothing"), ("front", "/")] {
+    for (name, target) in
+        [("password", "/caf%C3%A9"), ("gone", "/summer"), ("warning", "/prize"), ("preview", "/autumn-sale+")]
+    {
         inspector.visit(&format!("visitor-{name}"), target);
     }
+    inspector.visit("visitor-report", "/-/report?link=prize");
+    inspector.open("/");
     inspector.browser.fill("#long_url", "example.com/page");
-    inspector.browser.follow("#shorten button");
-    inspector.check("shorten-refused");
+    inspector.send("shorten-refused", "#shorten button");
 
     inspector.visit("sign-in", "/-/admin/keys");
     inspector.browser.sign_in(&stack.admin_key);
-    inspector.browser.follow("main form button");
-    inspector.check("key-made");
+    inspector.send("key-made", "main form button");
     inspector.visit("no-such-page", "/-/nothing");
-    inspector.visit("everyones-links", "/-/?owner=*");
+    inspector.visit("review-waiting", "/-/admin/review");
+    inspector.send("review-block-host", "[value=block_host]");
+    inspector.visit("deleted-links", "/-/?owner=*&state=deleted");
+    inspector.send("deleted-link", ".links .short");
+
+    inspector.open("/-/");
+    inspector.browser.click("[data-tick-all]");
+    inspector.send("bulk-question", "#ticked [value=delete]");
+    inspector.send("bulk-job", "main [value=delete]");
+
+    let file = stack.edge.dir.path().join("links.csv");
+    std::fs::write(&file, "code,url\nmenu,https://shop.example/menu\nbad,javascript:alert(1)\n").unwrap();
+    inspector.open("/-/transfer");
+    inspector.browser.fill("#file", file.to_str().unwrap());
+    inspector.send("import-question", "[enctype] button");
     inspector.expect_no_faults();
 }

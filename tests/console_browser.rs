@@ -84,6 +84,13 @@ fn the_shorten_form_takes_local_times_tags_and_utm_parameters_and_explains_refus
     assert_eq!([&link["starts_at"], &link["expires_at"]], [&json!("2020-07-01T16:00:00Z"), &json!(expiry.to_string())]);
     assert_eq!(link["tags"].as_array().unwrap().len(), 2);
 
+    // The page is older than the admin's lock.
+    browser.follow("[value=disable]");
+    stack.api.patch("urls/caf%C3%A9", json!({"locked": true})).is(200);
+    browser.follow("[value=enable]");
+    expect_text(&browser, ".alert", "admin");
+    assert!(browser.has_focus(".alert") && browser.is_in_view(".alert"));
+
     let slow = stack.api.post("keys", json!({"role": "user", "rate": 1})).json();
     Api::new(stack.edge.address, slow["key"].as_str().unwrap()).shorten(PAGE);
     open(&stack, &browser, "/-/sign-in");
@@ -259,5 +266,6 @@ fn behind_a_proxy_that_ends_tls_a_person_signs_in_shortens_and_downloads_a_qr_co
     assert!(image.contains(r#"width="300""#) && image.contains("#0b7a63"), "{image}");
 
     browser.follow("header button");
+    expect_confirmation(&browser, "signed out");
     expect_text(&browser, "header", "Sign in");
 }

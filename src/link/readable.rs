@@ -64,3 +64,35 @@ fn is_unmistakable(text: &str) -> bool {
         && text.chars().all(is_known)
         && letters.as_str().check_restriction_level(RestrictionLevel::HighlyRestrictive)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stored(url: &str) -> String {
+        url::Url::parse(url).unwrap().into()
+    }
+
+    #[test]
+    fn names_in_one_script_are_shown_as_people_write_them() {
+        for url in ["https://münchen.example:8443/café/straße", "https://пример.рф/цены", "https://例え.example/セール"]
+        {
+            assert_eq!(readable_url(&stored(url)), url);
+        }
+    }
+
+    #[test]
+    fn whatever_could_pass_for_something_else_stays_encoded() {
+        for url in [
+            "https://p\u{430}ypal.example/",
+            "https://\u{430}\u{440}\u{435}.example/",
+            "https://shop.example/s\u{430}le",
+            "https://shop.example/a\u{202e}b",
+            "https://shop.example/a\u{2215}b",
+            "https://shop.example/a%2Fb%20c%FF",
+            "https://shop.example/?q=café",
+        ] {
+            assert_eq!(readable_url(&stored(url)), stored(url));
+        }
+    }
+}

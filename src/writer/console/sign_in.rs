@@ -4,7 +4,7 @@ use axum::extract::Request;
 use axum::http::header::SET_COOKIE;
 use axum::http::{Method, StatusCode};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Redirect, Response};
+use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 use url::{Position, Url};
 
@@ -92,7 +92,7 @@ fn with_cookie(request: &ConsoleRequest, value: &str, seconds: u64, response: Re
         || request.parts.headers.get("origin").is_some_and(|origin| origin.as_bytes().starts_with(b"https:"));
     let secure = if is_secure { "; Secure" } else { "" };
     let cookie = format!("{SESSION_COOKIE}={value}; Path=/; Max-Age={seconds}; HttpOnly; SameSite=Lax{secure}");
-    ([(SET_COOKIE, cookie)], response).into_response()
+    (AppendHeaders([(SET_COOKIE, cookie)]), response).into_response()
 }
 
 async fn begin(request: &ConsoleRequest) -> Result<Secret, Problem> {
@@ -141,5 +141,5 @@ pub async fn sign_out(request: ConsoleRequest) -> Page {
     if let Some(secret) = session(&request.parts) {
         request.services.sessions.end(secret).await?;
     }
-    Ok(with_cookie(&request, "", 0, Redirect::to("/-/").into_response()))
+    Ok(with_cookie(&request, "", 0, request.done("/-/", "You are signed out.")))
 }

@@ -67,3 +67,15 @@ impl Zone {
         time.timestamp().to_zoned_datetime(self.0.time_zone().clone()).strftime(format).to_string()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_skipped_time_is_refused_and_a_repeated_one_means_the_first() {
+        let at = |clock: &str| Zone::named("America/Los_Angeles").unwrap().time_at(clock.parse().unwrap());
+        assert!(at("2030-03-10T02:30").unwrap_err().contains("the clocks go forward"));
+        assert_eq!(at("2030-11-03T01:30").unwrap().to_string(), "2030-11-03T08:30:00Z");
+    }
+}

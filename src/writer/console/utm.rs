@@ -48,3 +48,20 @@ pub fn added_to(url: &str, form: &Fields) -> Result<String, Problem> {
     let query = form_urlencoded::Serializer::for_suffix(kept, 0).extend_pairs(&given).finish();
     Ok(format!("{page}?{query}{fragment}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parameters_replace_their_namesakes_and_the_rest_keeps_its_spelling() {
+        let form = Fields::parse(b"utm_source=a%26b&utm_term=");
+        let added = |url| added_to(url, &form).ok();
+        assert_eq!(added("https://a.example").unwrap(), "https://a.example?utm_source=a%26b");
+        assert_eq!(
+            added("https://a.example/?utm_source=old&x=%7e+&utm_term=t#/p?q").unwrap(),
+            "https://a.example/?x=%7e+&utm_term=t&utm_source=a%26b#/p?q"
+        );
+        assert_eq!(added("mailto:a@a.example"), None);
+    }
+}

@@ -115,3 +115,20 @@ pub fn capitalized(text: &str) -> String {
     let mut chars = text.chars();
     chars.next().into_iter().flat_map(char::to_uppercase).chain(chars).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_apis_names_become_words_and_a_persons_text_stays() {
+        for (message, expected) in [
+            ("the start must be before expires_at", "The start must be before the expiry."),
+            ("“long_url” is already taken", "“long_url” is already taken."),
+            ("shop.example is blocked", "shop.example is blocked."),
+            ("the scheme `data` is never allowed", "The scheme “data” is never allowed."),
+        ] {
+            assert_eq!(sentence(message).0, expected);
+        }
+    }
+}
