@@ -126,7 +126,10 @@ async fn page(request: &ConsoleRequest, section: &str, form: Form<'_>, new_key: 
     let content = html! {
         h1 { (title) }
         @if let Some(key) = new_key {
-            section.card { p.notice { "Copy this key now. It is shown only this once." } div.row { code #key { (key) } (copy_button(&key)) } }
+            section.card {
+                p.notice role="status" tabindex="-1" autofocus { "Copy this key now. It is shown only this once." }
+                div.row { code #key { (key) } (copy_button(&key)) }
+            }
         }
         (content)
     };

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::advisory;
 use super::layout::Page;
 use super::request::ConsoleRequest;
-use super::widgets::{Form, cell, confirm_button, empty_state, number, table};
+use super::widgets::{Form, cell, confirm_button, empty_state, number, table, url_text};
 use crate::wire::Problem;
 use crate::wire::api::{BlockReach, Blocklist, NewBlock};
 use crate::writer::error::{ErrorKind, ServiceError};
@@ -32,7 +32,7 @@ pub fn question(reach: &BlockReach, fields: Markup, cancel_url: &str) -> Markup 
 fn entries(request: &ConsoleRequest, list: &Blocklist) -> Markup {
     let entries = list.entries.iter().map(|block| {
         [
-            html! { (block.entry) },
+            url_text(&block.entry),
             cell(block.reason.as_deref().map(advisory::linked)),
             request.zone.day(block.created_at),
             confirm_button("Unblock", "The links that it covers will work again.", "remove", &block.entry),
