@@ -1,6 +1,7 @@
 //! What a webhook gets, and what its answers mean.
 
 use std::process::Command;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::{PAGE, expect_test_error, follow, read, send_test, status};
 use crate::harness::*;
@@ -62,6 +63,38 @@ fn an_outage_loses_nothing_and_a_refusal_loses_only_the_refused() {
     let deliveries = new.deliveries();
     assert!(deliveries.iter().all(|delivery| delivery.is_signed_with(&secret)));
     assert!(deliveries.iter().filter(|delivery| delivery.status == 413).count() <= 2);
+}
+
+#[test]
+fn any_4xx_that_blames_one_event_loses_only_that_event() {
+    let (stack, webhook) = (Stack::start(), Webhook::start());
+    webhook.add_sink(&stack.api, "hook", json!({"events": ["link.created"]}));
+    let create = |aliases: &[&str]| {
+        let links = Vec::from_iter(aliases.iter().map(|alias| json!({"long_url": PAGE, "custom_alias": alias})));
+        stack.api.post("bulk", json!({"links": links})).is(200);
+    };
+
+    // A 404 for everything is an outage. It ends just before an empty list arrives, which must not condemn the event.
+    let empty_lists = AtomicUsize::new(0);
+    webhook.respond_with(move |delivery| {
+        empty_lists.fetch_add(delivery.events.is_empty().into(), Ordering::SeqCst);
+        if empty_lists.load(Ordering::SeqCst) < 2 { 404 } else { 204 }
+    });
+    create(&["first"]);
+    webhook.wait_for_events(1);
+
+    // A firewall answers 403 to some URLs, and a receiver 404 to a link that it does not know.
+    webhook.respond_with(|delivery| {
+        let mut codes = delivery.events.iter().map(|event| event["short_code"].as_str().unwrap());
+        codes.find_map(|code| code.strip_prefix("gets")).map_or(204, |status| status.parse().unwrap())
+    });
+    create(&["gets403", "second", "gets404", "third"]);
+    wait_for("the counts", || {
+        let status = status(&stack, "hook");
+        json!([status["delivered"], status["refused"], status["failing"]]) == json!([3, 2, false])
+    });
+    let codes = Vec::from_iter(webhook.events().iter().map(|event| event["short_code"].clone()));
+    assert_eq!(codes, ["first", "second", "third"]);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
 use hmac::{Hmac, KeyInit, Mac};
 use lru::LruCache;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE};
@@ -23,9 +24,11 @@ use crate::writer::model::SinkConnection;
 const BODY_BYTES_MAX: usize = 256 * 1024;
 /// A 413 lowers that limit, but not below this.
 const BODY_LIMIT_MIN: usize = 2 * 1024;
-/// The statuses, besides 413, that can blame an event. Any other failure may pass, or be mended by an admin.
-const REFUSALS: [u16; 6] = [400, 406, 409, 410, 415, 422];
-/// How long an event is tried again when the webhook seems to refuse everything.
+/// The 4xx statuses that are about the sender or the moment, and never about an event.
+const NEVER_REFUSALS: [u16; 5] = [401, 407, 408, 425, 429];
+/// The statuses with which a receiver may turn down an empty list just for being empty.
+const INVALID_BODY: [u16; 6] = [400, 406, 409, 410, 415, 422];
+/// How long an event is tried again when the webhook gives one of those to everything.
 const HOLD_TIME: Duration = Duration::from_secs(60);
 /// Each edge has one such event at a time.
 const HELD_EVENTS_MAX: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
@@ -72,7 +75,7 @@ impl Webhook {
         })
     }
 
-    async fn post(&self, request_id: u128, body: Vec<u8>) -> Result<Response, SinkError> {
+    async fn post(&self, request_id: u128, body: Bytes) -> Result<Response, SinkError> {
         let (id, timestamp) = (format!("msg_{request_id:032x}"), jiff::Timestamp::now().as_second());
         let signature = self.signer.clone().chain_update(format!("{id}.{timestamp}.")).chain_update(&body).finalize();
         let mut request = self
@@ -103,18 +106,26 @@ impl Webhook {
         Ok(response)
     }
 
-    /// Whether to keep an event that was refused on its own.
-    ///
-    /// Many receivers answer 400 to a bad signature, and dropping would then empty the spool. A request with no events
-    /// shows whether the event is at fault. A receiver may also just dislike empty lists, so the hold has an end.
-    async fn should_hold(&self, id: EventId) -> bool {
-        let probe = self.post(rand::random(), encode(&[])).await;
-        let mut held_since = self.held_since.lock().expect("no thread panics");
-        if probe.is_ok_and(|response| response.status().is_success()) {
-            // If it was held, the webhook may have been mended just now, so it gets one more try.
-            return held_since.pop(&id).is_some();
+    /// A 4xx may blame an event, or come from a wrong secret or path, and dropping would then empty the spool. A request
+    /// with no events tells the two apart.
+    async fn takes_empty_list(&self) -> bool {
+        self.post(rand::random(), encode(&[])).await.is_ok_and(|response| response.status().is_success())
+    }
+
+    /// What a 4xx means from a webhook that takes no empty list either. It may just dislike those, so where the status
+    /// allows for that, an event is held only for a while.
+    fn reply_if_all_is_refused(&self, response: &Response, events: &[Event]) -> Result<Reply, SinkError> {
+        if !INVALID_BODY.contains(&response.status().as_u16()) {
+            return Err(failure(response));
         }
-        held_since.get_or_insert(id, Instant::now).elapsed() < HOLD_TIME
+        let (answer, mut held_since) = (answer(response), self.held_since.lock().expect("no thread panics"));
+        if let [event] = events
+            && held_since.get_or_insert(event.id, Instant::now).elapsed() < HOLD_TIME
+        {
+            let hint = "and also refuses an empty list of events; does it have the secret?";
+            return Err(SinkError::new(format!("{answer}, {hint}")));
+        }
+        Ok(Reply::Refused(answer))
     }
 }
 
@@ -128,31 +139,47 @@ impl Receiver for Webhook {
             return Ok(Reply::Refused("the request is too large".into()));
         }
 
-        let response = self.post(request_id, body).await?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(Reply::Accepted);
+        let mut response = self.post(request_id, body.clone()).await?;
+        if may_blame_events(response.status()) && response.status() != StatusCode::PAYLOAD_TOO_LARGE {
+            if !self.takes_empty_list().await {
+                return self.reply_if_all_is_refused(&response, events);
+            }
+            // The webhook may have been mended between the two requests, so an event gets one more try.
+            if events.len() == 1 {
+                response = self.post(request_id, body).await?;
+            }
         }
 
-        // The response's body is left out, because it may repeat the request's credentials.
-        let answer = format!("the webhook answered {status}");
-        if status.is_redirection() {
-            Err(SinkError::new(format!("{answer}; redirects are not followed, so give the final URL")))
-        } else if status == StatusCode::PAYLOAD_TOO_LARGE {
+        let status = response.status();
+        if status == StatusCode::PAYLOAD_TOO_LARGE {
             self.body_bytes_max.fetch_min((body_bytes / 2).max(BODY_LIMIT_MIN), Ordering::Relaxed);
-            Ok(Reply::Refused(answer))
-        } else if !REFUSALS.contains(&status.as_u16()) {
-            Err(SinkError { message: answer, retry_after: retry_after(response.headers(), RETRY_AFTER_MAX) })
-        } else if let [event] = events
-            && self.should_hold(event.id).await
-        {
-            Err(SinkError::new(format!("{answer}, and also refuses an empty list of events; does it have the secret?")))
+        }
+        if status.is_success() {
+            Ok(Reply::Accepted)
+        } else if may_blame_events(status) {
+            Ok(Reply::Refused(answer(&response)))
         } else {
-            Ok(Reply::Refused(answer))
+            Err(failure(&response))
         }
     }
 }
 
-fn encode(events: &[Event]) -> Vec<u8> {
-    serde_json::to_vec(&Body { events }).expect("an event is plain data")
+fn may_blame_events(status: StatusCode) -> bool {
+    status.is_client_error() && !NEVER_REFUSALS.contains(&status.as_u16())
+}
+
+/// The response's body is left out, because it may repeat the request's credentials.
+fn answer(response: &Response) -> String {
+    format!("the webhook answered {}", response.status())
+}
+
+fn failure(response: &Response) -> SinkError {
+    if response.status().is_redirection() {
+        return SinkError::new(format!("{}; redirects are not followed, so give the final URL", answer(response)));
+    }
+    SinkError { message: answer(response), retry_after: retry_after(response.headers(), RETRY_AFTER_MAX) }
+}
+
+fn encode(events: &[Event]) -> Bytes {
+    serde_json::to_vec(&Body { events }).expect("an event is plain data").into()
 }
