@@ -51,6 +51,38 @@ fn debians_server_takes_events_and_answers_the_manuals_queries() {
     wait_for("the error", || status(&stack, "again")["last_error"].to_string().contains("default.later"));
     server.sql("CREATE TABLE later (short_code String) ENGINE = Memory");
     wait_for("the click", || server.sql("SELECT short_code FROM later") == "offer");
+
+    check_errors_quote_no_visitor(&stack, &server);
+    check_proxys_limit_on_bodies(&stack, &server);
+}
+
+fn check_errors_quote_no_visitor(stack: &Stack, server: &Clickhouse) {
+    server.sql("CREATE TABLE agents (user_agent Enum8('known' = 1)) ENGINE = Memory");
+    let url = server.url().replace("carom_events", "agents");
+    stack.api.post("sinks", json!({"name": "agents", "kind": "clickhouse", "url": url, "include": ["user_agent"]})).is(201);
+    stack.edge.connect().request("GET", "/offer", "User-Agent: Private/1.0\r\n", "").is(302);
+    wait_for("the refusal", || status(stack, "agents")["refused"] == 1);
+    let error = status(stack, "agents")["last_error"].to_string();
+    assert!(error.contains("Unknown element '***'") && !error.contains("Private"), "{error}");
+}
+
+fn check_proxys_limit_on_bodies(stack: &Stack, server: &Clickhouse) {
+    let front = address();
+    let temporary =
+        ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|kind| format!("{kind}_temp_path temp;")).concat();
+    let conf = format!(
+        "daemon off; pid pid; events {{}} http {{ access_log off; {temporary} client_max_body_size 2k;
+         server {{ listen {front}; location / {{ proxy_pass http://{}; }} }} }}",
+        server.address
+    );
+    let nginx = command(system_binary("nginx"), &["-p", ".", "-e", "stderr", "-c", "conf"]);
+    let _nginx = Peer::start(nginx, &[("conf", &conf)], front);
+
+    server.sql("CREATE TABLE proxied (short_code String) ENGINE = Memory");
+    let url = format!("http://{front}/default.proxied");
+    stack.api.post("sinks", json!({"name": "proxied", "kind": "clickhouse", "url": url})).is(201);
+    stack.api.post("bulk", json!({"links": vec![json!({"long_url": PAGE}); 40]})).is(200);
+    wait_for("smaller inserts", || server.sql("SELECT uniqExact(short_code) FROM proxied") == "40");
 }
 
 #[test]

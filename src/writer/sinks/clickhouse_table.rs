@@ -91,6 +91,9 @@ impl Receiver for ClickhouseTable {
         match inserted.await.map_err(|_| SinkError::new("the writer is stopping"))? {
             Ok(()) => Ok(Reply::Accepted),
             Err(Error::TimedOut) => Err(SinkError::timed_out()),
+            Err(Error::BadResponse(text)) if is_too_large_for_proxy(&text) => {
+                Ok(Reply::Refused("a proxy in front of ClickHouse answered 413: the request is too large".into()))
+            }
             Err(Error::BadResponse(text)) => {
                 // After its first line, or one of these phrases, a message quotes the rows.
                 let ends = ["\n", " before: ", " Column values: "].into_iter().filter_map(|phrase| text.find(phrase));
@@ -103,6 +106,12 @@ impl Receiver for ClickhouseTable {
             }
         }
     }
+}
+
+/// The crate gives a response's body, and its status only if the body is empty.
+fn is_too_large_for_proxy(text: &str) -> bool {
+    let phrases = ["Entity Too Large", "Payload Too Large", "Content Too Large"];
+    !text.starts_with("Code: ") && phrases.iter().any(|phrase| text.contains(phrase))
 }
 
 fn is_refusal(message: &str) -> bool {

@@ -9,10 +9,12 @@ use super::kafka::KafkaTopic;
 use super::tls::client_config;
 use super::webhook::Webhook;
 use crate::wire::api::SinkKind;
-use crate::wire::event::Event;
+use crate::wire::event::{Click, Event};
 use crate::writer::model::SinkConnection;
 
 const MESSAGE_BYTES_MAX: usize = 400;
+/// How much of a message is searched for the events' values. A personal field that begins in the part that is kept fits.
+const SEARCHED_BYTES_MAX: usize = 4096;
 
 /// A sink's connections. They are opened by the first delivery, and kept for the next.
 pub struct SinkClient {
@@ -41,14 +43,15 @@ impl SinkClient {
         }
     }
 
-    /// Returns once the sink has acknowledged or refused every event, or within 40 seconds. It is safe to cancel.
+    /// Returns once the sink has acknowledged or refused every event, or within a minute. It is safe to cancel.
     ///
     /// After an error, pass the same batch again: a webhook then gets the same `webhook-id`, and the parts that have
-    /// arrived are not repeated. No message holds a secret.
+    /// arrived are not repeated. No message holds a secret or a visitor's data.
     pub async fn deliver(&self, events: &[Event<'_>]) -> Result<Delivered, SinkError> {
+        let redact = |message| self.redact(message, events);
         match self.send(events).await {
-            Ok(delivered) => Ok(Delivered { refusal: delivered.refusal.map(|text| self.redact(text)), ..delivered }),
-            Err(error) => Err(SinkError { message: self.redact(error.message), ..error }),
+            Ok(delivered) => Ok(Delivered { refusal: delivered.refusal.map(redact), ..delivered }),
+            Err(error) => Err(SinkError { message: redact(error.message), ..error }),
         }
     }
 
@@ -75,10 +78,21 @@ impl SinkClient {
         })
     }
 
-    /// Makes a message one short line without the password, which a server or a proxy may have repeated.
-    fn redact(&self, mut message: String) -> String {
+    /// Makes a message one short line. It is stored in Postgres, so it loses what a server may have repeated: the password,
+    /// and the events' destinations and personal fields.
+    fn redact(&self, mut message: String, events: &[Event]) -> String {
         if let Some(password) = &self.connection.password {
             message = message.replace(password, "***");
+        }
+        message.truncate(message.floor_char_boundary(SEARCHED_BYTES_MAX));
+        for event in events {
+            let Click { ip, user_agent, referrer_url, .. } = event.click.unwrap_or_default();
+            for value in [event.url, referrer_url, user_agent, ip].into_iter().flatten() {
+                // Visitors choose these values, and a shorter one would make the message grow.
+                if value.len() > "***".len() && message.contains(value) {
+                    message = message.replace(value, "***");
+                }
+            }
         }
         message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
         let hint = if message.contains("UnknownIssuer") { "; for a private CA, set the sink's ca_cert" } else { "" };
