@@ -84,6 +84,21 @@ fn clicks_keep_their_ids_through_kills_an_upgrade_and_an_outage_of_the_sink() {
 }
 
 #[test]
+fn a_new_edge_records_for_the_sinks_as_soon_as_it_is_ready() {
+    let (mut stack, hook) = (stack_with_link(&[], &[]), Webhook::start());
+    hook.add_sink(&stack.api, "sms", json!({}));
+
+    // After an outage, the feed and the list of sinks are each asked for again at their own pace.
+    stack.writer.process.kill();
+    let mut edge = Edge::launch(&[stack.writer.address], &stack.edge_key, &[]);
+    edge.process.wait_for_log("follow the sinks");
+    stack.writer.restart();
+    let edge = edge.ready();
+    click(&edge, 0..3);
+    assert_eq!(numbers(&hook.wait_for_events(3)), [0, 1, 2]);
+}
+
+#[test]
 fn a_sink_that_hangs_or_refuses_holds_up_nothing_else() {
     let (stack, hung, picky) = (stack_with_link(&[], &[]), Webhook::start(), Webhook::start());
     let hang = hung.hang();

@@ -152,9 +152,10 @@ impl Control {
             tasks.spawn(shipper.clone().compact());
         }
 
-        let announcing = replica.clone();
+        let (new_replica, new_sinks) = (replica.clone(), sinks.clone());
         tasks.spawn(async move {
-            announcing.until_synced().await;
+            new_replica.until_synced().await;
+            new_sinks.until_synced().await;
             tracing::info!("the edge is ready");
             let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         });

@@ -59,7 +59,10 @@ fn debians_server_takes_events_and_answers_the_manuals_queries() {
 fn check_errors_quote_no_visitor(stack: &Stack, server: &Clickhouse) {
     server.sql("CREATE TABLE agents (user_agent Enum8('known' = 1)) ENGINE = Memory");
     let url = server.url().replace("carom_events", "agents");
-    stack.api.post("sinks", json!({"name": "agents", "kind": "clickhouse", "url": url, "include": ["user_agent"]})).is(201);
+    stack
+        .api
+        .post("sinks", json!({"name": "agents", "kind": "clickhouse", "url": url, "include": ["user_agent"]}))
+        .is(201);
     stack.edge.connect().request("GET", "/offer", "User-Agent: Private/1.0\r\n", "").is(302);
     wait_for("the refusal", || status(stack, "agents")["refused"] == 1);
     let error = status(stack, "agents")["last_error"].to_string();

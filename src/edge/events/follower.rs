@@ -49,7 +49,7 @@ impl SinkFollower {
     }
 
     pub async fn run(mut self) {
-        let mut errors = ErrorThrottle::new("follow the sinks");
+        let (sinks, mut errors) = (self.sinks.clone(), ErrorThrottle::new("follow the sinks"));
         loop {
             let polled = async {
                 self.update_shippers()?;
@@ -57,7 +57,7 @@ impl SinkFollower {
                 self.poll().await
             };
             // The report on a new sink is sent at once, because the request that made the sink is waiting for it.
-            if errors.report(polled.await) != Some(true) {
+            if errors.report(sinks.learn_from(polled).await) != Some(true) {
                 sleep(POLL_INTERVAL).await;
             }
         }

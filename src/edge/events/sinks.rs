@@ -11,6 +11,7 @@ use anyhow::Context;
 use arc_swap::ArcSwap;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
+use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::queue::SinkQueue;
@@ -45,16 +46,38 @@ pub struct Sinks {
     dir: PathBuf,
     spool_bytes_max: u64,
     active: ArcSwap<Vec<ActiveSink>>,
+    /// True until a new edge has asked for the sinks. Its clicks would not become events, so it is not ready.
+    is_syncing: watch::Sender<bool>,
 }
 
 impl Sinks {
     /// Resumes recording for the sinks that an earlier process knew.
     pub fn open(shared: Arc<Shared>, dir: PathBuf, spool_bytes_max: u64) -> anyhow::Result<Self> {
-        let sinks = Self { shared, dir, spool_bytes_max, active: ArcSwap::default() };
+        let is_syncing = watch::Sender::new(!shared.is_synced());
+        let sinks = Self { shared, dir, spool_bytes_max, active: ArcSwap::default(), is_syncing };
         let found =
             sinks.find_stored().with_context(|| format!("cannot open the spools in {}", sinks.dir.display()))?;
         sinks.activate(found);
         Ok(sinks)
+    }
+
+    pub fn is_syncing(&self) -> bool {
+        *self.is_syncing.borrow()
+    }
+
+    pub async fn until_synced(&self) {
+        self.is_syncing.subscribe().wait_for(|is_syncing| !is_syncing).await.expect("the sender is in `self`");
+    }
+
+    /// Runs a poll for the sinks. Once the edge has its links, even a poll that fails ends the wait: serving matters more,
+    /// and a 0.1.0 writer never answers.
+    pub(super) async fn learn_from<T>(&self, poll: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        let had_links = self.shared.is_synced();
+        let polled = poll.await;
+        if had_links || polled.is_ok() {
+            self.is_syncing.send_replace(false);
+        }
+        polled
     }
 
     fn directories(&self) -> io::Result<Vec<PathBuf>> {
