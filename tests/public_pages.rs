@@ -14,6 +14,10 @@ fn a_preview_shows_where_a_link_leads_unless_that_is_secret_and_counts_no_click(
     };
     create("plain", json!({"title": "private title"}));
     create("ruled", json!({"rules": [{"if": {"os": ["ios"]}, "url": OTHER}]}));
+    create(
+        "split",
+        json!({"split": [{"url": OTHER, "weight": 1}, {"url": "https://unreleased.example/", "weight": 0}]}),
+    );
     create("protected", json!({"password": "open sesame"}));
     create("limited", json!({"max_clicks": 1}));
     create("docs", json!({"forward_path": true}));
@@ -34,6 +38,8 @@ fn a_preview_shows_where_a_link_leads_unless_that_is_secret_and_counts_no_click(
             );
         }
         assert!(edge.get("/ruled+").is(200).body.contains(OTHER));
+        let split = edge.get("/split+").is(200).body;
+        assert!(split.contains(OTHER) && !split.contains("unreleased") && !split.contains(PAGE), "{split}");
         for (path, status) in
             [("/protected+", 200), ("/limited+", 200), ("/off+", 410), ("/later+", 404), ("/none+", 404)]
         {

@@ -87,6 +87,7 @@ fn a_phishing_burst_gets_a_warning_page_until_it_is_cleared_and_again_after_an_e
     let exported = stack.carom(&["export", "--format", "nginx"]).success();
     assert!(!exported.contains(&path) && exported.contains(&viral), "{exported}");
     assert_eq!(maker.get(&format!("urls{path}")).json()["has_warning_page"], true);
+    assert_eq!(stack.api.get(&format!("urls{path}/route")).is(200).json()["status"], 200);
 
     wait_for("the key's link to be scored", || stack.api.get("abuse").json()["links"][1]["score"] == 100);
     assert_eq!(signs(&wait_until_listed(&stack, "waiting", &viral)), ["burst", "new_host"]);
@@ -101,7 +102,11 @@ fn a_phishing_burst_gets_a_warning_page_until_it_is_cleared_and_again_after_an_e
         .post(&format!("abuse{path}/decisions"), json!({"action": "clear", "version": seen}))
         .problem(409, "changed");
     wait_for_scoring(&stack);
-    assert_eq!(wait_until_listed(&stack, "waiting", &path)["has_warning_page"], true);
+    maker.patch(&format!("urls{path}"), json!({"long_url": "https://shop.example/b"})).is(200);
+    wait_for_scoring(&stack);
+    let edited = wait_until_listed(&stack, "waiting", &path);
+    assert_eq!(edited["has_warning_page"], true);
+    assert!(edited["reasons"].to_string().contains("It led to paypa1-login.example, and scored 100."), "{edited}");
 
     assert_eq!(decide(&stack, &path, "clear").is(200).json()["status"], "cleared");
     wait_for_scoring(&stack);
@@ -118,6 +123,7 @@ fn a_phishing_burst_gets_a_warning_page_until_it_is_cleared_and_again_after_an_e
 
     stack.api.delete(&format!("urls{path}?permanent=true")).is(204);
     wait_for("the case to go", || stack.postgres.sql("SELECT count(*) FROM abuse_cases") == "2");
+    assert_eq!(stack.postgres.sql("SELECT count(maker) FROM links"), "2");
 }
 
 #[test]
@@ -198,6 +204,39 @@ fn a_campaign_is_queued_and_each_block_stops_it_until_it_is_undone() {
 }
 
 #[test]
+fn an_undo_takes_back_only_its_own_decision_and_a_shared_host_must_be_named() {
+    let stack = Stack::start();
+    let owner = stack.user("jo");
+    let path = owner.shorten(PAGE);
+    for action in ["clear", "disable", "block_host"] {
+        decide(&stack, &path, action).is(200);
+        assert_eq!(undo(&stack, &path).is(200).json()["status"], "unlisted", "{action}");
+    }
+    wait_for_scoring(&stack);
+    assert_eq!(listed(&stack, "waiting"), [""; 0]);
+    report(&stack, "203.0.113.1", &format!("link={path}")).is(200);
+    assert_eq!(listed(&stack, "waiting"), [path.as_str()]);
+
+    decide(&stack, &path, "block_host").is(200);
+    stack.api.delete("blocklist?entry=shop.example").is(204);
+    stack.api.post("blocklist", json!({"entry": "shop.example"})).is(201);
+    undo(&stack, &path).is(200);
+    assert_eq!(stack.api.get("blocklist").json()["entries"][0]["entry"], "shop.example");
+
+    let deleted = owner.shorten("https://other.example/");
+    decide(&stack, &deleted, "disable").is(200);
+    stack.api.delete(&format!("urls{deleted}")).is(204);
+    undo(&stack, &deleted).is(200);
+    owner.post(&format!("urls{deleted}/restore"), json!({})).problem(403, "an admin has deleted");
+
+    for host in ["docs.google.com", "co.uk"] {
+        let path = owner.shorten(&format!("https://{host}/form"));
+        decide(&stack, &path, "block_host").problem(409, "shared by many people");
+        stack.carom(&["abuse", "block-host", &path[1..], "--host", host]).success();
+    }
+}
+
+#[test]
 fn a_keys_links_do_not_flood_the_queue_and_every_kind_of_destination_counts() {
     let stack = Stack::with(&["--anonymous", "--well-known-host", "ourbank.example"], &[]);
     let team = stack.user("team");
@@ -217,11 +256,17 @@ fn a_keys_links_do_not_flood_the_queue_and_every_kind_of_destination_counts() {
         assert_eq!(signs(&wait_until_listed(&stack, "waiting", &path))[0], sign);
     }
 
+    let line =
+        |n| json!({"short_code": format!("i{n}"), "long_url": "https://imported.example/", "owner": "anonymous"});
+    stack.import("links.jsonl", String::from_iter((0..30).map(|n| format!("{}\n", line(n)))), &[]).success();
+    wait_for_scoring(&stack);
+    assert_eq!((&case(&stack, "/i29")["owner"], listed(&stack, "waiting").len()), (&json!("anonymous"), 54));
+
     let any = team.shorten("mailto:jo@shop.example");
     decide(&stack, &any, "block_host").problem(409, "no host");
     decide(&stack, &any, "block_maker").is(200);
     team.post("urls", json!({"long_url": PAGE})).problem(403, "this key");
-    wait_for("the key's links to leave the queue", || listed(&stack, "waiting").len() == 2);
+    wait_for("the key's links to leave the queue", || listed(&stack, "waiting").len() == 3);
 }
 
 #[test]
@@ -239,7 +284,11 @@ fn reports_queue_a_link_and_only_several_sources_add_up_to_a_warning() {
     assert_eq!(flooded["reports"][0]["details"], "<b>fake shop");
     stack.edge.catch_up().get(&path).is(302);
 
-    for address in ["203.0.113.1", "203.0.113.2"] {
+    // The same visitor may have an IPv4 address too.
+    report(&stack, "203.0.113.1", &form).is(200);
+    assert_eq!(case(&stack, &path)["score"], 55);
+
+    for address in ["203.0.113.2", "203.0.113.3"] {
         report(&stack, address, &form).is(200);
     }
     stack.edge.catch_up().get(&path).is(200);
@@ -252,6 +301,13 @@ fn reports_queue_a_link_and_only_several_sources_add_up_to_a_warning() {
     assert_eq!(wait_until_listed(&stack, "waiting", &path)["reports"].as_array().unwrap().len(), 20);
     stack.edge.catch_up().get(&path).is(302);
 
+    // Undoing a second clearing leaves the first one.
+    decide(&stack, &path, "clear").is(200);
+    assert_eq!(undo(&stack, &path).is(200).json()["status"], "waiting");
+    report(&stack, "203.0.113.40", &form).is(200);
+    stack.edge.catch_up().get(&path).is(302);
+
+    assert_eq!(stack.postgres.sql("SELECT max(abs(reporter)) <= 65536 FROM abuse_reports"), "t");
     let tables = ["links", "abuse_cases", "abuse_reports", "campaigns", "audit_log"];
     let stored = tables.map(|table| stack.postgres.sql(&format!("SELECT {table}::text FROM {table}"))).concat();
     assert!(["198.51.100", "203.0.113", "2001:db8"].iter().all(|address| !stored.contains(address)));
@@ -310,7 +366,7 @@ fn a_dry_run_says_what_an_entry_covers_and_blocks_nothing() {
     stack.api.create(json!({"long_url": PAGE, "expired_url": "https://bad.example/b"}));
     stack.api.delete(&format!("urls{}", stack.api.shorten("https://bad.example/gone"))).is(204);
     // Revisions that no link has make the count cross several windows.
-    stack.postgres.sql("SELECT setval('revs', nextval('revs') + 25000)");
+    stack.postgres.sql("SELECT setval('revs', nextval('revs') + 10000000000)");
     stack.api.shorten("https://other.com/");
 
     for (entry, words, links) in [

@@ -57,7 +57,7 @@ enum Action {
         #[command(flatten)]
         link: LinkSelector,
 
-        /// Block this host instead, such as the domain above the link's
+        /// Block this host instead, such as the domain above the link's. A shared host, such as docs.google.com, must be named
         #[arg(long)]
         host: Option<String>,
 

@@ -62,6 +62,12 @@ impl HostClassifier {
         Self { well_known, shorteners, brands }
     }
 
+    /// Whether many unrelated people's pages are at or below the host, as with `docs.google.com` or `co.uk`.
+    pub fn is_shared(&self, host: &str) -> bool {
+        matches!(url::Host::parse(host), Ok(url::Host::Domain(_)))
+            && psl::domain_str(host).is_none_or(|site| self.well_known.contains(site))
+    }
+
     /// `None` for a destination that no browser could look up, such as `mailto:jo@example.com`.
     pub fn classify(&self, destination: &str) -> Option<DestinationHost> {
         let url: Url = destination.parse().ok()?;

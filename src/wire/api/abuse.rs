@@ -45,7 +45,7 @@ pub enum ReviewStatus {
     Cleared,
     /// Blocked, locked or deleted
     Stopped,
-    /// Never queued or decided on
+    /// Never queued, and under no decision
     #[value(skip)]
     Unlisted,
 }
@@ -162,6 +162,7 @@ pub struct AbusePage {
 pub struct NewDecision {
     pub action: ReviewAction,
     /// For `block_host`: another host to block, such as the domain above the link's `host`. It must cover the link.
+    /// A host that many people share, such as `docs.google.com` or `co.uk`, is blocked only if it is named here.
     pub host: Option<String>,
     /// The `version` that was reviewed. The call fails with 409 if the link's destinations have changed since.
     pub version: Option<String>,

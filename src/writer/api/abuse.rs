@@ -30,7 +30,7 @@ pub async fn read(
 /// Clear a link, disable it, or block its host or its maker
 #[utoipa::path(post, path = "/api/v1/abuse/{code}/decisions", tag = "abuse", operation_id = "decide_abuse_case",
     params(("code" = String, Path), InDomain), request_body = NewDecision,
-    responses((status = 200, description = "The link's case. A block reaches other links within moments.", body = AbuseCase)))]
+    responses((status = 200, description = "The link's case. A block stops other links as the blocklist's sweep reaches them.", body = AbuseCase)))]
 pub async fn decide(
     app: State,
     Admin(caller): Admin,

@@ -12,7 +12,7 @@ pub type LinkId = (DomainId, Code);
 #[derive(Clone, Debug, PartialEq)]
 pub struct LinkContent {
     pub owner: OwnerId,
-    /// `None` if the link is from 0.1.0, or was recovered from an edge. Only an insert stores it.
+    /// `None` if the link is from 0.1.0, was recovered from an edge, or is erased. No edit changes it.
     pub maker: Option<Maker>,
     pub is_alias: bool,
     /// `None` in a tombstone.

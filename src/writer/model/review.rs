@@ -19,17 +19,28 @@ pub struct Decision {
     pub decided_at: Time,
     /// The entry of the blocklist, for a block.
     pub entry: Option<String>,
-    /// False if the entry was on the blocklist already, and so stays there after an undo.
-    pub added_entry: bool,
+    /// `None` if the entry was on the blocklist already, and so stays there after an undo.
+    pub entry_added_at: Option<Time>,
+    was_cleared_at: Option<Time>,
+    was_deleted: bool,
     was_disabled: bool,
     was_locked: bool,
     was_warned: bool,
 }
 
 impl Decision {
-    pub fn new(action: ReviewAction, link: &LinkContent, now: Time) -> Self {
-        let (was_disabled, was_locked, was_warned) = (link.disabled, link.locked, link.warned);
-        Self { action, decided_at: now, entry: None, added_entry: false, was_disabled, was_locked, was_warned }
+    pub fn new(action: ReviewAction, case: &ReviewCase, link: &LinkContent, now: Time) -> Self {
+        Self {
+            action,
+            decided_at: now,
+            entry: None,
+            entry_added_at: None,
+            was_cleared_at: case.cleared_at,
+            was_deleted: link.deleted,
+            was_disabled: link.disabled,
+            was_locked: link.locked,
+            was_warned: link.warned,
+        }
     }
 
     pub fn to_api(&self) -> ReviewDecision {
@@ -49,6 +60,8 @@ pub struct ReviewCase {
     pub cleared_at: Option<Time>,
     /// Someone has reported the link since it was cleared.
     is_reopened: bool,
+    /// False if the case exists only because an admin has decided on the link.
+    is_suspected: bool,
     pub decisions: Vec<Decision>,
 }
 
@@ -70,15 +83,17 @@ fn note(text: &str) -> AbuseReason {
 }
 
 impl ReviewCase {
+    /// A case that is not in the queue.
     pub fn new(link: &LinkContent, score: &Score, now: Time) -> Self {
         Self {
-            status: ReviewStatus::Waiting,
+            status: ReviewStatus::Unlisted,
             queued_at: now,
             reasons: score.reasons.clone(),
             host: score.host.clone(),
             version: destinations_version(link),
             cleared_at: None,
             is_reopened: false,
+            is_suspected: false,
             decisions: Vec::new(),
         }
     }
@@ -112,9 +127,12 @@ impl ReviewCase {
             case.reasons.splice(..0, score.reasons.iter().cloned());
             case.host.clone_from(&score.host);
         }
-        if reopens {
-            (case.is_reopened, case.queued_at) = (true, now);
+        let becomes_suspected = !case.is_suspected && (score.needs_review() || link.warned);
+        if reopens || becomes_suspected {
+            case.queued_at = now;
         }
+        case.is_reopened |= reopens;
+        case.is_suspected |= becomes_suspected;
 
         case.update_status(link);
         let may_warn = case.status == ReviewStatus::Waiting && case.cleared_at.is_none();
@@ -130,10 +148,16 @@ impl ReviewCase {
         if self.is_cleared() {
             case.reasons.push(note("Its destination has changed since it was cleared."));
             (score.needs_review() || link.warned || !case.decisions.is_empty()).then_some(case)
+        } else if self.is_suspected {
+            // The first note stays, or a second edit would hide what the link was queued for.
+            let first = self.reasons.iter().find(|reason| reason.sign == AbuseSign::Changed).cloned();
+            case.reasons.push(first.unwrap_or_else(|| {
+                let (host, score) = (self.host.as_deref().unwrap_or("no host"), self.score());
+                note(&format!("Its destination has changed since it was queued. It led to {host}, and scored {score}."))
+            }));
+            Some(Self { queued_at: self.queued_at, is_suspected: true, ..case })
         } else {
-            let old_host = self.host.as_deref().unwrap_or("no host");
-            case.reasons.push(note(&format!("Its destination has changed since it was queued. It led to {old_host}.")));
-            Some(Self { queued_at: self.queued_at, ..case })
+            (score.needs_review() || !case.decisions.is_empty()).then_some(case)
         }
     }
 
@@ -146,8 +170,10 @@ impl ReviewCase {
             ReviewStatus::Stopped
         } else if self.is_cleared() {
             ReviewStatus::Cleared
-        } else {
+        } else if self.is_suspected {
             ReviewStatus::Waiting
+        } else {
+            ReviewStatus::Unlisted
         };
     }
 
@@ -157,7 +183,7 @@ impl ReviewCase {
             ReviewAction::Clear => self.is_cleared() && !link.warned,
             ReviewAction::Disable => link.disabled && link.locked,
             ReviewAction::BlockHost | ReviewAction::BlockMaker => {
-                !decision.added_entry && self.decisions.iter().any(|made| made.entry == decision.entry)
+                decision.entry_added_at.is_none() && self.decisions.iter().any(|made| made.entry == decision.entry)
             }
         }
     }
@@ -185,11 +211,15 @@ impl ReviewCase {
         let decision = self.decisions.remove(index);
         match decision.action {
             ReviewAction::Clear => {
-                (self.cleared_at, self.is_reopened, link.warned) = (None, false, decision.was_warned);
+                // If it had been cleared before, reports had queued it again.
+                (self.cleared_at, self.is_reopened) = (decision.was_cleared_at, decision.was_cleared_at.is_some());
+                link.warned = decision.was_warned;
             }
             // If an admin has enabled or unlocked the link since, that stands.
             ReviewAction::Disable if link.disabled && link.locked => {
-                (link.disabled, link.locked) = (decision.was_disabled, decision.was_locked);
+                // An admin may have deleted it since, and then the lock also keeps its owner from restoring it.
+                let is_newly_deleted = link.deleted && !decision.was_deleted;
+                (link.disabled, link.locked) = (decision.was_disabled, decision.was_locked || is_newly_deleted);
             }
             ReviewAction::Disable | ReviewAction::BlockHost | ReviewAction::BlockMaker => {}
         }

@@ -45,6 +45,7 @@ pub fn preview_of(snapshot: &SettingsSnapshot, link: &StoredLink) -> Preview {
         let is_served = match field {
             "expired_url" => has_expired,
             "long_url" => !has_expired && options.split.is_empty(),
+            "split" => !has_expired && options.split.iter().any(|variant| variant.url == url && variant.weight > 0),
             _ => !has_expired,
         };
         if is_served && !options.is_guarded() && !destinations.iter().any(|listed| listed == url) {

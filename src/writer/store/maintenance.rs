@@ -57,7 +57,7 @@ impl Store {
         // Matching by revision skips a link that has just been restored, or given a later expiry.
         let sql = "UPDATE links SET rev = new_rev, deleted = true, long_url = NULL,
                        title = NULL, tags = NULL, starts_at = NULL, expires_at = NULL, imported_clicks = 0,
-                       routing = NULL, password_hash = NULL, max_clicks = NULL, has_history = true
+                       routing = NULL, password_hash = NULL, max_clicks = NULL, maker = NULL, has_history = true
                    FROM unnest($1, $2) AS given (old_rev, new_rev) WHERE rev = old_rev";
         let mut transaction = self.begin_change().await?;
         transaction.audit_revisions(Actor::Job("retention"), revs.clone(), |_, link| link.erase()).await?;

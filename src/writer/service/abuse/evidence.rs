@@ -9,7 +9,7 @@ use crate::scoring::{
     CAMPAIGN_LINKS, DestinationHost, Evidence, HostClassifier, HostEvidence, HostKind, NEW_SITE_DAYS, Score,
 };
 use crate::wire::api::AbuseSign;
-use crate::writer::model::{LinkId, Maker, OwnerId, ReviewCase, StoredLink, destinations_version};
+use crate::writer::model::{LinkId, Maker, OwnerId, Reporter, ReviewCase, StoredLink, destinations_version};
 use crate::writer::store::{Campaigns, LinkRecords, ScoredLink, SiteId, Store, StoreError};
 
 /// How many of one maker's links to one site are remembered.
@@ -46,7 +46,7 @@ impl Site {
 
 pub struct Assessor {
     store: Store,
-    classifier: HostClassifier,
+    pub classifier: HostClassifier,
 }
 
 impl Assessor {
@@ -130,7 +130,7 @@ fn assess_one(link: StoredLink, sites: &[Site], campaigns: &Campaigns, records: 
 
     let same_destinations = case.as_ref().filter(|case| case.version == destinations_version(&link.content));
     let cleared_at = same_destinations.and_then(|case| case.cleared_at);
-    let reports = records.reports.get(&id).into_iter().flatten();
+    let reporters = records.reporters.get(&id).into_iter().flatten().filter(|(_, time)| Some(*time) > cleared_at);
     let hosts = sites.iter().map(|site| HostEvidence {
         destination: site.destination.clone(),
         is_new_site: site.is_new,
@@ -140,13 +140,15 @@ fn assess_one(link: StoredLink, sites: &[Site], campaigns: &Campaigns, records: 
         is_anonymous: link.content.owner == OwnerId::ANONYMOUS,
         hosts: hosts.collect(),
         peak_clicks: records.peak_clicks.get(&id).copied().unwrap_or(0),
-        report_sources: reports.filter(|report| Some(report.created_at) > cleared_at).count(),
+        report_sources: Reporter::count_sources(reporters.map(|(reporter, _)| *reporter)),
     };
     let score = Score::of(&evidence);
 
     // A key can make thousands of links a minute, and one block stops them all. So unless visitors have singled a link
     // out, only the first few to a suspect host are queued, and only one if their number is all that is suspect.
-    let is_singled_out = evidence.is_anonymous || score.has(AbuseSign::Burst) || score.has(AbuseSign::Reports);
+    // An imported link has a key as its maker, even if it has no owner.
+    let is_by_key = link.content.maker.is_some_and(|maker| maker.key().is_some()) || !evidence.is_anonymous;
+    let is_singled_out = !is_by_key || score.has(AbuseSign::Burst) || score.has(AbuseSign::Reports);
     let suspect_site = sites.iter().find(|site| Some(&site.destination.host) == score.host.as_ref());
     let samples = if score.has(AbuseSign::Imitation) { CAMPAIGN_LINKS_MAX } else { 1 };
     let is_sample =

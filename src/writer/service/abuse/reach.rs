@@ -51,9 +51,10 @@ pub async fn measure(store: &Store, entry: BlocklistEntry) -> Result<BlockReach,
     let mut reach =
         BlockReach { covers: in_words(&entry), entry: entry.text, links: 0, links_checked: 0, is_complete: false };
 
-    let mut end = store.head().await?.rev as i64;
-    while end > 0 {
-        let start = (end - WINDOW_REVS).max(0);
+    // Edits leave long runs of revisions that no link has, so each window ends at a link.
+    let mut limit = store.head().await?.rev as i64;
+    while let Some(end) = store.last_link_rev(limit).await? {
+        let start = end - WINDOW_REVS;
         let mut after = start;
         while after < end {
             if reach.links_checked >= CHECKED_LINKS_MAX || started.elapsed() >= CHECK_TIME_MAX {
@@ -64,7 +65,7 @@ pub async fn measure(store: &Store, entry: BlocklistEntry) -> Result<BlockReach,
             reach.links += block_in_place(|| page.links.iter().filter(|link| is_covered(link, &list)).count()) as u64;
             after = page.links.last().filter(|_| !page.is_last).map_or(end, |link| link.rev);
         }
-        end = start;
+        limit = start;
     }
     Ok(BlockReach { is_complete: true, ..reach })
 }

@@ -9,6 +9,7 @@ use super::evidence::Assessment;
 use super::scorer::AbuseScorer;
 use crate::link::time::Time;
 use crate::link::{Code, quoted};
+use crate::scoring::HostClassifier;
 use crate::wire::api::{
     AbuseCase, AbusePage, AbuseQuery, AuditSubject, NewDecision, PAGE_CASES_MAX, ReviewAction, ReviewStatus,
     WhichDecision,
@@ -32,7 +33,12 @@ fn parse_cursor(cursor: &str) -> Option<CasePosition> {
 }
 
 /// The entry that a decision puts on the blocklist, if it is a block.
-fn entry_for(new: &NewDecision, case: &ReviewCase, link: &LinkContent) -> Result<Option<BlocklistEntry>, ServiceError> {
+fn entry_for(
+    new: &NewDecision,
+    open: &OpenCase,
+    hosts: &HostClassifier,
+) -> Result<Option<BlocklistEntry>, ServiceError> {
+    let (case, link) = (&open.case, &open.link.content);
     if new.host.is_some() && new.action != ReviewAction::BlockHost {
         return Err(ServiceError::field("host", "only the action block_host takes a host"));
     }
@@ -45,6 +51,14 @@ fn entry_for(new: &NewDecision, case: &ReviewCase, link: &LinkContent) -> Result
         ReviewAction::BlockHost => {
             let host = new.host.as_ref().or(case.host.as_ref());
             let host = host.ok_or_else(|| ServiceError::conflict("the link's destination has no host to block"))?;
+            // The link's maker chose this host, and may have done so to get it blocked.
+            if new.host.is_none() && hosts.is_shared(host) {
+                return Err(ServiceError::conflict(format!(
+                    "{} is shared by many people, and a block would stop every link to it or below it; \
+                     disable this link instead, or name the host to block it all the same",
+                    quoted(host)
+                )));
+            }
             let entry = BlocklistEntry::parse(host).filter(|entry| BlocklistIndex::of(entry).covers_link(link));
             entry
                 .map(Some)
@@ -115,11 +129,7 @@ impl ReviewService {
         // The job may not have seen the latest edit yet.
         let case =
             case.and_then(|old| ReviewCase::after_scoring(Some(&old), &mut link.content.clone(), &score, Time::now()));
-        let case = case.unwrap_or_else(|| {
-            let mut unlisted = ReviewCase::new(&link.content, &score, Time::now());
-            unlisted.status = ReviewStatus::Unlisted;
-            unlisted
-        });
+        let case = case.unwrap_or_else(|| ReviewCase::new(&link.content, &score, Time::now()));
         Ok(self.describe(vec![(link, case)]).await?.remove(0))
     }
 
@@ -137,10 +147,10 @@ impl ReviewService {
             ));
         }
 
-        let mut decision = Decision::new(new.action, &open.link.content, Time::now());
-        if let Some(BlocklistEntry { text, hash }) = entry_for(&new, &open.case, &open.link.content)? {
+        let mut decision = Decision::new(new.action, &open.case, &open.link.content, Time::now());
+        if let Some(BlocklistEntry { text, hash }) = entry_for(&new, &open, self.scorer.classifier())? {
             let reason = format!("Blocked in the review of {}", open.short_url);
-            decision.added_entry = open.transaction.block_if_absent(actor, &hash, &text, &reason).await?;
+            decision.entry_added_at = open.transaction.block_if_absent(actor, &hash, &text, &reason).await?;
             decision.entry = Some(text);
         }
 
@@ -161,8 +171,12 @@ impl ReviewService {
         let index = open.case.decisions.iter().rposition(is_wanted);
         let index = index.ok_or_else(|| ServiceError::conflict("the link has no such decision to undo"))?;
 
-        let Decision { action, entry, added_entry, .. } = open.case.decisions[index].clone();
-        if let Some(added) = entry.as_deref().filter(|_| added_entry).and_then(BlocklistEntry::parse_manual) {
+        let Decision { action, entry, entry_added_at, .. } = open.case.decisions[index].clone();
+        // An entry that was removed and added again is no longer this decision's.
+        if let Some(added) = entry.as_deref().and_then(BlocklistEntry::parse_manual)
+            && entry_added_at.is_some()
+            && entry_added_at == open.transaction.blocked_since(&added.hash).await?
+        {
             open.transaction.unblock_now(actor, &added.hash).await?;
             open.link.content.blocked = blocklist.without(&added).covers_link(&open.link.content);
         }

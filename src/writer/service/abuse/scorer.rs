@@ -21,7 +21,7 @@ const CASES_PER_CHANGE_MAX: usize = 50;
 
 impl Assessment {
     fn next_case(&self, old: Option<&ReviewCase>, link: &mut LinkContent) -> Option<ReviewCase> {
-        if self.is_redundant && old.is_none() && !link.warned {
+        if self.is_redundant && old.is_none() && !link.warned && !self.score.needs_warning() {
             return None;
         }
         ReviewCase::after_scoring(old, link, &self.score, Time::now())
@@ -82,6 +82,10 @@ impl AbuseScorer {
             self.score(self.store.scored_links(ids).await?).await?;
         }
         Ok(())
+    }
+
+    pub(super) fn classifier(&self) -> &HostClassifier {
+        &self.assessor.classifier
     }
 
     /// A link with its present score. Nothing is queued.

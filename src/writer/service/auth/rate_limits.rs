@@ -15,7 +15,7 @@ use super::shared_buckets::SharedBuckets;
 use crate::admission::network;
 use crate::config::WriterSettings;
 use crate::writer::error::{ErrorKind, ServiceError};
-use crate::writer::model::{ActiveKey, LinkId, Maker};
+use crate::writer::model::{ActiveKey, LinkId, Maker, Reporter};
 use crate::writer::store::{Store, StoreError};
 
 /// The limit for an address without a key, on top of the links that `--anonymous-rate` lets it create or edit. A link's
@@ -27,7 +27,7 @@ const REPORTS_PER_MINUTE: NonZeroU32 = NonZeroU32::new(5).unwrap();
 /// Who sends a report: an IPv4 address, or an IPv6 /48, since one customer can get that many networks for free.
 fn reporter_bytes(address: IpAddr) -> [u8; 16] {
     let mut bytes = address_bytes(address);
-    if address.is_ipv6() {
+    if address.to_canonical().is_ipv6() {
         bytes[6..].fill(0);
     }
     bytes
@@ -142,10 +142,10 @@ impl RateLimits {
         }
     }
 
-    /// Tells the reporters of one link apart. It differs for each link, so it does not say what else they have reported.
-    pub fn reporter_of(&self, (domain, code): &LinkId, address: IpAddr) -> i64 {
+    /// It differs for each link, so it does not say what else the address has reported.
+    pub fn reporter_of(&self, (domain, code): &LinkId, address: IpAddr) -> Reporter {
         let subject = [&reporter_bytes(address)[..], &domain.0.to_le_bytes(), code.as_str().as_bytes()].concat();
-        self.hash(b"reporter", &subject)
+        Reporter::of_network_hash(self.hash(b"reporter", &subject), address.to_canonical().is_ipv6())
     }
 
     /// Returns whether more may be waiting.

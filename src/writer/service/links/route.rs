@@ -103,7 +103,7 @@ pub fn route_of(asked: &Link, below: Option<&LinkBelow>, visit: &RouteQuery) -> 
         _ if below.is_some_and(|below| below.is_deleted) => route.status = 410,
         (LinkState::Deleted, _) => route.status = 410,
         (LinkState::Scheduled, _) => {}
-        (LinkState::Expired, Some(url)) => {
+        (LinkState::Expired, Some(url)) if !link.has_warning_page => {
             route.status = 302;
             route.destinations.push(RouteDestination { url: url.clone(), share: 1.0 });
         }
@@ -111,7 +111,7 @@ pub fn route_of(asked: &Link, below: Option<&LinkBelow>, visit: &RouteQuery) -> 
             route.status = 410;
         }
         (LinkState::Active, _) => {
-            if link.has_password {
+            if link.has_password || link.has_warning_page {
                 route.status = 200;
             } else if !destinations.is_empty() {
                 route.status = link.redirect_status.number();

@@ -90,19 +90,25 @@ impl Store {
 }
 
 impl FeedTransaction {
-    /// Adds an entry, and returns true. If it is there already, this changes nothing and returns false.
+    /// When an entry was added. `None` if there is no such entry.
+    pub async fn blocked_since(&mut self, hash: &[u8]) -> Result<Option<Time>, StoreError> {
+        let rows = self.connection.query("SELECT created_at FROM blocklist_entries WHERE hash = $1", &[&hash]).await?;
+        Ok(rows.first().map(|row| time_of(row.get(0))))
+    }
+
+    /// Adds an entry, and returns its time. If it is there already, this changes nothing and returns `None`.
     pub async fn block_if_absent(
         &mut self,
         actor: Actor,
         hash: &[u8],
         entry: &str,
         reason: &str,
-    ) -> Result<bool, StoreError> {
-        if !self.connection.query("SELECT true FROM blocklist_entries WHERE hash = $1", &[&hash]).await?.is_empty() {
-            return Ok(false);
+    ) -> Result<Option<Time>, StoreError> {
+        if self.blocked_since(hash).await?.is_some() {
+            return Ok(None);
         }
-        self.block(actor, hash, entry, Some(reason), None).await?;
-        self.rebuild_manual_blocklist().await.map(|()| true)
+        let block = self.block(actor, hash, entry, Some(reason), None).await?;
+        self.rebuild_manual_blocklist().await.map(|()| Some(block.created_at))
     }
 
     /// Removes an entry, and returns whether it existed.

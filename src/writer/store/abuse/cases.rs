@@ -6,7 +6,7 @@ use tokio_postgres::Row;
 
 use crate::link::time::Time;
 use crate::wire::api::{AbuseReport, ReviewStatus};
-use crate::writer::model::{LinkId, ReviewCase};
+use crate::writer::model::{LinkId, Reporter, ReviewCase};
 use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::links::read::id_of;
 use crate::writer::store::pools::Store;
@@ -39,21 +39,26 @@ pub async fn cases(connection: &mut Connection, ids: &[LinkId]) -> Result<HashMa
     Ok(rows.iter().map(|row| (id_of(row), case_of(row))).collect())
 }
 
-/// Each link's reports, the newest first.
-pub async fn reports(
+/// What `read` makes of each link's reports, the newest first.
+pub async fn reports<T>(
     connection: &mut Connection,
     ids: &[LinkId],
-) -> Result<HashMap<LinkId, Vec<AbuseReport>>, StoreError> {
+    read: fn(&Row) -> T,
+) -> Result<HashMap<LinkId, Vec<T>>, StoreError> {
     let sql = format!("SELECT * FROM abuse_reports WHERE {IS_IN_ID_SET} ORDER BY created_at DESC");
     let mut reports: HashMap<_, Vec<_>> = HashMap::new();
     for row in connection.query(&sql, &IdSet::of(ids).params()).await? {
-        reports.entry(id_of(&row)).or_default().push(AbuseReport {
-            category: row.get::<_, &str>("category").parse().expect("a stored category is valid"),
-            details: row.get("details"),
-            created_at: time_of(row.get("created_at")),
-        });
+        reports.entry(id_of(&row)).or_default().push(read(&row));
     }
     Ok(reports)
+}
+
+fn report_of(row: &Row) -> AbuseReport {
+    AbuseReport {
+        category: row.get::<_, &str>("category").parse().expect("a stored category is valid"),
+        details: row.get("details"),
+        created_at: time_of(row.get("created_at")),
+    }
 }
 
 impl Store {
@@ -81,14 +86,14 @@ impl Store {
     }
 
     pub async fn abuse_reports(&self, ids: &[LinkId]) -> Result<HashMap<LinkId, Vec<AbuseReport>>, StoreError> {
-        reports(&mut self.requests.get().await?, ids).await
+        reports(&mut self.requests.get().await?, ids, report_of).await
     }
 
     /// Keeps only a reporter's first report on a link.
     pub async fn add_abuse_report(
         &self,
         (domain, code): &LinkId,
-        reporter: i64,
+        Reporter(reporter): Reporter,
         report: &AbuseReport,
     ) -> Result<(), StoreError> {
         let (code, domain, category): (&str, i32, &str) = (code.as_str(), domain.0 as i32, report.category.into());

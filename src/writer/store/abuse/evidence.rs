@@ -11,8 +11,7 @@ use super::cases;
 use crate::link::time::Time;
 use crate::link::{Code, DomainId};
 use crate::scoring::{BURST_WINDOW_MINUTES, NEW_LINK_HOURS, NEW_SITE_DAYS};
-use crate::wire::api::AbuseReport;
-use crate::writer::model::{LinkId, Maker, ReviewCase, StoredLink};
+use crate::writer::model::{LinkId, Maker, Reporter, ReviewCase, StoredLink};
 use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::links::paging::{DESTINATION_BYTES, LinkScan};
 use crate::writer::store::links::read::id_of;
@@ -52,7 +51,8 @@ pub struct ChangedLinks {
 #[derive(Default)]
 pub struct LinkRecords {
     pub cases: HashMap<LinkId, ReviewCase>,
-    pub reports: HashMap<LinkId, Vec<AbuseReport>>,
+    /// Who has reported each link, and when.
+    pub reporters: HashMap<LinkId, Vec<(Reporter, Time)>>,
     pub peak_clicks: HashMap<LinkId, u64>,
 }
 
@@ -128,9 +128,10 @@ impl Store {
         let sql =
             format!("SELECT code, domain_id, greatest(clicks, earlier_peak) FROM click_bursts WHERE {IS_IN_ID_SET}");
         let bursts = connection.query(&sql, &IdSet::of(ids).params()).await?;
+        let reporter_of = |row: &Row| (Reporter(row.get("reporter")), time_of(row.get("created_at")));
         Ok(LinkRecords {
             cases: cases::cases(&mut connection, ids).await?,
-            reports: cases::reports(&mut connection, ids).await?,
+            reporters: cases::reports(&mut connection, ids, reporter_of).await?,
             peak_clicks: bursts.iter().map(|row| (id_of(row), row.get::<_, i64>(2) as u64)).collect(),
         })
     }

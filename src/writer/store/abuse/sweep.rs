@@ -112,6 +112,11 @@ impl Store {
         read_page(&mut self.jobs.get().await?, condition, after..head).await
     }
 
+    /// The highest revision up to `limit` that a link has.
+    pub async fn last_link_rev(&self, limit: i64) -> Result<Option<i64>, StoreError> {
+        Ok(self.requests.query("SELECT max(rev) FROM links WHERE rev <= $1", &[&limit]).await?[0].get(0))
+    }
+
     /// The first page of the links whose revisions are above `revs.start`, up to and including `revs.end`.
     pub async fn live_links_between(&self, revs: Range<i64>) -> Result<SweepPage, StoreError> {
         read_page(&mut self.requests.get().await?, "NOT deleted", revs).await

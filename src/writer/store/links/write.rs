@@ -184,6 +184,7 @@ impl FeedTransaction {
             "WITH changed AS (
                  {} ON CONFLICT (code, domain_id) DO UPDATE
                  SET (rev, changed_at, {copied}, tags) = (excluded.rev, {EDIT_TIME}, {}, excluded.tags),
+                     maker = CASE WHEN excluded.deleted AND excluded.long_url IS NULL THEN NULL ELSE links.maker END,
                      has_history = true, clicks_used = greatest(links.clicks_used, excluded.clicks_used), {}
                  RETURNING domain_id, code, rev)
              {QUEUE_PURGES}",
