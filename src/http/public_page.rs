@@ -7,7 +7,7 @@ use super::response::PAGE_STYLE;
 /// A phone zooms in on a field whose text is under 16 pixels.
 const CONTENT_STYLE: &str = "input,select,textarea,button,.button{box-sizing:border-box;width:100%;min-height:2.9rem;\
     margin-top:.5rem;font:inherit;font-size:16px;border-radius:.55rem}\
-    input,select,textarea{padding:.5rem .7rem;border:1px solid #8a9692}label{display:block;margin-top:1rem}\
+    input,select,textarea{padding:.5rem .7rem;border:1px solid #8a9692;background:Canvas}label{display:block;margin-top:1rem}\
     button,.button{display:grid;place-items:center;margin-top:1rem;border:0;background:#0b7a63;color:#fff;\
     font-weight:600;text-decoration:none}button.quiet{background:none;color:inherit;border:1px solid #8a9692}\
     a{color:light-dark(#0b6b57,#5fd4b8)}ul{padding:0;list-style:none}li{margin-top:.7rem}strong{display:block}\

@@ -1,6 +1,7 @@
 //! The audit log's page, and a link's own part of the log.
 
 use maud::{Markup, html};
+use serde::de::DeserializeOwned;
 
 use super::fields::url_with_query;
 use super::layout::Page;
@@ -8,6 +9,7 @@ use super::pager::{PAGER, Pager};
 use super::request::ConsoleRequest;
 use super::widgets::{Form, alert, confirm_button, empty_state, table, url_text, without_scheme};
 use super::wording::{capitalized, field_name};
+use crate::link::{Rule, Variant};
 use crate::wire::Problem;
 use crate::wire::api::{AuditEntry, AuditPage, AuditQuery, AuditSubject, FieldChange, Link, has_hidden_credentials};
 use crate::writer::service::auth::Access;
@@ -39,7 +41,27 @@ const ACTIONS: [(&str, &str); 7] = [
     ("revoked", "Revoked"),
 ];
 
+/// The log has a list as JSON. This writes it as the console's forms do.
+fn list_in_words(field: &str, json: &str) -> Option<String> {
+    fn join<T: DeserializeOwned + ToString>(json: &str, separator: &str) -> Option<String> {
+        let items: Vec<T> = serde_json::from_str(json).ok()?;
+        Some(if items.is_empty() {
+            "none".into()
+        } else {
+            Vec::from_iter(items.iter().map(T::to_string)).join(separator)
+        })
+    }
+    match field {
+        "rules" => join::<Rule>(json, "; "),
+        "split" => join::<Variant>(json, "; "),
+        "tags" | "domains" | "events" | "include" | "credentials" => join::<String>(json, ", "),
+        _ => None,
+    }
+}
+
 fn value(request: &ConsoleRequest, field: &str, text: &str) -> Markup {
+    let list = list_in_words(field, text);
+    let text = list.as_deref().unwrap_or(text);
     let shown = format!("{text:.VALUE_CHARS_MAX$}");
     html! {
         @match (text, text.parse()) {
@@ -165,7 +187,7 @@ pub async fn show(request: ConsoleRequest) -> Page {
     let content = html! {
         h1 { "Audit log" }
         form.card action=(PATH) aria-label="Filters" {
-            div.grid {
+            div.grid.compact {
                 (form.field("code", "Link’s code", "text", "Any"))
                 (form.field("domain", "Domain", "text", "Any"))
                 @if is_admin { (form.labelled_choice("subject", "Changes to", &SUBJECTS)) }

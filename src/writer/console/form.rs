@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use super::fields::{Fields, ZONE_FIELD};
 use super::times::Zone;
 use super::wording::{explain, explain_cause};
+use crate::link::readable_host;
 use crate::wire::Problem;
 
 const STATUSES: [(&str, &str); 4] = [
@@ -105,6 +106,13 @@ impl Form<'_> {
                 }
             }
         }
+    }
+
+    /// One of these short domains. `unchosen` is the text of a first option, which chooses none.
+    pub fn domain_choice(&self, label: &str, unchosen: Option<&str>, hosts: &[String]) -> Markup {
+        let names = Vec::from_iter(hosts.iter().map(|host| readable_host(host)));
+        let named = hosts.iter().zip(&names).map(|(host, name)| (host.as_str(), name.as_str()));
+        self.labelled_choice("domain", label, &Vec::from_iter(unchosen.map(|text| ("", text)).into_iter().chain(named)))
     }
 
     /// A redirect's status. `status_help` explains them.

@@ -91,7 +91,7 @@ fn row(request: &ConsoleRequest, link: &Link) -> Markup {
                     }
                 }
             }
-            (copy_button(&link.short_url))
+            @if link.restorable_until.is_none() { (copy_button(&link.short_url)) }
         }
     }
 }

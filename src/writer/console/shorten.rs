@@ -5,7 +5,6 @@ use maud::{Markup, html};
 use super::request::ConsoleRequest;
 use super::widgets::{Form, nonce};
 use super::{advisory, guard, utm};
-use crate::link::readable_host;
 use crate::wire::Problem;
 use crate::wire::api::{Link, NewLink};
 use crate::writer::service::auth::Caller;
@@ -15,15 +14,9 @@ use crate::writer::service::links::IdempotencyKey;
 pub const SIGNED_IN_FIELD: &str = "signed_in";
 const OPTIONS: [&str; 7] = ["custom_alias", "title", "tags", "starts_at", "expires_at", "password", "max_clicks"];
 
-fn domain_choice(request: &ConsoleRequest, form: &Form) -> Markup {
-    let hosts = request.services.domains.hosts_open_to(&request.caller);
-    let names = Vec::from_iter(hosts.iter().map(|host| readable_host(host)));
-    let options = Vec::from_iter(hosts.iter().zip(&names).map(|(host, name)| (host.as_str(), name.as_str())));
-    html! { @if hosts != ["default"] { (form.labelled_choice("domain", "Domain", &options)) } }
-}
-
 pub fn form(request: &ConsoleRequest, problem: Option<&Problem>) -> Markup {
     let form = Form { values: &request.form, problem };
+    let hosts = request.services.domains.hosts_open_to(&request.caller);
     html! {
         form.card #shorten method="post" action="/-/" {
             h1 { "Shorten a link" }
@@ -40,7 +33,7 @@ pub fn form(request: &ConsoleRequest, problem: Option<&Problem>) -> Markup {
                     (form.time_field("starts_at", "Starts", &request.zone))
                     (form.time_field("expires_at", "Expires", &request.zone))
                     (guard::fields(&form, "none"))
-                    (domain_choice(request, &form))
+                    @if hosts != ["default"] { (form.domain_choice("Domain", None, &hosts)) }
                 }
             }
             (utm::fields(&form))

@@ -88,8 +88,6 @@ fn in_form_terms(mut problem: Problem) -> Problem {
 async fn form_page(request: &ConsoleRequest, values: &Fields, problem: Option<&Problem>) -> Page {
     let (form, is_admin) = (Form { values, problem }, request.caller.is_admin());
     let hosts = request.services.domains.hosts_open_to(&request.caller);
-    let domains =
-        Vec::from_iter([("", "Any")].into_iter().chain(hosts.iter().map(|host| (host.as_str(), host.as_str()))));
     let states = [("", "Leave as they are"), ("true", "Disable"), ("false", "Enable")];
 
     let content = html! {
@@ -101,7 +99,7 @@ async fn form_page(request: &ConsoleRequest, values: &Fields, problem: Option<&P
             div.grid {
                 (form.field("tag", "With the tag", "text", ""))
                 (form.field("destination_host", "Leading to the host", "text", "old.example.com"))
-                @if hosts != ["default"] { (form.labelled_choice("domain", "On the short domain", &domains)) }
+                @if hosts != ["default"] { (form.domain_choice("On the short domain", Some("Any"), &hosts)) }
                 @if is_admin { (form.field("owner", "Owned by", "text", "you; * for everyone")) }
             }
             (form.text_area("codes", "Among these short URLs or codes, one on each line", ""))

@@ -18,8 +18,6 @@ const READING_FIELDS: [&str; 7] = ["format", "encoding", "date_order", "timezone
 fn import_form(request: &ConsoleRequest, problem: Option<&Problem>) -> Markup {
     let form = Form { values: &request.form, problem };
     let hosts = request.services.domains.hosts_open_to(&request.caller);
-    let domains =
-        Vec::from_iter([("", "As the file says")].into_iter().chain(hosts.iter().map(|host| (&**host, &**host))));
     let names = Vec::from_iter(Format::value_variants().iter().map(Format::to_string));
     let formats = Vec::from_iter([("", "Detect")].into_iter().chain(names.iter().map(|name| (&**name, &**name))));
     let date_orders = [("", "Detect"), ("dmy", "Day first"), ("mdy", "Month first")];
@@ -43,7 +41,7 @@ fn import_form(request: &ConsoleRequest, problem: Option<&Problem>) -> Markup {
                 "and others, of up to 4 MiB and " (number(UPLOAD_LINKS_MAX as u64)) " links. "
                 "You will see what would happen before anything changes."
             }
-            div.grid { (form.labelled_choice("domain", "Short domain", &domains)) }
+            div.grid { (form.domain_choice("Short domain", Some("As the file says"), &hosts)) }
             (form.checkbox("overwrite", "Overwrite links that exist"))
             (form.checkbox("ignore_owners", "Ignore the owners in the file"))
             details open[needs_option || READING_FIELDS.iter().any(|name| request.form.get(name).is_some())] {
