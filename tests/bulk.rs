@@ -181,6 +181,65 @@ fn each_link_passes_the_checks_of_a_single_edit() {
     assert_eq!(counts(&hand_over(json!({"owner": "alice"}), "bob")), [405, 405, 0, 0]);
     assert_eq!(counts(&hand_over(json!({"codes": ["docs", "docs/faq"]}), "alice")), [2, 2, 0, 0]);
     assert_eq!((alice.codes("").len(), bob.codes("limit=1000").len()), (2, 403));
+
+    let rules = json!([{"if": {"os": ["ios"]}, "url": PAGE}]);
+    bob.patch("urls/t2", json!({"rules": rules})).is(200);
+    let job = run_job(&bob, "edit", json!({"filter": {"codes": ["t1", "t2"]}, "set": {"long_url": "about:invalid"}}));
+    assert_eq!(counts(&job), [2, 1, 0, 1]);
+    assert_refused(&job, "t1", "only a link with rules");
+}
+
+#[test]
+fn a_handover_keeps_a_prefix_whole_and_takes_its_clicks_along() {
+    let stack = Stack::start();
+    let (alice, bob) = (stack.user("alice"), stack.user("bob"));
+    alice.create(
+        json!({"long_url": PAGE, "custom_alias": "docs", "forward_path": true, "starts_at": "2098-01-01T00:00:00Z"}),
+    );
+    seed(&stack, "alice", "filler", 200);
+    alice.create(json!({"long_url": PAGE, "custom_alias": "docs/faq"}));
+    stack.edge.catch_up().get("/docs/faq").is(302);
+    stack.expect_clicks(1);
+
+    // The prefix would expire before it starts, so the link below it must stay too.
+    let set = json!({"owner": "bob", "expires_at": "2097-01-01T00:00:00Z"});
+    let job = run_job(&stack.api, "edit", json!({"filter": {"owner": "alice"}, "set": set}));
+    assert_eq!(counts(&job), [202, 200, 0, 2]);
+    assert_eq!(alice.codes(""), ["docs/faq", "docs"]);
+
+    // The job names other owners' links, so it is not for the other keys of the admin's owner.
+    let (user, path) = (stack.user("admin"), format!("bulk/jobs/{}", job["id"]));
+    user.get(&path).is(404);
+    user.post(&format!("{path}/stop"), json!({})).is(404);
+    let listed = |api: &Api| api.get("bulk/jobs").is(200).json()["jobs"].as_array().unwrap().len();
+    assert_eq!([listed(&user), listed(&stack.api)], [0, 1]);
+
+    let carol = stack.user("carol");
+    let request = json!({"filter": {"owner": "*", "domain": "default"}, "set": {"owner": "carol"}});
+    assert_eq!(counts(&run_job(&stack.api, "edit", request)), [202, 202, 0, 0]);
+    stack.wait_for_folds();
+    let clicks = |api: &Api| api.get("stats").is(200).json()["clicks"].as_u64().unwrap();
+    assert_eq!([&alice, &bob, &carol].map(clicks), [0, 0, 1]);
+}
+
+#[test]
+fn a_count_is_exact_across_windows_and_pays_for_its_lookups() {
+    let stack = Stack::start();
+    for (owner, tag, count) in [("bob", "a", 600), ("alice", "b", 4900), ("alice", "c", 200)] {
+        seed(&stack, owner, tag, count);
+    }
+    let matched = |filter| {
+        stack.api.post("bulk/delete", json!({"filter": filter, "dry_run": true})).is(200).json()["matched"].clone()
+    };
+    assert_eq!(matched(json!({"owner": "*", "destination_host": "old.example"})), 5700);
+    assert_eq!(matched(json!({"owner": "alice"})), 5100);
+    assert_eq!(matched(json!({"owner": "alice", "tag": "c"})), 200);
+    assert_eq!(matched(json!({"owner": "bob"})), 600);
+
+    let slow = stack.with_key(json!({"role": "user", "owner": "bob", "rate": 1}));
+    let request = json!({"filter": {"tag": "a"}, "set": {"long_url": "https://new.example/"}, "dry_run": true});
+    assert_eq!(slow.post("bulk/edit", request.clone()).is(200).json()["matched"], 600);
+    slow.post("bulk/edit", request).problem(429, "1 links a minute");
 }
 
 #[test]

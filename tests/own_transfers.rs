@@ -1,5 +1,8 @@
 //! Users import and export their own links, within their keys' limits.
 
+use std::time::{Duration, Instant};
+
+use carom::transfer::import::{Format, ReadOptions, Source, read_combined};
 use regex::Regex;
 
 use crate::harness::*;
@@ -58,6 +61,10 @@ fn an_import_gives_a_user_no_power_that_the_key_lacks() {
             (with("bobs", "deleted", json!(true)), "already taken"),
             (line("bobs."), "conflict"),
             (line("bobs/below"), "prefix"),
+            (with("bobs/gone", "deleted", json!(true)), "only an admin"),
+            (json!({"short_code": "bobs/closed", "disabled": true}), "prefix"),
+            (json!({"short_code": "closed", "disabled": true}), "created"),
+            (json!({"long_url": PAGE, "disabled": true, "locked": true}), "only an admin"),
             (line(".well-known/security.txt"), "only an admin"),
             (line("soft\u{ad}hyphen"), "refused"),
             (with("locked", "disabled", json!(false)), "only an admin"),
@@ -68,8 +75,9 @@ fn an_import_gives_a_user_no_power_that_the_key_lacks() {
         ],
     );
     stack.edge.catch_up().get("/bobs").leads_to("https://secret.example/");
+    stack.edge.get("/bobs/gone").leads_to("https://secret.example/gone");
     stack.edge.get("/locked").is(410);
-    assert_eq!((alice.codes("").len(), bob.codes("").len()), (5, 1));
+    assert_eq!((alice.codes("").len(), bob.codes("").len()), (6, 1));
     assert_eq!(alice.get("urls/popular").json()["click_count"], 0);
     assert!(!alice.get("urls/old").json()["created_at"].as_str().unwrap().starts_with("2001"));
 
@@ -114,6 +122,21 @@ fn an_export_has_only_the_owners_links_and_the_command_brings_them_back() {
     let arrived = export(&Api::new(other.edge.address, &slow_key));
     let essentials = |line: &Value| ["short_code", "long_url", "tags", "password_hash"].map(|name| line[name].clone());
     assert_eq!(Vec::from_iter(arrived.iter().map(essentials)), Vec::from_iter(own.iter().map(essentials)));
+}
+
+#[test]
+fn reading_an_upload_ends_at_its_deadline_and_compares_no_pattern_with_an_overlong_path() {
+    let file = format!("RedirectMatch ^/a+$ {PAGE}\nRedirect /aa {PAGE}\nRedirect /{} {PAGE}\n", "a".repeat(2000));
+    let taken_by_pattern = |deadline| {
+        let (source, mut lines) = (Source::of_upload("rules".into(), file.as_bytes(), None, deadline)?, Vec::new());
+        read_combined(&source, Format::Apache, &mut ReadOptions::default(), 3, &mut |row| {
+            lines.extend(row.links.is_err_and(|why| why.contains("comes first")).then_some(row.line));
+            Ok(())
+        })?;
+        anyhow::Ok(lines)
+    };
+    assert_eq!(taken_by_pattern(Instant::now() + Duration::from_secs(3600)).unwrap(), [2]);
+    assert!(taken_by_pattern(Instant::now()).unwrap_err().to_string().contains("takes too long"));
 }
 
 /// A browser without scripts.

@@ -16,6 +16,7 @@ pub fn read(source: &Source, format: Format, options: &mut ReadOptions, sink: Si
     let (sample, status) = (source.sample()?, options.status);
     let own_hosts = options.own_hosts.clone();
     let sink: Sink = &mut |mut row: Row| {
+        source.check_deadline()?;
         products::adapt(&mut row, format);
         if format != Format::Carom {
             drop_impossible_prefixes(&mut row, &own_hosts);

@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
+use std::time::Instant;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -27,6 +28,7 @@ pub struct Source {
     pub name: String,
     file: File,
     encoding: Option<&'static Encoding>,
+    deadline: Option<Instant>,
 }
 
 impl Source {
@@ -45,18 +47,31 @@ impl Source {
             let mut copy = tempfile::tempfile()?;
             io::copy(&mut input, &mut copy).map(|_| copy)
         };
-        let source = Self { file: opened().with_context(|| format!("cannot read {name}"))?, name, encoding };
+        let source =
+            Self { file: opened().with_context(|| format!("cannot read {name}"))?, name, encoding, deadline: None };
         source.check_text()?;
         Ok(source)
     }
 
-    /// The bytes are kept in a temporary file.
-    pub fn of_bytes(name: String, mut bytes: &[u8], encoding: Option<&'static Encoding>) -> anyhow::Result<Self> {
+    /// The bytes are kept in a temporary file. No row is read after the deadline, since the patterns in a small file can
+    /// take hours to compare with its rows.
+    pub fn of_upload(
+        name: String,
+        mut bytes: &[u8],
+        encoding: Option<&'static Encoding>,
+        deadline: Instant,
+    ) -> anyhow::Result<Self> {
         let mut file = tempfile::tempfile().context("cannot make a temporary file")?;
         io::copy(&mut bytes, &mut file)?;
-        let source = Self { file, name, encoding };
+        let source = Self { file, name, encoding, deadline: Some(deadline) };
         source.check_text()?;
         Ok(source)
+    }
+
+    pub(super) fn check_deadline(&self) -> anyhow::Result<()> {
+        let has_time = self.deadline.is_none_or(|deadline| Instant::now() < deadline);
+        ensure!(has_time, "{} takes too long to read; split it, or use `carom import`", self.name);
+        Ok(())
     }
 
     /// Reads the text from the start. Readers share the file's offset, so only one may be in use at a time.

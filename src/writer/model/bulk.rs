@@ -44,8 +44,8 @@ pub struct BulkEditPlan {
     pub add_tags: Vec<String>,
     pub remove_tags: Vec<String>,
     pub new_owner: Option<OwnerId>,
-    /// The job hands over all that one owner has, so each prefix keeps its links, whichever batch they are in.
-    pub hands_over_all: bool,
+    /// The job only hands links over, and selects each prefix with all the links below it.
+    pub is_whole_handover: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

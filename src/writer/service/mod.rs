@@ -173,6 +173,7 @@ impl Services {
             schemes: schemes.clone(),
             screener: screener.clone(),
             passwords,
+            limits: limits.clone(),
             new_job: new_job.clone(),
         };
         let bulk_runner = BulkRunner {

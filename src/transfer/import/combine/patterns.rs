@@ -2,6 +2,7 @@
 
 use regex::Regex;
 
+use crate::link::{Code, CodeError};
 use crate::transfer::import::matcher::{Matcher, Pattern, Route};
 use crate::transfer::import::row::Row;
 use crate::transfer::import::values::patterns::literal_start;
@@ -45,6 +46,10 @@ impl Patterns {
         let (Some(rank), Matcher::Route(_), Ok([link])) = (route.rank, &row.matcher, row.links.as_deref_mut()) else {
             return false;
         };
+        // The server refuses such a code, and matching takes time in proportion to its length.
+        if matches!(Code::parse(&route.code), Err(CodeError::TooLong)) {
+            return false;
+        }
         let (path, folder) = (format!("/{}", route.code), format!("/{}/", route.code));
         row.losses.extend(self.unchecked_rank.filter(|&unchecked| unchecked < rank).map(|_| ORDER_LOSS));
 

@@ -180,10 +180,8 @@ impl LinkBatchRunner<'_> {
             edits.push(Edit { before, link: StoredLink { content: after.clone(), ..link.clone() } });
         }
 
-        let mut editor = Editor::new(self.snapshot, self.caller);
-        if let BulkWork::Edit(plan) = &self.job.plan.work {
-            editor.whole_handover = self.job.plan.selection.owner.zip(plan.new_owner).filter(|_| plan.hands_over_all);
-        }
+        let is_whole_handover = matches!(&self.job.plan.work, BulkWork::Edit(plan) if plan.is_whole_handover);
+        let editor = Editor { is_whole_handover, ..Editor::new(self.snapshot, self.caller) };
         refuse_changed(&mut links, editor.store(&mut transaction, &edits).await?);
 
         let outcome = self.outcome(processed, &links);

@@ -8,12 +8,14 @@ use tokio::time::{Instant, sleep};
 
 use super::selection::{Selector, host_and_port, named_owner};
 use crate::link::time::Time;
-use crate::link::{Schemes, labels};
-use crate::wire::api::{BulkChange, BulkEdit, BulkFilter, BulkJob, BulkSelection, BulkState};
+use crate::link::{NO_DESTINATION, Schemes, labels};
+use crate::wire::api::{
+    BulkChange, BulkEdit, BulkFilter, BulkJob, BulkOnlyChange, BulkSelection, BulkState, LinkChange,
+};
 use crate::writer::error::{ErrorKind, ServiceError};
 use crate::writer::model::{BulkEditPlan, BulkPlan, BulkWork, LinkContent, OwnerId};
 use crate::writer::service::abuse::Screener;
-use crate::writer::service::auth::Caller;
+use crate::writer::service::auth::{Caller, RateLimits};
 use crate::writer::service::links::{HashPool, LinkValidator};
 use crate::writer::service::settings::{SettingsCache, SettingsSnapshot};
 use crate::writer::store::{JobItems, RUNNING_JOBS_MAX, Store};
@@ -30,12 +32,25 @@ pub fn too_many_jobs() -> ServiceError {
     ServiceError::new(ErrorKind::RateLimited { retry_after_seconds: 5 }, why)
 }
 
+/// Any other change could be refused for a prefix and made for the links below it, which would split them.
+fn is_whole_handover(filter: &BulkFilter, set: &BulkChange) -> bool {
+    BulkFilter { owner: None, domain: None, all: false, ..filter.clone() } == BulkFilter::default()
+        && BulkOnlyChange { owner: None, ..set.bulk.clone() } == BulkOnlyChange::default()
+        && set.link == LinkChange::default()
+}
+
+/// The owner whose jobs the caller may see. `None` for an admin, who may see anyone's.
+pub fn job_owner(caller: &Caller) -> Option<OwnerId> {
+    (!caller.is_admin()).then(|| caller.owner())
+}
+
 pub struct BulkService {
     pub store: Store,
     pub settings: Arc<SettingsCache>,
     pub schemes: Arc<Schemes>,
     pub screener: Arc<Screener>,
     pub passwords: Arc<HashPool>,
+    pub limits: Arc<RateLimits>,
     /// Wakes this writer's runner.
     pub new_job: Arc<Notify>,
 }
@@ -44,10 +59,8 @@ impl BulkService {
     pub async fn edit(&self, caller: &Caller, request: BulkEdit) -> Result<BulkJob, ServiceError> {
         let BulkEdit { filter, set, dry_run, max_matched } = request;
         let snapshot = self.settings.get_with_domains([filter.domain.as_deref()]).await?;
-        let mut plan = self.plan_edit(caller, &snapshot, set).await?;
-
-        let narrowing = BulkFilter { owner: None, domain: None, all: false, ..filter.clone() };
-        plan.hands_over_all = narrowing == BulkFilter::default();
+        let is_whole_handover = is_whole_handover(&filter, &set);
+        let plan = BulkEditPlan { is_whole_handover, ..self.plan_edit(caller, &snapshot, set).await? };
         self.start(caller, BulkWork::Edit(plan.into()), BulkSelection { filter, dry_run, max_matched }).await
     }
 
@@ -98,10 +111,16 @@ impl BulkService {
         let password = change.password.take_if(|password| password.is_some()).flatten();
         let checked = validator.check(change.clone())?;
         let urls = checked.destinations();
-        // Nothing in this link can clash with a change, so an error here is the change's own.
-        let mut sample = LinkContent { long_url: Some("https://example.com/".into()), ..validator.blank(true) };
-        validator.apply(checked, &mut sample)?;
+        // Only a link's own rules can allow it to have no destination. Any other error in a blank link is the change's.
+        if change.long_url.as_deref() != Some(NO_DESTINATION) {
+            let mut sample = LinkContent { long_url: Some("https://example.com/".into()), ..validator.blank(true) };
+            validator.apply(checked, &mut sample)?;
+        }
 
+        // Even a dry run asks Safe Browsing and hashes the password, as a single edit does.
+        if !urls.is_empty() || password.is_some() {
+            self.limits.charge_links(caller, 1).await?;
+        }
         let urls = Vec::from_iter(urls.iter().map(|(field, url)| (*field, url.as_str())));
         for verdict in self.screener.screen(caller, &[urls]).await? {
             verdict?;
@@ -119,7 +138,7 @@ impl BulkService {
             add_tags,
             remove_tags,
             new_owner,
-            hands_over_all: false,
+            is_whole_handover: false,
         })
     }
 
@@ -177,17 +196,16 @@ impl BulkService {
         job
     }
 
-    /// An admin may read anyone's job.
     pub async fn read(&self, caller: &Caller, id: &str) -> Result<BulkJob, ServiceError> {
         let unknown = || ServiceError::not_found("there is no such bulk job");
-        let (id, owner) = (id.parse().map_err(|_| unknown())?, (!caller.is_admin()).then(|| caller.owner()));
-        let mut job = self.store.job(id, owner).await?.ok_or_else(unknown)?;
+        let id = id.parse().map_err(|_| unknown())?;
+        let mut job = self.store.job(id, job_owner(caller)).await?.ok_or_else(unknown)?;
         self.store.add_refusals(&mut job).await?;
         Ok(job)
     }
 
     pub async fn list(&self, caller: &Caller) -> Result<Vec<BulkJob>, ServiceError> {
-        Ok(self.store.jobs_of(caller.owner()).await?)
+        Ok(self.store.jobs_of(caller.owner(), caller.is_admin()).await?)
     }
 
     pub async fn stop(&self, caller: &Caller, id: &str) -> Result<BulkJob, ServiceError> {

@@ -2,6 +2,7 @@
 
 use tokio::time::Instant;
 
+use super::requests::job_owner;
 use crate::link::labels::{self, TAG_BYTES_MAX};
 use crate::link::{Code, DomainId, Host, bare_host, quoted, split_short_url};
 use crate::wire::api::{BULK_CODES_MAX, BULK_MATCHED_MAX, BulkAction, BulkFilter};
@@ -92,15 +93,15 @@ impl Selector<'_> {
         let mut found = Vec::new();
         if let Some(listed) = self.listed(selection).await? {
             for window in listed.chunks(WINDOW_LINKS) {
-                found.extend(self.store.select_links(selection, Window::Among(window)).await?.seqs);
+                found.extend(self.store.select_links(selection, Window::Among(window)).await?);
                 check_bounds(&found)?;
             }
         } else {
-            let mut next = Some(i64::MIN);
-            while let Some(after) = next {
-                let window = self.store.select_links(selection, Window::After(after)).await?;
-                found.extend(window.seqs);
-                next = window.next;
+            let mut unread = 0..self.store.last_seq().await?;
+            while !unread.is_empty() {
+                let until = self.store.window_end(selection, unread.clone()).await?;
+                found.extend(self.store.select_links(selection, Window::Range { after: unread.start, until }).await?);
+                unread.start = until;
                 check_bounds(&found)?;
             }
         }
@@ -112,8 +113,7 @@ impl Selector<'_> {
     async fn listed(&self, selection: &Selection) -> Result<Option<Vec<i64>>, ServiceError> {
         let mut listed = None;
         if let Some(id) = self.filter.job {
-            let owner = (!self.caller.is_admin()).then(|| self.caller.owner());
-            let job = self.store.job(id, owner).await?.filter(|job| job.action != BulkAction::Import);
+            let job = self.store.job(id, job_owner(self.caller)).await?.filter(|job| job.action != BulkAction::Import);
             job.ok_or_else(|| {
                 ServiceError::field("job", format!("you have no edit, delete or restore with the id {id}"))
             })?;

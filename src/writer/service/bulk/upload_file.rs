@@ -1,6 +1,7 @@
 //! Reading an uploaded file into rows, with the readers that `carom import` uses.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
 use encoding_rs::Encoding;
@@ -12,6 +13,7 @@ use crate::writer::model::UploadedRow;
 
 /// A short row can make a long link, as with a long base URL.
 const LINK_BYTES_MAX: usize = 16 << 20;
+const READING_TIME_MAX: Duration = Duration::from_secs(10);
 
 /// How to read and import a file.
 #[derive(Default)]
@@ -51,7 +53,7 @@ pub fn read_file_apart(bytes: &[u8], options: &mut UploadOptions, links_max: usi
 }
 
 fn read_file(bytes: &[u8], options: &mut UploadOptions, links_max: usize) -> anyhow::Result<UploadedFile> {
-    let source = Source::of_bytes(options.name.clone(), bytes, options.encoding)?;
+    let source = Source::of_upload(options.name.clone(), bytes, options.encoding, Instant::now() + READING_TIME_MAX)?;
     let format = options.format.map_or_else(|| detect(&source, &options.reading), Ok)?;
     let too_large = || format!("{} has more than {links_max} links; split it, or use `carom import`", source.name);
 

@@ -8,9 +8,10 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 
-use super::requests::too_many_jobs;
+use super::requests::{job_owner, too_many_jobs};
 use super::upload_batch::import_rows;
 use super::upload_file::{UploadOptions, read_file_apart};
+use crate::admission::{Admission, CallerId, Concurrency, Work};
 use crate::link::Host;
 use crate::wire::api::{BulkJob, BulkRefusal, ImportMode, REQUEST_PASSWORDS_MAX};
 use crate::writer::error::{ErrorKind, ServiceError};
@@ -44,12 +45,16 @@ pub struct UploadService {
     settings: Arc<SettingsCache>,
     importer: Arc<Importer>,
     new_job: Arc<Notify>,
+    /// A key has one upload read at a time, so that it cannot take every slot.
+    callers: Admission,
     slots: Semaphore,
 }
 
 impl UploadService {
     pub fn new(store: Store, settings: Arc<SettingsCache>, importer: Arc<Importer>, new_job: Arc<Notify>) -> Self {
-        Self { store, settings, importer, new_job, slots: Semaphore::new(CONCURRENT_UPLOADS_MAX) }
+        let one = Concurrency { small_creates: 0, others: 1 };
+        let (callers, slots) = (Admission::new(one, one), Semaphore::new(CONCURRENT_UPLOADS_MAX));
+        Self { store, settings, importer, new_job, callers, slots }
     }
 
     pub async fn preview(
@@ -58,6 +63,10 @@ impl UploadService {
         bytes: &[u8],
         mut options: UploadOptions,
     ) -> Result<UploadPreview, ServiceError> {
+        let key = caller.key().expect("a member has a key");
+        let turn = self.callers.admit(CallerId::Key(key.id.0), Work::Other { body_bytes: 0 }).await;
+        let _turn =
+            turn.map_err(|full| ServiceError::new(ErrorKind::RateLimited { retry_after_seconds: 1 }, full.detail))?;
         let busy = |_| ServiceError::unavailable("other files are being read; try again shortly");
         let _slot = timeout(QUEUE_TIMEOUT, self.slots.acquire()).await.map_err(busy)?;
 
@@ -79,7 +88,6 @@ impl UploadService {
                 selection: Selection::default(),
                 request_host: caller.origin.request_host.as_ref().map(ToString::to_string),
             };
-            let key = caller.key().expect("a member has a key");
             job = Some(self.store.add_job(key, &plan, JobItems::Upload(&file.rows)).await?.ok_or_else(too_many_jobs)?);
         }
         Ok(UploadPreview {
@@ -120,6 +128,6 @@ impl UploadService {
             return Err(too_many_jobs());
         }
         self.new_job.notify_one();
-        self.store.job(id, Some(caller.owner())).await?.ok_or_else(gone)
+        self.store.job(id, job_owner(caller)).await?.ok_or_else(gone)
     }
 }

@@ -154,6 +154,7 @@ impl Importer {
         let ImportBatch { mut results, mut with_codes, mut without_codes, with_history } = batch;
         let Self { store, committer, screener, schemes, .. } = self;
         let own = OwnLinks { store, committer, screener, schemes, snapshot, caller, mode };
+        own.check_without_codes(&mut without_codes, &mut results);
         own.screen(&mut with_codes, &mut results).await?;
         own.screen(&mut without_codes, &mut results).await?;
 

@@ -37,6 +37,17 @@ fn check_owner_may(before: &LinkContent, after: &LinkContent) -> Result<(), Serv
     }
 }
 
+/// A tombstone may stand below anyone's prefix, so a user who could make one could close another owner's paths.
+fn check_state_of_new(line: &ValidatedLine) -> Result<(), ServiceError> {
+    if line.link.content.deleted {
+        Err(ServiceError::forbidden("deleted: only an admin can import a deleted link"))
+    } else if line.locks {
+        Err(ServiceError::forbidden("locked: only an admin can lock a link"))
+    } else {
+        Ok(())
+    }
+}
+
 pub struct OwnLinks<'a> {
     pub store: &'a Store,
     pub committer: &'a GroupCommitter,
@@ -48,6 +59,11 @@ pub struct OwnLinks<'a> {
 }
 
 impl OwnLinks<'_> {
+    /// Takes out the lines without codes that a create could not make.
+    pub fn check_without_codes(&self, lines: &mut Vec<ValidatedLine>, results: &mut [Imported]) {
+        lines.retain(|line| check_state_of_new(line).map_err(|error| results[line.index] = refused(&error)).is_ok());
+    }
+
     /// Takes out the lines that Safe Browsing lists. A dry run asks nobody.
     pub async fn screen(&self, lines: &mut Vec<ValidatedLine>, results: &mut [Imported]) -> Result<(), ServiceError> {
         if self.mode.dry_run {
@@ -105,7 +121,7 @@ impl OwnLinks<'_> {
     fn check_new(&self, line: &ValidatedLine) -> Result<(), ServiceError> {
         let validator = LinkValidator { snapshot: self.snapshot, schemes: self.schemes, caller: self.caller };
         validator.alias(line.link.code.as_str())?;
-        if line.locks { Err(ServiceError::forbidden("locked: only an admin can lock a link")) } else { Ok(()) }
+        check_state_of_new(line)
     }
 
     async fn create(&self, lines: &[&ValidatedLine], results: &mut [Imported]) -> Result<(), ServiceError> {

@@ -3,9 +3,9 @@
 use std::collections::HashMap;
 
 use super::loops::{LoopCheck, RedirectChain, is_rerouted};
-use super::prefixes::{Handover, PrefixCheck, involves_prefixes, needs_prefix_check};
+use super::prefixes::{PrefixCheck, involves_prefixes, needs_prefix_check};
 use crate::writer::error::ServiceError;
-use crate::writer::model::{LinkContent, OwnerId, StoredLink};
+use crate::writer::model::{LinkContent, StoredLink};
 use crate::writer::service::auth::Caller;
 use crate::writer::service::settings::SettingsSnapshot;
 use crate::writer::store::{FeedTransaction, StoreError};
@@ -20,13 +20,14 @@ pub struct Edit {
 pub struct Editor<'a> {
     pub snapshot: &'a SettingsSnapshot,
     pub caller: &'a Caller,
-    /// The edits are some of those that hand all of the first owner's links to the second.
-    pub whole_handover: Option<(OwnerId, OwnerId)>,
+    /// The edits change only owners, and other transactions move the rest of each prefix's links to the same owner. To
+    /// refuse one of them would split a prefix, so prefixes are not checked.
+    pub is_whole_handover: bool,
 }
 
 impl<'a> Editor<'a> {
     pub fn new(snapshot: &'a SettingsSnapshot, caller: &'a Caller) -> Self {
-        Self { snapshot, caller, whole_handover: None }
+        Self { snapshot, caller, is_whole_handover: false }
     }
 
     /// Stores the edits that close no loop and keep owners' prefixes apart, and returns a result for each, in order.
@@ -49,6 +50,10 @@ impl<'a> Editor<'a> {
         Ok(results)
     }
 
+    fn checks_prefixes(&self, before: &LinkContent, link: &StoredLink) -> bool {
+        !self.is_whole_handover && needs_prefix_check(Some(before), link)
+    }
+
     /// Checks the edits that have not been refused yet. A prefix and the links below it can change owners only together,
     /// so each is checked as if the others had. If one is refused after all, this returns `None` and must be repeated.
     async fn check(
@@ -62,7 +67,7 @@ impl<'a> Editor<'a> {
         for &(Edit { before, link }, _) in &pending {
             let chain = || RedirectChain::of(&link.content, self.snapshot, self.caller.origin.request_host.as_ref());
             chains.push(is_rerouted(Some(before), &link.content).then(chain).flatten());
-            if needs_prefix_check(Some(before), link) {
+            if self.checks_prefixes(before, link) {
                 involved.push((link.domain, &link.code, &link.content));
             }
             if before.owner != link.content.owner && involves_prefixes(&link.code, &link.content) {
@@ -72,13 +77,13 @@ impl<'a> Editor<'a> {
 
         let has_handovers = !new_owners.is_empty();
         let mut loops = LoopCheck::new(self.snapshot);
-        let mut prefixes = PrefixCheck::for_edits(Handover { new_owners, of_all: self.whole_handover });
+        let mut prefixes = PrefixCheck::for_edits(new_owners);
         loops.load(transaction, chains.iter().flatten().collect()).await?;
         prefixes.load(transaction, involved).await?;
 
         let mut has_refused = false;
         for ((Edit { before, link }, result), chain) in pending.drain(..).zip(&chains) {
-            let is_involved = needs_prefix_check(Some(before), link);
+            let is_involved = self.checks_prefixes(before, link);
             *result = chain.as_ref().map_or(Ok(()), |chain| loops.check(link, chain));
             if is_involved && result.is_ok() {
                 *result = prefixes.check(link);

@@ -38,25 +38,9 @@ pub struct PrefixCheck {
     /// The prefixes that edges must be told have links below them.
     to_mark: HashSet<LinkId>,
     rows_left: usize,
-    handover: Handover,
-}
-
-/// Owners that are about to change. The check takes them as changed, since a prefix and the links below it can only
-/// change owners together.
-#[derive(Default)]
-pub struct Handover {
-    pub new_owners: HashMap<LinkId, OwnerId>,
-    /// All of the first owner's links go to the second, in this transaction or in others.
-    pub of_all: Option<(OwnerId, OwnerId)>,
-}
-
-impl Handover {
-    fn owner_of(&self, id: &LinkId, stored: OwnerId) -> OwnerId {
-        match self.of_all {
-            Some((old, new)) if old == stored => new,
-            _ => self.new_owners.get(id).copied().unwrap_or(stored),
-        }
-    }
+    /// The check takes these owners as changed already, since a prefix and the links below it can only change owners
+    /// together.
+    new_owners: HashMap<LinkId, OwnerId>,
 }
 
 /// Whether a link is a prefix, or could be below one.
@@ -86,8 +70,8 @@ impl PrefixCheck {
         Self { rows_left: ROWS_MAX, ..Self::default() }
     }
 
-    pub fn for_edits(handover: Handover) -> Self {
-        Self { handover, ..Self::for_request() }
+    pub fn for_edits(new_owners: HashMap<LinkId, OwnerId>) -> Self {
+        Self { new_owners, ..Self::for_request() }
     }
 
     /// For an admin's import or recovery.
@@ -98,6 +82,10 @@ impl PrefixCheck {
     fn folder(&self, domain: DomainId, code: &str) -> Folder {
         let ignores_case = self.ignoring_case.contains(&domain);
         Folder { domain, code: if ignores_case { fold_case(code).collect() } else { code.into() }, ignores_case }
+    }
+
+    fn owner_of(&self, id: &LinkId, stored: OwnerId) -> OwnerId {
+        self.new_owners.get(id).copied().unwrap_or(stored)
     }
 
     fn folders_above(&self, domain: DomainId, code: &Code) -> Vec<Folder> {
@@ -135,7 +123,7 @@ impl PrefixCheck {
         }
 
         for mut prefix in reader.prefixes_at(&Vec::from_iter(above)).await? {
-            prefix.owner = self.handover.owner_of(&prefix.id, prefix.owner);
+            prefix.owner = self.owner_of(&prefix.id, prefix.owner);
             self.prefixes.entry(self.folder(prefix.id.0, prefix.id.1.as_str())).or_default().push(prefix);
         }
 
@@ -156,7 +144,7 @@ impl PrefixCheck {
                 }
             }
             for link in found {
-                let owner = link.owner.map(|stored| self.handover.owner_of(&link.id, stored));
+                let owner = link.owner.map(|stored| self.owner_of(&link.id, stored));
                 self.add_below(&link.id, owner);
             }
         }

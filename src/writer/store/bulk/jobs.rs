@@ -14,6 +14,8 @@ const KEPT_JOBS_MAX: i64 = 100;
 const JOB_AGE_MAX_DAYS: i32 = 30;
 /// Holds for a job that has not been confirmed or advanced in time.
 pub(super) const IS_ABANDONED: &str = "advanced_at < now() - interval '1 hour'";
+/// An admin's job names other owners' links, so the other keys of the admin's owner must not see it or stop it.
+const IS_BY_ADMIN: &str = "key_id IN (SELECT id FROM keys WHERE role = 'admin')";
 pub(super) const CHUNK_ITEMS: i64 = 1000;
 const STATEMENT_ITEMS: usize = 100 * CHUNK_ITEMS as usize;
 
@@ -118,10 +120,13 @@ impl Store {
         connection.commit("").await.map(|()| true)
     }
 
-    /// The job, without its refusals, if it is `owner`'s. With `None` it may be anyone's.
+    /// The job, without its refusals, if it is `owner`'s and not an admin's. With `None` it may be anyone's.
     pub async fn job(&self, id: i64, owner: Option<OwnerId>) -> Result<Option<BulkJob>, StoreError> {
-        let sql = "SELECT * FROM bulk_jobs WHERE id = $1 AND state <> 'draft' AND ($2 IS NULL OR owner_id = $2)";
-        Ok(self.requests.query(sql, &[&id, &owner.map(|owner| owner.0)]).await?.first().map(job_of))
+        let sql = format!(
+            "SELECT * FROM bulk_jobs
+             WHERE id = $1 AND state <> 'draft' AND ($2 IS NULL OR owner_id = $2 AND NOT {IS_BY_ADMIN})"
+        );
+        Ok(self.requests.query(&sql, &[&id, &owner.map(|owner| owner.0)]).await?.first().map(job_of))
     }
 
     pub async fn add_refusals(&self, job: &mut BulkJob) -> Result<(), StoreError> {
@@ -136,9 +141,11 @@ impl Store {
         Ok(())
     }
 
-    pub async fn jobs_of(&self, owner: OwnerId) -> Result<Vec<BulkJob>, StoreError> {
-        let sql = "SELECT * FROM bulk_jobs WHERE owner_id = $1 AND state <> 'draft' ORDER BY id DESC";
-        Ok(column(&self.requests.query(sql, &[&owner.0]).await?, job_of))
+    pub async fn jobs_of(&self, owner: OwnerId, for_admin: bool) -> Result<Vec<BulkJob>, StoreError> {
+        let sql = format!(
+            "SELECT * FROM bulk_jobs WHERE owner_id = $1 AND state <> 'draft' AND ($2 OR NOT {IS_BY_ADMIN}) ORDER BY id DESC"
+        );
+        Ok(column(&self.requests.query(&sql, &[&owner.0, &for_admin]).await?, job_of))
     }
 
     /// The `seq` of each link that the job has changed.

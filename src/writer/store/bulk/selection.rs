@@ -1,28 +1,26 @@
 //! Finding the links that a bulk change selects, a bounded window at a time.
 
+use std::ops::Range;
+
 use crate::writer::model::{LinkId, Selection, StoredLink};
 use crate::writer::store::clicks::{LogRead, count_clicks};
 use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::links::list::TEXT_BYTES;
+use crate::writer::store::links::paging::{DESTINATION_BYTES, LinkScan};
 use crate::writer::store::pools::Store;
-use crate::writer::store::postgres::{Param, StoreError};
+use crate::writer::store::postgres::StoreError;
 use crate::writer::store::rows::column;
 
 pub const WINDOW_LINKS: usize = 5000;
+/// Matching a host reads every destination in the window.
+const WINDOW_BYTES_TARGET: i64 = 16 << 20;
 const BATCH_BYTES_TARGET: i64 = 1 << 20;
 
-/// The links to look at.
+/// The links to look at, by their `seq`.
 #[derive(Clone, Copy)]
 pub enum Window<'a> {
-    /// The next `WINDOW_LINKS` after this `seq`.
-    After(i64),
+    Range { after: i64, until: i64 },
     Among(&'a [i64]),
-}
-
-pub struct WindowMatches {
-    pub seqs: Vec<i64>,
-    /// Where the next window starts, if this one was full.
-    pub next: Option<i64>,
 }
 
 /// The links of one batch, each with its `seq`, in that order.
@@ -41,33 +39,47 @@ fn host_patterns(host: &str) -> [String; 2] {
     [format!("^{origin}"), format!(r#"url":"{origin}"#)]
 }
 
+/// The part of a selection that the indexes on `seq` cover.
+fn scope_sql(selection: &Selection) -> String {
+    // A tombstone has nothing left to restore.
+    let state = if selection.deleted { "deleted AND long_url IS NOT NULL" } else { "NOT deleted" };
+    selection.owner.map_or(state.into(), |owner| format!("{state} AND owner_id = {}", owner.0))
+}
+
 impl Store {
-    /// The SQL form of `Selection::matches`.
-    pub async fn select_links(&self, selection: &Selection, window: Window<'_>) -> Result<WindowMatches, StoreError> {
-        let (after, among) = match window {
-            Window::After(seq) => (seq, Vec::new()),
-            Window::Among(seqs) => (i64::MIN, seqs.to_vec()),
+    pub async fn last_seq(&self) -> Result<i64, StoreError> {
+        Ok(self.requests.query("SELECT coalesce(max(seq), 0) FROM links", &[]).await?[0].get(0))
+    }
+
+    /// The `seq` at which the window that follows `unread.start` ends.
+    pub async fn window_end(&self, selection: &Selection, unread: Range<i64>) -> Result<i64, StoreError> {
+        let scan = LinkScan {
+            column: "seq",
+            condition: &scope_sql(selection),
+            bytes: DESTINATION_BYTES,
+            links_max: WINDOW_LINKS as i64,
+            bytes_target: WINDOW_BYTES_TARGET,
         };
-        let in_window = if matches!(window, Window::After(_)) { "seq > $7" } else { "seq = ANY ($8)" };
-        // A tombstone has nothing left to restore.
-        let state = if selection.deleted { "deleted AND long_url IS NOT NULL" } else { "NOT deleted" };
+        scan.page_end(&mut self.requests.get().await?, unread).await
+    }
+
+    /// The SQL form of `Selection::matches`. Returns the `seq` of each link that matches, in no particular order.
+    pub async fn select_links(&self, selection: &Selection, window: Window<'_>) -> Result<Vec<i64>, StoreError> {
+        let (in_window, among) = match window {
+            Window::Range { after, until } => (format!("seq > {after} AND seq <= {until}"), Vec::new()),
+            Window::Among(seqs) => ("seq = ANY ($5)".into(), seqs.to_vec()),
+        };
         let sql = format!(
-            "SELECT coalesce(array_agg(seq) FILTER (WHERE passes), '{{}}'), CASE WHEN count(*) = $6 THEN max(seq) END
-             FROM (SELECT seq, (cardinality($2) = 0 OR domain_id = ANY ($2)) AND ($3 IS NULL OR $3 = ANY (tags))
-                               AND ($4 IS NULL OR long_url ~* $4 OR routing ~* $5) AS passes
-                   FROM (SELECT seq, domain_id, tags, long_url, routing FROM links
-                         WHERE {state} AND {in_window} AND ($1 IS NULL OR owner_id = $1)
-                         ORDER BY seq LIMIT $6) AS next) AS judged"
+            "SELECT seq FROM links WHERE {} AND {in_window} AND (cardinality($1) = 0 OR domain_id = ANY ($1))
+                 AND ($2 IS NULL OR $2 = ANY (tags)) AND ($3 IS NULL OR long_url ~* $3 OR routing ~* $4)",
+            scope_sql(selection)
         );
 
-        let owner = selection.owner.map(|owner| owner.0);
         let domains = column(selection.domains.as_deref().unwrap_or_default(), |domain| domain.0 as i32);
         let [in_url, in_routing] =
             selection.destination_host.as_deref().map_or([None, None], |host| host_patterns(host).map(Some));
-        let params: [&dyn Param; _] =
-            [&owner, &domains, &selection.tag, &in_url, &in_routing, &(WINDOW_LINKS as i64), &after, &among];
-        let row = self.requests.query(&sql, &params).await?.remove(0);
-        Ok(WindowMatches { seqs: row.get(0), next: row.get(1) })
+        let rows = self.requests.query(&sql, &[&domains, &selection.tag, &in_url, &in_routing, &among]).await?;
+        Ok(column(&rows, |row| row.get(0)))
     }
 
     pub async fn seqs_of(&self, ids: &[LinkId]) -> Result<Vec<i64>, StoreError> {
