@@ -41,7 +41,7 @@ struct Later {
 impl Scene {
     fn before_backup(admin: Api) -> Self {
         let (sales, _) = key(&admin, json!({"role": "user", "owner": "sales"}));
-        for alias in ["edited", "deleted", "erased", "paused", "resumed", "unchanged"] {
+        for alias in ["edited", "deleted", "erased", "reused", "reused-limited", "paused", "resumed", "unchanged"] {
             link(&sales, alias);
         }
         edit(&sales, "resumed", json!({"disabled": true}));
@@ -53,8 +53,13 @@ impl Scene {
     fn after_backup(&self) -> Later {
         let Self { admin, sales, leaked } = self;
         edit(sales, "edited", json!({"long_url": NEW_PAGE, "expires_at": null, "redirect_status": 307}));
+        edit(sales, "deleted", json!({"password": "set after the backup"}));
         sales.delete("urls/deleted").is(204);
-        sales.delete("urls/erased?permanent=true").is(204);
+        for code in ["erased", "reused", "reused-limited"] {
+            sales.delete(&format!("urls/{code}?permanent=true")).is(204);
+        }
+        admin.create(json!({"long_url": NEW_PAGE, "custom_alias": "reused"}));
+        admin.create(json!({"long_url": NEW_PAGE, "custom_alias": "reused-limited", "max_clicks": 9}));
         edit(sales, "paused", json!({"disabled": true}));
         edit(sales, "resumed", json!({"disabled": false}));
         let created_at = link(sales, "new")["created_at"].take();
@@ -110,6 +115,11 @@ impl Scene {
         }
         sales.get("urls/deleted").is(404);
         assert_eq!(sales.codes("state=deleted"), ["deleted"]);
+        assert_eq!(sales.post("urls/deleted/restore", json!({})).is(200).json()["state"], "disabled");
+        sales.delete("urls/deleted").is(204);
+        visit("/reused").leads_to(NEW_PAGE);
+        assert_eq!(admin.get("urls/reused").is(200).json()["title"], json!(null));
+        visit("/reused-limited").is(410);
         assert!(!admin.get("audit?code=erased").is(200).body.contains(PAGE));
         let history = sales.get("audit?code=edited").json()["entries"].take();
         assert_eq!(history[0]["actor"]["name"], "recovery after a restore");

@@ -151,6 +151,7 @@ pub async fn recover(
         let (id, before) = (link.id(), link.content.clone());
         let (mut copy, times) = copies.remove(&id).zip(stored_times.remove(&id)).expect("it was asked for");
         let mut merged_times = times;
+        copy.erase_if_replaced(&mut link.content, times);
         let is_incomplete = copy.fill_in_hidden(Some((&link.content, times)));
         copy.merge_into(&mut link.content, &mut merged_times);
         // The backup must not bring back the values of a link that has been erased since.

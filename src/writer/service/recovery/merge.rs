@@ -36,6 +36,16 @@ fn revision_time(rev: u64) -> Time {
 }
 
 impl EdgeCopy {
+    /// Erases `stored` if this copy is of another link: one that an admin has given its code to since the backup.
+    /// Otherwise the new link would get the old one's title and tags, and if it is guarded, even its destination.
+    pub fn erase_if_replaced(&self, stored: &mut LinkContent, times: ChangeTimes) {
+        let is_younger = self.content.created_at > stored.created_at.max(times.latest);
+        if is_younger && matches!(self.history, History::EditedAt(_)) {
+            stored.erase();
+            (stored.created_at, stored.is_alias) = (self.content.created_at, self.content.is_alias);
+        }
+    }
+
     /// Takes what an edge does not hold of a guarded link from the `stored` link. If that lacks the password or a
     /// destination, this disables the copy and returns true.
     pub fn fill_in_hidden(&mut self, stored: Option<(&LinkContent, ChangeTimes)>) -> bool {
@@ -129,8 +139,10 @@ impl EdgeCopy {
             stored.disabled && !copy.disabled || stored.locked && !copy.locked || stored.deleted && !copy.deleted;
         let opens = opens || stored.warned && !copy.warned;
         if time > if opens && !copy.deleted { times.latest } else { groups.state } {
-            (stored.disabled, stored.locked, stored.deleted) = (copy.disabled, copy.locked, copy.deleted);
-            stored.warned = copy.warned;
+            (stored.locked, stored.deleted, stored.warned) = (copy.locked, copy.deleted, copy.warned);
+            // An edge keeps no values of a deleted link, so the backup's may lack a later password or destination.
+            // Restoring the link must not serve them before someone has looked.
+            stored.disabled = copy.disabled || copy.deleted;
             if self.knows_owner {
                 stored.owner = copy.owner;
             }
