@@ -91,6 +91,9 @@ fn a_restore_is_checked_like_an_edit_and_lifts_no_lock() {
     restore(&jo, "back").problem(400, "loop");
     restore(&jo, "docs%2Fpage").problem(409, "someone else's prefix");
     restore(&jo, "taken-down").problem(403, "only an admin");
+    for code in ["taken-down", "locked"] {
+        jo.delete(&format!("urls/{code}?permanent=true")).problem(403, "only an admin can erase");
+    }
     assert_eq!(restore(&stack.api, "taken-down").is(200).json()["locked"], false);
     assert_eq!(restore(&jo, "locked").is(200).json()["state"], "disabled");
     jo.patch("urls/locked", json!({"disabled": false})).problem(403, "admin");
@@ -99,6 +102,20 @@ fn a_restore_is_checked_like_an_edit_and_lifts_no_lock() {
     let bearer = Api::new(stack.edge.address, anonymous["manage_token"].as_str().unwrap());
     bearer.delete("urls/mine").is(204);
     restore(&bearer, "mine").is(200);
+
+    // One report makes no case, and must go all the same.
+    let form = "link=https://go.example/mine&category=spam&details=it+leads+to+shop.example";
+    stack.edge.connect().request("POST", "/-/report", "", form);
+    let reports = || stack.postgres.sql("SELECT count(*) FROM abuse_reports");
+    assert_eq!(reports(), "1");
+    bearer.delete("urls/mine?permanent=true").is(204);
+    assert_eq!(reports(), "0");
+
+    let admin = stack.api.with("Idempotency-Key: once");
+    let made = create(&admin, "mine", OTHER).is(201).json();
+    assert_eq!(create(&admin, "mine", OTHER).is(201).json(), made);
+    create(&stack.api, "mine", PAGE).problem(409, "already taken;");
+    bearer.get("urls/mine").is(404);
 }
 
 #[test]

@@ -108,12 +108,13 @@ impl LinkCreator {
             }
         }
 
-        if caller.is_admin() {
-            self.committer.allow_replacing(&mut items).await?;
-        }
-
         let batch = CreateBatch { idempotency: idempotency.clone(), ..CreateBatch::of(caller, items) };
-        if let Some(results) = self.committer.create_unless_stored(batch).await? {
+        let results = if caller.is_admin() {
+            self.committer.create_replacing_erased(batch).await?
+        } else {
+            self.committer.create_unless_stored(batch).await?
+        };
+        if let Some(results) = results {
             return Ok(Created::Now(results));
         }
 

@@ -40,6 +40,12 @@ impl LinkService {
         }
         condition.check(&link.content)?;
         let erase = |content: &mut LinkContent| {
+            // Erasure would also wipe the history and the reports that show why the admin acted.
+            if content.locked && !caller.is_admin() {
+                return Err(ServiceError::forbidden(
+                    "an admin has locked or deleted the link, so only an admin can erase it at once",
+                ));
+            }
             content.erase();
             Ok(())
         };

@@ -7,14 +7,15 @@ use crate::writer::error::ServiceError;
 use crate::writer::model::{CodeSpec, LinkDraft, LinkId, StoredLink};
 use crate::writer::store::{Store, StoreError};
 
-/// For an admin's new links: lets each alias that is an erased link's code replace that link.
+/// For an admin's new links: lets each alias that is an erased link's code replace that link. Returns whether
+/// there was one.
 ///
 /// Clicks are filed by code, so the erased link's clicks are first moved away. That takes other locks than the feed's.
-pub async fn allow_replacing(store: &Store, items: &mut [Result<LinkDraft, ServiceError>]) -> Result<(), StoreError> {
+pub async fn allow_replacing(store: &Store, items: &mut [Result<LinkDraft, ServiceError>]) -> Result<bool, StoreError> {
     let id_of = |draft: &LinkDraft| Some((draft.domain, draft.alias()?.clone()));
     let ids = Vec::from_iter(items.iter().flatten().filter_map(id_of));
     if ids.is_empty() {
-        return Ok(());
+        return Ok(false);
     }
     let erased = store.erased_among(&ids).await?;
     store.fold_edits_now(&erased).await?;
@@ -25,7 +26,7 @@ pub async fn allow_replacing(store: &Store, items: &mut [Result<LinkDraft, Servi
             draft.code = CodeSpec::Erased(code);
         }
     }
-    Ok(())
+    Ok(!erased.is_empty())
 }
 
 /// The deleted links that have the codes which one transaction's aliases ask for.

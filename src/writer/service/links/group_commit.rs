@@ -9,12 +9,13 @@ use rand::distr::{Alphanumeric, SampleString};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::codes::CodeGenerator;
+use super::erased_codes::allow_replacing;
 use super::idempotency::{CreateResult, IdempotencyKey, encode_results};
 use super::insert::{self, Candidate};
 use super::loops::{HOPS_MAX, RedirectChain};
 use super::prefixes::check_drafts_before_lock;
 use crate::link::{Code, PublicUrl};
-use crate::writer::error::ServiceError;
+use crate::writer::error::{ErrorKind, ServiceError};
 use crate::writer::model::{KeyId, LinkDraft, StoredLink};
 use crate::writer::service::auth::Caller;
 use crate::writer::service::settings::{SettingsCache, SettingsSnapshot};
@@ -149,9 +150,22 @@ impl GroupCommitter {
             .expect("only a request with an idempotency key has a stored response"))
     }
 
-    /// Lets those of an admin's aliases that are erased links' codes replace those links.
-    pub async fn allow_replacing(&self, items: &mut [Result<LinkDraft, ServiceError>]) -> Result<(), StoreError> {
-        super::erased_codes::allow_replacing(&self.store, items).await
+    /// Like `create_unless_stored`, for an admin: an alias that is an erased link's code replaces that link.
+    pub async fn create_replacing_erased(
+        &self,
+        mut batch: CreateBatch,
+    ) -> Result<Option<Vec<CreateResult>>, ServiceError> {
+        // A single alias is tried first, so that only a taken one costs the read. A refusal stores no response.
+        if matches!(&batch.items[..], [Ok(draft)] if draft.alias().is_some()) {
+            let results = self.create_unless_stored(batch.clone()).await?;
+            let is_taken = matches!(results.as_deref(), Some([Err(error)]) if error.kind == ErrorKind::Conflict);
+            if !is_taken || !allow_replacing(&self.store, &mut batch.items).await? {
+                return Ok(results);
+            }
+        } else {
+            allow_replacing(&self.store, &mut batch.items).await?;
+        }
+        self.create_unless_stored(batch).await
     }
 
     /// Like `create`, but returns `None` if a response turns out to be stored under the batch's idempotency key.

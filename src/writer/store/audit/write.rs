@@ -135,6 +135,8 @@ impl FeedTransaction {
             }
         }
 
+        // Every erasure passes through here, and a report can quote where its link led.
+        self.delete_cases(&erased).await?;
         let is_unfinished = !erased.is_empty() && self.erase_history(&erased, i64::MAX).await?;
         self.add_link_entries(&entries, is_unfinished).await
     }
