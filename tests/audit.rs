@@ -110,8 +110,12 @@ fn each_caller_sees_only_what_is_theirs_and_nobody_sees_a_secret() {
     assert_eq!(summary(admin, "")[..5], newest);
     assert_eq!(summary(admin, "subject=domain"), ["updated domain", "created domain"]);
 
+    admin.post("domains", json!({"host": "münchen.example"})).is(201);
+    let page = Session::sign_in(&stack, &stack.admin_key).get("/-/audit").is(200).body;
+    assert!(page.contains("münchen") && !page.contains("xn--"), "{page}");
+
     let stored = stack.postgres.sql("SELECT audit_log::text FROM audit_log");
-    let all = [stored, admin.get("audit").body, stack.carom(&["audit"]).success()].concat();
+    let all = [stored, page, admin.get("audit").body, stack.carom(&["audit"]).success()].concat();
     for secret in ["hunter2", "argon2", "carom_", sink["secret"].as_str().unwrap()] {
         assert!(!all.contains(secret), "{secret} in {all}");
     }

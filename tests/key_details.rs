@@ -65,6 +65,9 @@ fn a_reader_changes_nothing_in_the_console_or_through_the_yourls_api() {
     jo.delete("urls/gone").is(204);
     let key = stack.api.post("keys", json!({"role": "reader", "owner": "jo"})).is(201).json();
     let log = stack.api.get("audit").json();
+    let unowned =
+        Session::sign_in(&stack, &stack.admin_key).post("/-/admin/keys", &[("action", "add"), ("role", "reader")]);
+    assert!(unowned.is(400).body.contains("whose links the key may read"));
 
     yourls(&stack, &key, "action=expand&shorturl=sale").is(200);
     yourls(&stack, &key, &format!("action=shorturl&url={PAGE}")).is(403);

@@ -66,7 +66,7 @@ fn value(request: &ConsoleRequest, field: &str, text: &str) -> Markup {
     html! {
         @match (text, text.parse()) {
             (_, Ok(time)) if field.ends_with("_at") => (request.zone.minute(time)),
-            _ if field.ends_with("url") => (url_text(&shown)),
+            _ if field.ends_with("url") || ["host", "entry"].contains(&field) => (url_text(&shown)),
             ("true", _) => "yes",
             ("false", _) => "no",
             _ => bdi { (shown) },
@@ -91,7 +91,10 @@ fn changes(request: &ConsoleRequest, entry: &AuditEntry) -> Markup {
 }
 
 fn subject(entry: &AuditEntry) -> Markup {
-    let Some(code) = entry.short_code.as_deref() else { return html! { (entry.subject) " " bdi { (entry.name) } } };
+    let Some(code) = entry.short_code.as_deref() else {
+        let is_address = !matches!(entry.subject, AuditSubject::Key | AuditSubject::Sink);
+        return html! { (entry.subject) " " @if is_address { (url_text(&entry.name)) } @else { bdi { (entry.name) } } };
+    };
     let name = url_text(without_scheme(&entry.name));
     // An erased link has no values left, and no page.
     if entry.after.is_none() {

@@ -89,6 +89,9 @@ pub async fn make(request: &ConsoleRequest) -> Result<String, Problem> {
         quota: form.parsed("quota", "a whole number")?,
         domains: form.list("domains"),
     };
+    if new.role == Role::Reader && new.owner.is_none() {
+        return Err(Problem::field("owner", "name the owner whose links the key may read"));
+    }
     let secret = request.derive_secret(session(&request.parts).expect("an admin of the console has a session"));
     request.services.keys.create_once(request.caller.actor(), new, &secret).await?;
     Ok(secret.reveal().into())
