@@ -154,3 +154,58 @@ fn past_their_bounds_the_spool_and_the_outbox_drop_the_oldest_and_count_them() {
     assert_eq!(numbers(&clicks.wait_for_events(1000 - dropped)), Vec::from_iter(dropped..1000));
     assert_eq!(numbers(&links.wait_for_events(3)), [5, 6, 7]);
 }
+
+#[test]
+fn other_links_clicks_do_not_push_out_those_of_a_filtered_sink_that_is_down() {
+    let mut stack = stack_with_link(&[], &["--event-spool-bytes-max", "64000"]);
+    let (tagged, unborn, all) = (Webhook::start(), Webhook::start(), Webhook::start());
+    let link =
+        json!({"long_url": "https://shop.example/", "custom_alias": "b", "forward_query": true, "tags": ["rare"]});
+    stack.api.create(link);
+    tagged.respond_with(|_| 503);
+    tagged.add_sink(&stack.api, "tagged", json!({"events": ["link.clicked"], "tag": "rare"}));
+    unborn.add_sink(&stack.api, "unborn", json!({"events": ["link.clicked"], "owner": "nobody-yet"}));
+    all.add_sink(&stack.api, "all", json!({"events": ["link.clicked"]}));
+    let counts = |stack: &Stack, sink| {
+        let status = status(stack, sink);
+        json!([status["waiting"], status["dropped"], status["failing"]])
+    };
+
+    // Each round is half of a spool, and has one click that matches, by a visitor of its own.
+    let padding = "x".repeat(300);
+    for round in 0..4 {
+        let mut client = stack.edge.catch_up().connect();
+        for number in 0..90 {
+            client.get(&format!("/a?padding={padding}")).is(302);
+            if number == 45 {
+                client
+                    .request("GET", &format!("/b?n={round}"), &format!("Referer: https://r{round}.example/\r\n"), "")
+                    .is(302);
+            }
+        }
+        all.wait_for_events(91 * (round + 1));
+        wait_for("only the matches to wait", || counts(&stack, "tagged") == json!([round + 1, 0, true]));
+    }
+    assert_eq!(counts(&stack, "unborn"), json!([0, 0, false]));
+
+    // A writer that is away for a while is not the sink's error. Clicks that it has not seen outlast a restart too.
+    tagged.respond_with(|_| 204);
+    stack.writer.process.kill();
+    stack.edge.restart();
+    stack.edge.get("/b?n=4").is(302);
+    stack.edge.process.wait_for_log("filter events");
+    stack.edge.restart();
+    stack.edge.process.wait_for_log("filter events");
+    stack.writer.restart();
+
+    let events = tagged.wait_for_events(5);
+    assert_eq!((numbers(&events), &events[2]["referrer"]), (vec![0, 1, 2, 3, 4], &json!("r2.example")));
+    let everything = all.wait_for_events(365);
+    assert!(events.iter().all(|event| everything.contains(event)));
+    wait_for("the sink to work", || counts(&stack, "tagged") == json!([0, 0, false]));
+    let status = status(&stack, "tagged");
+    assert_eq!(status["last_error"], "the webhook answered 503 Service Unavailable");
+    let listed = stack.carom(&["sinks"]).success();
+    let row = listed.lines().find(|row| row.starts_with("tagged")).unwrap();
+    assert!(row.contains(&status["last_error_at"].as_str().unwrap()[..4]) && row.contains("503"), "{row}");
+}

@@ -232,8 +232,39 @@ fn an_undo_takes_back_only_its_own_decision_and_a_shared_host_must_be_named() {
     for host in ["docs.google.com", "co.uk"] {
         let path = owner.shorten(&format!("https://{host}/form"));
         decide(&stack, &path, "block_host").problem(409, "shared by many people");
+        stack.carom(&["abuse", "block-host", &path[1..], "--dry-run"]).fails(1, "shared by many people");
         stack.carom(&["abuse", "block-host", &path[1..], "--host", host]).success();
     }
+}
+
+#[test]
+fn a_block_stays_until_every_decision_for_it_is_undone_and_bad_input_is_refused() {
+    let stack = Stack::start();
+    let owner = stack.user("jo");
+    let (a, b) = (owner.shorten(PAGE), owner.shorten(PAGE));
+    let entries = || stack.api.get("blocklist").json()["entries"].as_array().unwrap().len();
+
+    let dry_run = |host| stack.carom(&["abuse", "block-host", &a[1..], "--host", host, "--dry-run"]);
+    dry_run("other.example").fails(1, "does not lead to");
+    assert!(dry_run("shop.example").success().contains("2 of this server's 2 links"));
+    assert_eq!((entries(), &case(&stack, &a)["decisions"]), (0, &json!([])));
+
+    for action in ["block_host", "block_maker"] {
+        for (first, last) in [(&a, &b), (&b, &a)] {
+            [&a, &b, &b].iter().for_each(|path| drop(decide(&stack, path, action).is(200)));
+            assert_eq!(undo(&stack, first).is(200).json()["state"], "blocked");
+            assert_eq!(entries(), 1);
+            stack.edge.catch_up().get(last).is(410);
+            assert_eq!(undo(&stack, last).is(200).json()["decisions"], json!([]));
+            assert_eq!(entries(), 0);
+            [&a, &b].iter().for_each(|path| wait_for_status(&stack, path, 302));
+        }
+    }
+
+    assert!(!stack.api.get("abuse?status=queued").is(400).body.contains("unlisted"));
+    assert!(report(&stack, "203.0.113.1", &format!("link={a}&category=scam")).is(400).body.contains("Choose phishing"));
+    report(&stack, "203.0.113.1", &format!("link={a}")).is(200);
+    assert_eq!(case(&stack, &a)["reports"][0]["category"], "other");
 }
 
 #[test]

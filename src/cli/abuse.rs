@@ -10,7 +10,7 @@ use super::connect::ConnectArgs;
 use super::output::{self, or_dash};
 use crate::client::ApiClient;
 use crate::wire::api::{
-    AbuseCase, AbusePage, AbuseQuery, InDomain, NewDecision, PAGE_CASES_MAX, ReviewAction, ReviewStatus,
+    AbuseCase, AbusePage, AbuseQuery, InDomain, LinkState, ListedStatus, NewDecision, PAGE_CASES_MAX, ReviewAction,
 };
 
 #[derive(Args)]
@@ -33,7 +33,7 @@ enum Action {
     List {
         /// List the links with another status
         #[arg(long, value_enum)]
-        status: Option<ReviewStatus>,
+        status: Option<ListedStatus>,
 
         /// The most links to list
         #[arg(long, value_name = "N", default_value_t = LISTED_DEFAULT)]
@@ -100,7 +100,7 @@ async fn decide(api: &ApiClient, link: &LinkSelector, decision: NewDecision) -> 
     api.call(request(api, link, Method::POST, "/decisions").await?.json(&decision)).await
 }
 
-async fn list(api: &ApiClient, status: Option<ReviewStatus>, limit: usize, as_json: bool) -> anyhow::Result<()> {
+async fn list(api: &ApiClient, status: Option<ListedStatus>, limit: usize, as_json: bool) -> anyhow::Result<()> {
     let mut all = AbusePage { links: Vec::new(), next_cursor: None };
     loop {
         let page_limit = (limit - all.links.len()).min(PAGE_CASES_MAX.into()) as u16;
@@ -157,15 +157,18 @@ fn show(case: AbuseCase) -> anyhow::Result<()> {
 impl Abuse {
     pub async fn run(self) -> anyhow::Result<()> {
         let (api, as_json) = (&self.connect.client()?, self.connect.json);
-        let plain = |action| NewDecision { action, host: None, version: None };
+        let plain = |action| NewDecision { action, host: None, version: None, dry_run: false };
         let case = match self.action.unwrap_or(Action::List { status: None, limit: LISTED_DEFAULT }) {
             Action::List { status, limit } => return list(api, status, limit, as_json).await,
             Action::BlockHost { link, host, dry_run: true } => {
-                let host = host.or(read(api, &link).await?.host).context("the link's destination has no host")?;
+                let check = NewDecision { host: host.clone(), dry_run: true, ..plain(ReviewAction::BlockHost) };
+                let host =
+                    host.or(decide(api, &link, check).await?.host).context("the link's destination has no host")?;
                 return print_reach(api, host, as_json).await;
             }
             Action::BlockMaker { link, dry_run: true } => {
-                let maker = read(api, &link).await?.maker.context("the link's maker is not known")?;
+                let check = NewDecision { dry_run: true, ..plain(ReviewAction::BlockMaker) };
+                let maker = decide(api, &link, check).await?.maker.context("the link's maker is not known")?;
                 return print_reach(api, maker, as_json).await;
             }
             Action::Show(link) => read(api, &link).await?,
@@ -179,7 +182,11 @@ impl Abuse {
             Action::BlockMaker { link, .. } => decide(api, &link, plain(ReviewAction::BlockMaker)).await?,
             Action::Undo { link, action } => {
                 let request = request(api, &link, Method::DELETE, "/decisions").await?;
-                api.call(request.query(&[("action", action)])).await?
+                let case: AbuseCase = api.call(request.query(&[("action", action)])).await?;
+                if case.state == LinkState::Blocked {
+                    eprintln!("The link is still blocked, by another decision or entry; see `carom blocklist`.");
+                }
+                case
             }
         };
         if as_json { output::json(&case) } else { show(case) }

@@ -11,7 +11,7 @@ use super::connect::ConnectArgs;
 use super::output;
 use crate::client::ApiClient;
 use crate::wire::Problem;
-use crate::wire::api::{NewTail, Tail, TailPage, TailQuery};
+use crate::wire::api::{NewTail, Tail, TailPage, TailQuery, unknown_owner_warning};
 use crate::wire::event::EventType;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
@@ -87,6 +87,9 @@ async fn follow(
     loop {
         let tail: Tail = api.fetch(Method::POST, "event-tails", filter).await?;
         let path = current_path.insert(format!("event-tails/{}", tail.id));
+        if let Some(owner) = filter.owner.as_ref().filter(|_| tail.owner_is_unknown) {
+            eprintln!("carom: {}", unknown_owner_warning(owner));
+        }
         eprintln!("Waiting for events. Press Ctrl-C to stop.");
 
         let (mut cursor, mut dropped) = (None, 0);

@@ -66,7 +66,7 @@ struct Add {
     #[arg(value_name = "URL")]
     address: String,
 
-    /// The kind of sink [default: kafka for a kafka:// URL, or else webhook]
+    /// The kind of sink [default: kafka for a kafka:// URL, or else webhook; clickhouse must be given]
     #[arg(long)]
     kind: Option<SinkKind>,
 
@@ -200,6 +200,10 @@ fn read_url(argument: String) -> anyhow::Result<String> {
 impl Add {
     fn request(self) -> anyhow::Result<NewSink> {
         let url = read_url(self.address)?;
+        ensure!(
+            self.kind.is_some() || !api::resembles_clickhouse_table(&url),
+            "the URL looks like a ClickHouse table's; give --kind clickhouse, or --kind webhook if it is not"
+        );
         let given = self.credentials.read()?;
         Ok(NewSink {
             name: self.name,
@@ -251,10 +255,12 @@ impl Sinks {
             Action::ClickhouseTable => output::line(CLICKHOUSE_TABLE.trim_end()),
             Action::List => {
                 let list: api::Sinks = connect()?.get("sinks").await?;
+                list.sinks.iter().for_each(warn_of_unknown_owner);
                 if json { output::json(&list) } else { print_table(list.sinks) }
             }
             Action::Show { name } => {
                 let sink: Sink = connect()?.get(&path(&name)).await?;
+                warn_of_unknown_owner(&sink);
                 if json { output::json(&sink) } else { print_facts(sink) }
             }
             Action::Add(add) => print_saved(connect()?.fetch(Method::POST, "sinks", &add.request()?).await?, json),
@@ -280,7 +286,14 @@ impl Sinks {
     }
 }
 
+fn warn_of_unknown_owner(sink: &Sink) {
+    if let Some(owner) = sink.owner.as_ref().filter(|_| sink.owner_is_unknown) {
+        eprintln!("carom: {}: {}", sink.name, api::unknown_owner_warning(owner));
+    }
+}
+
 fn print_saved(sink: Sink, json: bool) -> anyhow::Result<()> {
+    warn_of_unknown_owner(&sink);
     match &sink.secret {
         _ if json => output::json(&sink),
         Some(secret) => {
@@ -302,10 +315,12 @@ fn print_table(sinks: Vec<Sink>) -> anyhow::Result<()> {
             status.dropped.to_string(),
             status.refused.to_string(),
             url,
+            or_dash(status.last_error_at.map(output::time)),
             or_dash(status.last_error),
         ]
     };
-    let headings = ["NAME", "KIND", "STATE", "WAITING", "LAG", "DROPPED", "REFUSED", "URL", "LAST ERROR"];
+    let headings =
+        ["NAME", "KIND", "STATE", "WAITING", "LAG", "DROPPED", "REFUSED", "URL", "LAST ERROR AT", "LAST ERROR"];
     output::table(headings, sinks.into_iter().map(row))
 }
 

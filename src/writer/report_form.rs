@@ -37,7 +37,8 @@ pub fn routes() -> Router<Arc<App>> {
 
 struct ReportForm {
     link: String,
-    category: ReportCategory,
+    /// As it was sent, and empty if none was.
+    category: String,
     details: String,
 }
 
@@ -45,8 +46,14 @@ impl ReportForm {
     fn parse(encoded: &[u8]) -> Self {
         let fields: HashMap<_, _> = url::form_urlencoded::parse(encoded).into_owned().collect();
         let text = |name: &str| fields.get(name).cloned().unwrap_or_default();
-        let category = fields.get("category").map_or(Ok(ReportCategory::Phishing), |name| name.parse());
-        Self { link: text("link"), category: category.unwrap_or(ReportCategory::Other), details: text("details") }
+        Self { link: text("link"), category: text("category"), details: text("details") }
+    }
+
+    fn category(&self) -> Result<ReportCategory, ServiceError> {
+        if self.category.is_empty() {
+            return Ok(ReportCategory::Other);
+        }
+        self.category.parse().map_err(|_| ServiceError::field("category", "Choose phishing, malware, spam or other."))
     }
 
     /// `error` is a field's name, or nothing, and a sentence.
@@ -64,9 +71,10 @@ impl ReportForm {
                 input #link name="link" value=(self.link) required inputmode="url" autocapitalize="off" spellcheck="false"
                     aria-invalid=[invalid("link")] aria-describedby=[described_by("link")] autofocus[is_wrong("link")];
                 label for="category" { "What is wrong with it?" }
-                select #category name="category" {
+                select #category name="category" aria-invalid=[invalid("category")]
+                    aria-describedby=[described_by("category")] autofocus[is_wrong("category")] {
                     @for (category, label) in CATEGORIES {
-                        option value=(category) selected[category == self.category] { (label) }
+                        option value=(category) selected[self.category.parse() == Ok(category)] { (label) }
                     }
                 }
                 label for="details" { "Details (optional)" }
@@ -123,7 +131,11 @@ async fn submit(app: State, parts: Parts, RawBody(body): RawBody) -> Response {
         return form.refusal(ServiceError::forbidden("the form was sent from another site"));
     }
 
-    let message = match app.services.reports.report(&origin(&parts), &form.link, form.category, &form.details).await {
+    let category = match form.category() {
+        Ok(category) => category,
+        Err(error) => return form.refusal(error),
+    };
+    let message = match app.services.reports.report(&origin(&parts), &form.link, category, &form.details).await {
         Ok(ReportOutcome::Queued) => "Your report has been received. The people who run this service will see it.",
         Ok(ReportOutcome::AlreadyStopped) => "That link has already been stopped, and leads nowhere.",
         Err(error) => return form.refusal(error),

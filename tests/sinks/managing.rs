@@ -97,3 +97,26 @@ fn bad_sinks_are_refused_and_the_number_of_sinks_is_limited() {
     add(json!({})).problem(409, "at most 16 sinks");
     assert_eq!(api.get("sinks").json()["sinks"].as_array().unwrap().len(), 16);
 }
+
+#[test]
+fn a_mistaken_owner_kind_or_scheme_is_pointed_out() {
+    let (stack, webhook) = (Stack::start(), Webhook::start());
+    let added = run_script(&stack, &format!("carom sinks add typo {} --owner joe 2>&1", webhook.url()));
+    assert!(added.contains("no owner named “joe”"), "{added}");
+    let is_unknown = || {
+        let tail = stack.api.post("event-tails", json!({"owner": "joe", "events": ["link.deleted"]})).is(201).json();
+        json!([tail["owner_is_unknown"], stack.api.get("sinks/typo").json()["owner_is_unknown"]])
+    };
+    assert_eq!(is_unknown(), json!([true, true]));
+    stack.user("joe");
+    assert_eq!(is_unknown(), json!([false, false]));
+
+    let table = format!("http://{}/default.carom_events", webhook.address);
+    stack.carom(&["sinks", "add", "table", &table]).fails(1, "--kind clickhouse");
+    stack.carom(&["sinks", "add", "table", &table, "--kind", "webhook"]).success();
+    webhook.respond_with(|_| 400);
+    expect_test_error(&stack, "table", "one of the kind clickhouse");
+
+    stack.carom(&["sinks", "add", "script", &format!("https://{}/hook.php", stack.writer.address)]).success();
+    expect_test_error(&stack, "script", "does not speak TLS on that port");
+}

@@ -175,6 +175,10 @@ impl EventSpool {
         self.state().bytes()
     }
 
+    pub fn has_full_segment(&self) -> bool {
+        self.state().segments.len() > 1
+    }
+
     pub fn status(&self) -> SpoolStatus {
         let state = self.state();
         let Progress { spool_id, done, delivered, refused, dropped } = state.progress;

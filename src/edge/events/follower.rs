@@ -57,9 +57,12 @@ impl SinkFollower {
                 self.poll().await
             };
             // The report on a new sink is sent at once, because the request that made the sink is waiting for it.
-            if errors.report(sinks.learn_from(polled).await) != Some(true) {
-                sleep(POLL_INTERVAL).await;
+            match errors.report(sinks.learn_from(polled).await) {
+                Some(true) => continue,
+                Some(false) => {}
+                None => sinks.active().iter().for_each(|sink| sink.queue.note_writers_down()),
             }
+            sleep(POLL_INTERVAL).await;
         }
     }
 

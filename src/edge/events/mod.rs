@@ -2,9 +2,11 @@
 //! `recorder` appends each click to the queues that want it, and each queue ships its own spool.
 
 mod follower;
+mod inbox;
 mod queue;
 mod recorder;
 mod sinks;
+mod stall;
 
 pub use follower::SinkFollower;
 pub use recorder::EventRecorder;

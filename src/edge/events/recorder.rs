@@ -52,8 +52,7 @@ impl PendingBatch {
 
     fn flush(&mut self) {
         if self.batch.clicks() > 0 {
-            self.errors.report(self.sink.queue.spool.append(&mut self.batch).map_err(Into::into));
-            self.sink.queue.appended.notify_one();
+            self.errors.report(self.sink.queue.append(&mut self.batch).map_err(Into::into));
             self.batch.clear();
             self.visitors.clear();
         }

@@ -93,7 +93,7 @@ impl Sinks {
         for dir in self.directories()? {
             let stored = fs::read(dir.join(ROUTE_FILE)).ok().and_then(|json| serde_json::from_slice(&json).ok());
             if let Some(route) = stored.filter(|route: &SinkRoute| self.dir_of(route.id) == dir) {
-                found.push(ActiveSink { queue: self.open_queue(route.id)?, route, added: None });
+                found.push(ActiveSink { queue: self.open_queue(&route)?, route, added: None });
             }
         }
         Ok(found)
@@ -103,8 +103,8 @@ impl Sinks {
         self.dir.join(format!("{sink:016x}"))
     }
 
-    fn open_queue(&self, sink: i64) -> io::Result<Arc<SinkQueue>> {
-        Ok(Arc::new(SinkQueue::new(sink, EventSpool::open(&self.dir_of(sink), self.spool_bytes_max)?)))
+    fn open_queue(&self, route: &SinkRoute) -> io::Result<Arc<SinkQueue>> {
+        Ok(Arc::new(SinkQueue::open(route, &self.dir_of(route.id), self.spool_bytes_max)?))
     }
 
     pub fn active(&self) -> Arc<Vec<ActiveSink>> {
@@ -126,14 +126,14 @@ impl Sinks {
             new.push(match old.iter().find(|sink| sink.route.id == route.id) {
                 Some(known) => ActiveSink { route, ..known.clone() },
                 None => {
-                    ActiveSink { queue: self.open_queue(route.id)?, route, added: Some((Instant::now(), Time::now())) }
+                    ActiveSink { queue: self.open_queue(&route)?, route, added: Some((Instant::now(), Time::now())) }
                 }
             });
         }
         self.activate(new.clone());
 
         for gone in old.iter().filter(|sink| new.iter().all(|kept| kept.route.id != sink.route.id)) {
-            gone.queue.spool.remove()?;
+            gone.queue.spools().try_for_each(EventSpool::remove)?;
         }
         for dir in self.directories()? {
             if dir.is_dir() && new.iter().all(|sink| self.dir_of(sink.route.id) != dir) {
@@ -158,23 +158,21 @@ impl Sinks {
     }
 
     pub async fn until_delivered_or_failing(&self) {
-        let is_busy = |sink: &ActiveSink| {
-            let report = sink.queue.report();
-            report.status.waiting > 0 && !report.is_failing
-        };
-        while self.active().iter().any(is_busy) {
+        while self.active().iter().any(|sink| sink.queue.is_delivering()) {
             sleep(Duration::from_millis(10)).await;
         }
     }
 
     /// Makes what is left in the spools durable.
     pub fn sync(&self) -> io::Result<()> {
-        self.active().iter().filter(|sink| !sink.route.is_temporary).try_for_each(|sink| sink.queue.spool.sync())
+        let sinks = self.active();
+        let lasting = sinks.iter().filter(|sink| !sink.route.is_temporary);
+        lasting.flat_map(|sink| sink.queue.spools()).try_for_each(EventSpool::sync)
     }
 
     pub fn encode_metrics(&self, out: &mut DescriptorEncoder) -> std::fmt::Result {
         let sinks = self.active();
-        let bytes: u64 = sinks.iter().map(|sink| sink.queue.spool.bytes()).sum();
+        let bytes: u64 = sinks.iter().flat_map(|sink| sink.queue.spools()).map(EventSpool::bytes).sum();
         let help = "Click events that are waiting in the spools of all sinks.";
         out.encode_descriptor("event_spool_bytes", help, None, MetricType::Gauge)?.encode_gauge(&(bytes as i64))?;
         let help = "The sinks and tails that this edge records clicks for.";
@@ -183,7 +181,8 @@ impl Sinks {
         let help = "Click events that this edge has dropped, by the name of the spool's directory.";
         let mut family = out.encode_descriptor("events_dropped", help, None, MetricType::Counter)?;
         for sink in sinks.iter().filter(|sink| !sink.route.is_temporary) {
-            let (labels, dropped) = ([("spool", format!("{:016x}", sink.route.id))], sink.queue.spool.status().dropped);
+            let (labels, dropped) =
+                ([("spool", format!("{:016x}", sink.route.id))], sink.queue.report().status.dropped);
             family.encode_family(&labels)?.encode_counter::<NoLabelSet, _, u64>(&dropped, None)?;
         }
         Ok(())

@@ -33,9 +33,7 @@ pub struct AbuseReason {
     pub text: String,
 }
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, ValueEnum, Display, EnumString, IntoStaticStr,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, Display, IntoStaticStr)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum ReviewStatus {
@@ -46,8 +44,30 @@ pub enum ReviewStatus {
     /// Blocked, locked or deleted
     Stopped,
     /// Never queued, and under no decision
-    #[value(skip)]
     Unlisted,
+}
+
+/// A status that has a list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema, ValueEnum, EnumString, IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum ListedStatus {
+    /// In the queue
+    Waiting,
+    /// An admin has found it harmless
+    Cleared,
+    /// Blocked, locked or deleted
+    Stopped,
+}
+
+impl From<ListedStatus> for ReviewStatus {
+    fn from(status: ListedStatus) -> Self {
+        match status {
+            ListedStatus::Waiting => Self::Waiting,
+            ListedStatus::Cleared => Self::Cleared,
+            ListedStatus::Stopped => Self::Stopped,
+        }
+    }
 }
 
 #[derive(
@@ -141,7 +161,7 @@ pub struct AbuseCase {
 pub struct AbuseQuery {
     /// `waiting` unless given.
     #[param(inline)]
-    pub status: Option<ReviewStatus>,
+    pub status: Option<ListedStatus>,
     /// The `next_cursor` of the previous page.
     pub cursor: Option<String>,
     #[param(minimum = 1, maximum = 100, default = 50)]
@@ -166,6 +186,9 @@ pub struct NewDecision {
     pub host: Option<String>,
     /// The `version` that was reviewed. The call fails with 409 if the link's destinations have changed since.
     pub version: Option<String>,
+    /// Fail as the decision would, but change nothing.
+    #[serde(default)]
+    pub dry_run: bool,
 }
 
 #[skip_serializing_none]

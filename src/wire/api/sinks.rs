@@ -129,6 +129,8 @@ pub struct Sink {
     pub url: String,
     pub events: Vec<EventType>,
     pub owner: Option<String>,
+    /// True if nobody has the name `owner` yet, so that no event matches.
+    pub owner_is_unknown: bool,
     pub tag: Option<String>,
     pub domain: Option<String>,
     pub include: Vec<PersonalField>,
@@ -171,6 +173,22 @@ impl SinkStatus {
             _ => "working",
         }
     }
+}
+
+/// What to tell an admin about a filter with `owner_is_unknown`.
+pub fn unknown_owner_warning(owner: &str) -> String {
+    format!("There is no owner named “{owner}”, so no event matches until there is. Check the spelling.")
+}
+
+/// Whether a URL looks like a ClickHouse table's. A webhook's path may have a dot too, so that alone is not enough.
+pub fn resembles_clickhouse_table(url: &str) -> bool {
+    let Ok(url) = url::Url::parse(url) else { return false };
+    let Some((database, table)) = url.path().trim_start_matches('/').split_once('.') else { return false };
+    let has_sign = url.port() == Some(8123)
+        || url.host_str().is_some_and(|host| host.contains("clickhouse"))
+        || database == "default"
+        || table == "carom_events";
+    has_sign && !database.contains('/') && !table.contains('/')
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -23,6 +23,8 @@ pub struct NewTail {
 #[derive(Serialize, Deserialize, ToSchema)]
 pub struct Tail {
     pub id: String,
+    /// True if nobody has the name `owner` yet, so that no event matches.
+    pub owner_is_unknown: bool,
 }
 
 #[derive(Serialize, Deserialize, IntoParams)]

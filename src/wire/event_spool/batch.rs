@@ -150,6 +150,28 @@ impl<'a> ClickBatch<'a> {
         Some(Self { first, end, stream, first_at_ms, rows })
     }
 
+    /// A batch of the clicks whose positions `keeps` accepts, and of their visitors only. The clicks keep their ids.
+    pub fn filter(&self, mut keeps: impl FnMut(u64) -> bool) -> ClickBatchWriter {
+        let (mut kept, mut position) = (ClickBatchWriter::new(self.stream), self.first);
+        // Each visitor, and its number in the new batch once it has one.
+        let mut visitors: Vec<(Visitor, Option<u32>)> = Vec::new();
+        for row in self.rows() {
+            match row {
+                ClickRow::Visitor(visitor) => visitors.push((visitor, None)),
+                ClickRow::Click(click) => {
+                    if keeps(position)
+                        && let Some((visitor, number)) = visitors.get_mut(click.visitor as usize)
+                    {
+                        let visitor = *number.get_or_insert_with(|| kept.push_visitor(*visitor));
+                        kept.push_click(Click { visitor, ..click });
+                    }
+                    position += 1;
+                }
+            }
+        }
+        kept
+    }
+
     /// Stops at a row that is malformed.
     pub fn rows(&self) -> impl Iterator<Item = ClickRow<'a>> + use<'a> {
         let mut rest = self.rows;

@@ -18,6 +18,8 @@ pub struct SinkRoute {
     pub is_temporary: bool,
     pub domain: Option<DomainId>,
     pub owner_id: Option<u64>,
+    /// It has a filter that an edge cannot always apply. This never changes for a sink.
+    pub needs_inbox: bool,
     pub includes_ip: bool,
     pub includes_user_agent: bool,
     pub includes_referrer_url: bool,
@@ -79,6 +81,9 @@ pub struct Shipment {
     pub sink: i64,
     /// The position of the first click to deliver. The clicks before it are done.
     pub from: u64,
+    /// Deliver nothing, and say which clicks pass the sink's filters.
+    #[serde(default)]
+    pub filter_only: bool,
 }
 
 /// How far a writer got with a shipment. A sink's failure is told here and not by a status, which would make the edge
@@ -90,6 +95,9 @@ pub struct Receipt {
     pub delivered: u64,
     pub refused: u64,
     pub dropped: u64,
+    /// For `filter_only`: the clicks that pass, in order, counted from `from`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub matches: Vec<u32>,
     /// Why the last of the refused clicks was refused.
     pub refusal: Option<String>,
     /// Why the next click could not be delivered.

@@ -26,6 +26,6 @@ pub use key::{ActiveKey, Grant, KeyId, OwnerId};
 pub use link::{LinkContent, LinkId, StoredLink};
 pub use maker::Maker;
 pub use reporter::Reporter;
-pub use review::{Decision, ReviewCase, destinations_version, is_stopped};
+pub use review::{Decision, ReviewCase, block_key, destinations_version, is_stopped};
 pub use sink::{SinkConnection, SinkId, StoredSink};
 pub use threat::{SAFE_BROWSING_NOTICE, Threat};

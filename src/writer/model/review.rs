@@ -19,7 +19,8 @@ pub struct Decision {
     pub decided_at: Time,
     /// The entry of the blocklist, for a block.
     pub entry: Option<String>,
-    /// `None` if the entry was on the blocklist already, and so stays there after an undo.
+    /// When this decision or another added the entry, which goes when the last of them is undone. `None` if no decision
+    /// added it, so that it stays.
     pub entry_added_at: Option<Time>,
     was_cleared_at: Option<Time>,
     was_deleted: bool,
@@ -73,6 +74,11 @@ pub fn destinations_version(link: &LinkContent) -> String {
     hex::encode(&Sha256::digest(urls.join("\n"))[..12])
 }
 
+/// Names an entry of the blocklist from when it is added until it is removed.
+pub fn block_key(entry: &str, added_at: Time) -> String {
+    format!("{} {entry}", added_at.unix_ms())
+}
+
 /// A link that only its owner has disabled is not stopped, because the owner can enable it at any time.
 pub fn is_stopped(link: &LinkContent) -> bool {
     link.blocked || link.deleted || link.disabled && link.locked
@@ -100,6 +106,11 @@ impl ReviewCase {
 
     pub fn score(&self) -> u32 {
         self.reasons.iter().map(|reason| reason.points).sum()
+    }
+
+    /// The `block_key` of each entry that its decisions hold on the blocklist.
+    pub fn held_blocks(&self) -> impl Iterator<Item = String> {
+        self.decisions.iter().filter_map(|made| Some(block_key(made.entry.as_ref()?, made.entry_added_at?)))
     }
 
     /// The link's case after it has got `score`, or `None` if it needs no case. It may give the link a warning page.
@@ -183,7 +194,8 @@ impl ReviewCase {
             ReviewAction::Clear => self.is_cleared() && !link.warned,
             ReviewAction::Disable => link.disabled && link.locked,
             ReviewAction::BlockHost | ReviewAction::BlockMaker => {
-                decision.entry_added_at.is_none() && self.decisions.iter().any(|made| made.entry == decision.entry)
+                let mut same = self.decisions.iter().filter(|made| made.entry == decision.entry);
+                same.any(|made| decision.entry_added_at.is_none_or(|added_at| made.entry_added_at == Some(added_at)))
             }
         }
     }

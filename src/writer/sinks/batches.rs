@@ -56,6 +56,9 @@ pub enum Reply {
     Accepted,
     /// At least one of the events is at fault, or there are too many for one request.
     Refused(String),
+    /// One event has waited long enough for a sink that refuses everything. It is refused unless the sink is mended before
+    /// the rest of its batch is done.
+    GivenUp(String),
 }
 
 /// Something that takes events in requests, each of which it accepts or refuses as a whole.
@@ -85,9 +88,12 @@ impl Batcher {
         let started = Instant::now();
         let mut delivered = Delivered::default();
         let mut unsent = Vec::from_iter(events.chunks(R::EVENTS_PER_REQUEST).rev());
+        let mut may_be_mended = true;
         while let Some(part) = unsent.pop() {
             let id = request_id(part);
             let remembered = self.replies.lock().expect("no thread panics").get(&id).cloned();
+            // The first event that was given up shows whether the others are worth another try.
+            let remembered = remembered.filter(|reply| !(may_be_mended && matches!(reply, Reply::GivenUp(_))));
             let reply = match remembered {
                 Some(reply) => reply,
                 None if started.elapsed() > DELIVERY_TIME => {
@@ -102,6 +108,10 @@ impl Batcher {
 
             match reply {
                 Reply::Accepted => {}
+                Reply::GivenUp(why) => {
+                    may_be_mended = false;
+                    delivered.add(Delivered { refused: 1, refusal: Some(why) });
+                }
                 Reply::Refused(why) if part.len() == 1 => delivered.add(Delivered { refused: 1, refusal: Some(why) }),
                 Reply::Refused(_) => {
                     let (first, second) = part.split_at(part.len() / 2);
@@ -151,9 +161,33 @@ mod tests {
         }
     }
 
-    #[tokio::test]
-    async fn retries_go_on_from_where_they_failed_and_lose_only_refused_events() {
-        let events = Vec::from_iter((0..30).map(|id| Event {
+    /// Gives up on one more event at each attempt, until it is mended.
+    #[derive(Default)]
+    struct Broken {
+        given_up: Mutex<u128>,
+        is_mended: Mutex<bool>,
+        accepted: Mutex<Vec<u128>>,
+    }
+
+    impl Receiver for Broken {
+        const EVENTS_PER_REQUEST: usize = 1;
+
+        async fn send(&self, _: u128, events: &[Event<'_>]) -> Result<Reply, SinkError> {
+            let (id, mut given_up) = (events[0].id.0, self.given_up.lock().unwrap());
+            if *self.is_mended.lock().unwrap() {
+                self.accepted.lock().unwrap().push(id);
+                Ok(Reply::Accepted)
+            } else if id < *given_up {
+                Ok(Reply::GivenUp("400".into()))
+            } else {
+                *given_up += 1;
+                Err(SinkError::new("400"))
+            }
+        }
+    }
+
+    fn events(count: u128) -> Vec<Event<'static>> {
+        Vec::from_iter((0..count).map(|id| Event {
             id: EventId(id),
             event_type: Event::TEST_TYPE,
             time: Time::now(),
@@ -163,7 +197,25 @@ mod tests {
             tags: &[],
             url: None,
             click: None,
-        }));
+        }))
+    }
+
+    #[tokio::test]
+    async fn events_that_were_given_up_are_lost_only_if_their_batch_ends_before_the_sink_is_mended() {
+        for (is_mended, refused, accepted) in [(true, 0, vec![0, 1, 2, 3]), (false, 4, vec![])] {
+            let (batcher, receiver, events) = (Batcher::new(), Broken::default(), events(4));
+            for _ in 0..4 {
+                assert!(batcher.deliver(&receiver, &events).await.is_err());
+            }
+            *receiver.is_mended.lock().unwrap() = is_mended;
+            assert_eq!(batcher.deliver(&receiver, &events).await.unwrap().refused, refused);
+            assert_eq!(*receiver.accepted.lock().unwrap(), accepted);
+        }
+    }
+
+    #[tokio::test]
+    async fn retries_go_on_from_where_they_failed_and_lose_only_refused_events() {
+        let events = events(30);
         let (batcher, receiver) = (Batcher::new(), Flaky::default());
         let mut refused = None;
         for _ in 0..10 {

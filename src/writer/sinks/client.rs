@@ -15,6 +15,11 @@ use crate::writer::model::SinkConnection;
 const MESSAGE_BYTES_MAX: usize = 400;
 /// How much of a message is searched for the events' values. A personal field that begins in the part that is kept fits.
 const SEARCHED_BYTES_MAX: usize = 4096;
+/// What to do about the errors of rustls that a setting causes.
+const TLS_HINTS: [(&str, &str); 2] = [
+    ("UnknownIssuer", "; for a private CA, set the sink's ca_cert"),
+    ("InvalidContentType", "; the server does not speak TLS on that port, so check the port, or connect without TLS"),
+];
 
 /// A sink's connections. They are opened by the first delivery, and kept for the next.
 pub struct SinkClient {
@@ -95,7 +100,7 @@ impl SinkClient {
             }
         }
         message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
-        let hint = if message.contains("UnknownIssuer") { "; for a private CA, set the sink's ca_cert" } else { "" };
+        let hint = TLS_HINTS.iter().find(|(cause, _)| message.contains(cause)).map_or("", |(_, hint)| hint);
         message.replace(char::is_control, " ") + hint
     }
 }

@@ -119,13 +119,12 @@ impl Webhook {
             return Err(failure(response));
         }
         let (answer, mut held_since) = (answer(response), self.held_since.lock().expect("no thread panics"));
-        if let [event] = events
-            && held_since.get_or_insert(event.id, Instant::now).elapsed() < HOLD_TIME
-        {
-            let hint = "and also refuses an empty list of events; does it have the secret?";
+        let [event] = events else { return Ok(Reply::Refused(answer)) };
+        if held_since.get_or_insert(event.id, Instant::now).elapsed() < HOLD_TIME {
+            let hint = "and also refuses an empty list of events; is the URL right, and does it have the secret?";
             return Err(SinkError::new(format!("{answer}, {hint}")));
         }
-        Ok(Reply::Refused(answer))
+        Ok(Reply::GivenUp(answer))
     }
 }
 

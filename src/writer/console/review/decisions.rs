@@ -59,7 +59,7 @@ pub async fn apply(request: &ConsoleRequest) -> Result<Outcome, Problem> {
         return ask(request, code, action).await;
     }
 
-    let new = NewDecision { action, host: form.text("host"), version: form.text("version") };
+    let new = NewDecision { action, host: form.text("host"), version: form.text("version"), dry_run: false };
     request.services.review.decide(request.caller.actor(), form.get("domain"), code, new).await?;
     Ok(Outcome::Done(match action {
         ReviewAction::Clear => format!("The link “{code}” is cleared. You can undo that under Cleared."),

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use super::case::{PATH, card, page_url};
 use super::decisions::{Outcome, apply};
 use crate::wire::Problem;
-use crate::wire::api::{AbuseQuery, ReviewStatus};
+use crate::wire::api::{AbuseQuery, ListedStatus};
 use crate::writer::console::fields::url_with_query;
 use crate::writer::console::layout::Page;
 use crate::writer::console::pager::PAGER;
@@ -14,15 +14,15 @@ use crate::writer::console::widgets::{alert, empty_state};
 use crate::writer::service::auth::Access;
 
 const PAGE_CASES: u16 = 20;
-const TABS: [(ReviewStatus, &str); 3] =
-    [(ReviewStatus::Waiting, "Waiting"), (ReviewStatus::Stopped, "Stopped"), (ReviewStatus::Cleared, "Cleared")];
+const TABS: [(ListedStatus, &str); 3] =
+    [(ListedStatus::Waiting, "Waiting"), (ListedStatus::Stopped, "Stopped"), (ListedStatus::Cleared, "Cleared")];
 
-fn list_url(status: ReviewStatus) -> String {
-    url_with_query(PATH, [("status", (status != ReviewStatus::Waiting).then(|| status.into()))])
+fn list_url(status: ListedStatus) -> String {
+    url_with_query(PATH, [("status", (status != ListedStatus::Waiting).then(|| status.into()))])
 }
 
 async fn list(request: &ConsoleRequest) -> Result<Markup, Problem> {
-    let status = request.query.parsed("status", "waiting, stopped or cleared")?.unwrap_or(ReviewStatus::Waiting);
+    let status = request.query.parsed("status", "waiting, stopped or cleared")?.unwrap_or(ListedStatus::Waiting);
     let query = AbuseQuery { status: Some(status), cursor: request.query.text("cursor"), limit: Some(PAGE_CASES) };
     let page = request.services.review.list(&query).await?;
     Ok(html! {
@@ -32,7 +32,7 @@ async fn list(request: &ConsoleRequest) -> Result<Markup, Problem> {
         @for case in &page.links { (card(request, case, true)) }
         @if page.links.is_empty() {
             section.card {
-                @if status == ReviewStatus::Waiting {
+                @if status == ListedStatus::Waiting {
                     (empty_state("No link waits for review", "Links come here when they look like abuse, or when a visitor reports one."))
                 } @else {
                     (empty_state("Nothing here yet", "Decisions on suspected links show here, where you can undo them."))

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 
 use super::forms::{self, credential_name, event_name, kind_name, personal_field_name};
 use crate::wire::Problem;
-use crate::wire::api::{Sink, SinkKind, SinkStatus};
+use crate::wire::api::{Sink, SinkKind, SinkStatus, unknown_owner_warning};
 use crate::writer::console::fields::url_with_query;
 use crate::writer::console::layout::Page;
 use crate::writer::console::request::ConsoleRequest;
@@ -84,6 +84,9 @@ pub async fn sink_page(request: &ConsoleRequest, name: &str, outcome: Outcome<'_
             }
         }
         section.card {
+            @if let Some(owner) = sink.owner.as_ref().filter(|_| sink.owner_is_unknown) {
+                p.notice { (unknown_owner_warning(owner)) }
+            }
             (totals(&sink.status))
             (facts(request, &sink))
             @if let Outcome::TestFailed(error) = outcome {

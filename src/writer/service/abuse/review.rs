@@ -16,7 +16,8 @@ use crate::wire::api::{
 };
 use crate::writer::error::ServiceError;
 use crate::writer::model::{
-    Actor, AuditChange, Decision, LinkContent, LinkId, ReviewCase, StoredLink, destinations_version, is_stopped,
+    Actor, AuditChange, Decision, LinkContent, LinkId, ReviewCase, StoredLink, block_key, destinations_version,
+    is_stopped,
 };
 use crate::writer::service::settings::{BlocklistEntry, BlocklistIndex, SettingsCache};
 use crate::writer::store::{CasePosition, FeedTransaction, Store};
@@ -77,6 +78,17 @@ struct OpenCase {
 }
 
 impl OpenCase {
+    /// Makes sure that the blocklist has the entry. Returns when it was added, if that was by a decision that still stands.
+    async fn block(&mut self, actor: Actor, entry: &BlocklistEntry) -> Result<Option<Time>, ServiceError> {
+        let BlocklistEntry { text, hash } = entry;
+        if let Some(added_at) = self.transaction.blocked_since(hash).await? {
+            let holders = self.transaction.count_cases_holding(&block_key(text, added_at)).await?;
+            return Ok((holders > 0).then_some(added_at));
+        }
+        let reason = format!("Blocked in the review of {}", self.short_url);
+        Ok(self.transaction.block_if_absent(actor, hash, text, &reason).await?)
+    }
+
     async fn commit(mut self, actor: Actor, change: AuditChange) -> Result<(), ServiceError> {
         self.transaction.audit(actor, AuditSubject::Review, &self.short_url, change).await?;
         if self.link.content != self.unchanged_link {
@@ -104,10 +116,7 @@ impl ReviewService {
         if !(1..=PAGE_CASES_MAX).contains(&limit) {
             return Err(ServiceError::field("limit", format!("give a number from 1 to {PAGE_CASES_MAX}")));
         }
-        let status = query.status.unwrap_or(ReviewStatus::Waiting);
-        if status == ReviewStatus::Unlisted {
-            return Err(ServiceError::field("status", "give waiting, cleared or stopped"));
-        }
+        let status = query.status.map_or(ReviewStatus::Waiting, Into::into);
         let after = query.cursor.as_deref().map_or(Some(CasePosition::START), parse_cursor);
         let after = after.ok_or_else(|| ServiceError::field("cursor", "give the next_cursor of the previous page"))?;
 
@@ -147,11 +156,16 @@ impl ReviewService {
             ));
         }
 
+        let entry = entry_for(&new, &open, self.scorer.classifier())?;
+        if new.dry_run {
+            open.transaction.roll_back().await?;
+            return self.read(domain, code).await;
+        }
+
         let mut decision = Decision::new(new.action, &open.case, &open.link.content, Time::now());
-        if let Some(BlocklistEntry { text, hash }) = entry_for(&new, &open, self.scorer.classifier())? {
-            let reason = format!("Blocked in the review of {}", open.short_url);
-            decision.entry_added_at = open.transaction.block_if_absent(actor, &hash, &text, &reason).await?;
-            decision.entry = Some(text);
+        if let Some(entry) = entry {
+            decision.entry_added_at = open.block(actor, &entry).await?;
+            decision.entry = Some(entry.text);
         }
 
         if open.case.is_in_force(&decision, &open.link.content) {
@@ -172,10 +186,11 @@ impl ReviewService {
         let index = index.ok_or_else(|| ServiceError::conflict("the link has no such decision to undo"))?;
 
         let Decision { action, entry, entry_added_at, .. } = open.case.decisions[index].clone();
-        // An entry that was removed and added again is no longer this decision's.
+        // An entry that was removed and added again is no longer this decision's. One that other cases hold stays for them.
         if let Some(added) = entry.as_deref().and_then(BlocklistEntry::parse_manual)
-            && entry_added_at.is_some()
-            && entry_added_at == open.transaction.blocked_since(&added.hash).await?
+            && let Some(added_at) = entry_added_at
+            && Some(added_at) == open.transaction.blocked_since(&added.hash).await?
+            && open.transaction.count_cases_holding(&block_key(&added.text, added_at)).await? <= 1
         {
             open.transaction.unblock_now(actor, &added.hash).await?;
             open.link.content.blocked = blocklist.without(&added).covers_link(&open.link.content);

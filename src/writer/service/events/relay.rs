@@ -180,7 +180,8 @@ impl ClickRelay {
     pub async fn relay(&self, shipment: Shipment, batches: &[u8]) -> Result<Receipt, ServiceError> {
         let (started, mut receipt) = (Instant::now(), Receipt::default());
         let subscriber = self.subscribers.find(SinkId(shipment.sink)).await?;
-        let sink = if subscriber.is_tail { None } else { Some(self.registry.find(subscriber.id).await?) };
+        let delivers = !subscriber.is_tail && !shipment.filter_only;
+        let sink = if delivers { Some(self.registry.find(subscriber.id).await?) } else { None };
         let _turn = match &sink {
             Some(sink) => match timeout(WORK_TIME, sink.shipments.acquire()).await {
                 Ok(turn) => turn.ok(),
@@ -201,6 +202,11 @@ impl ClickRelay {
             let wanted = window.wanted_by(&subscriber);
             let done = match &sink {
                 Some(sink) => window.deliver(sink, &wanted, started, &mut receipt).await,
+                None if shipment.filter_only => {
+                    let first = receipt.done as u32;
+                    receipt.matches.extend(wanted.iter().map(|&index| first + index as u32));
+                    clicks.len()
+                }
                 None => self.queue_for_tail(&window, subscriber.id, &wanted, &mut receipt).await?,
             };
 

@@ -31,6 +31,8 @@ fn routes(subscribers: &[Subscriber]) -> Vec<SinkRoute> {
         is_temporary: subscriber.is_tail,
         domain: subscriber.domain,
         owner_id: subscriber.owner_id.map(|owner| owner.0 as u64),
+        // A tail takes or drops its clicks at once, so none pile up.
+        needs_inbox: !subscriber.is_tail && (subscriber.tag.is_some() || subscriber.owner.is_some()),
         includes_ip: subscriber.include.contains(&PersonalField::Ip),
         includes_user_agent: subscriber.include.contains(&PersonalField::UserAgent),
         includes_referrer_url: subscriber.include.contains(&PersonalField::ReferrerUrl),

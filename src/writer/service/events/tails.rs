@@ -53,11 +53,12 @@ impl TailService {
             include: Vec::new(),
         };
 
+        let owner_is_unknown = self.store.is_unknown_owner(tail.owner.as_deref()).await?;
         if !self.store.add_tail(&tail, TAILS_MAX).await? {
             return Err(ServiceError::conflict(format!("at most {TAILS_MAX} tails can run at once; stop one first")));
         }
         wait_for_edges(&self.store, tail.id, &tail.events).await;
-        Ok(Tail { id: format!("{:016x}", tail.id.0) })
+        Ok(Tail { id: format!("{:016x}", tail.id.0), owner_is_unknown })
     }
 
     /// Discards the events before `cursor`, and returns the next.

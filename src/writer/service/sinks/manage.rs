@@ -10,7 +10,9 @@ use super::registry::{ActiveSink, SinkRegistry};
 use super::validate;
 use crate::link::quoted;
 use crate::link::time::Time;
-use crate::wire::api::{AuditSubject, NewSink, Sink, SinkChange, SinkKind, SinkStatus, SinkTest, Sinks};
+use crate::wire::api::{
+    AuditSubject, NewSink, Sink, SinkChange, SinkKind, SinkStatus, SinkTest, Sinks, resembles_clickhouse_table,
+};
 use crate::wire::event::{Event, EventId};
 use crate::writer::error::ServiceError;
 use crate::writer::model::{Actor, AuditChange, StoredSink};
@@ -35,12 +37,17 @@ impl SinkService {
     pub async fn add(&self, actor: Actor, new: NewSink, signing_key: [u8; 32]) -> Result<Sink, ServiceError> {
         let snapshot = self.settings.get_with_domains([new.domain.as_deref()]).await?;
         let sink = validate::new_sink(new, signing_key, &snapshot)?;
+        let owner_is_unknown = self.store.is_unknown_owner(sink.owner.as_deref()).await?;
 
         let mut transaction = self.store.begin_change().await?;
         let existing = transaction.sinks().await?;
         if let Some(other) = existing.iter().find(|other| other.name == sink.name) {
             if other.connection.signing_key == signing_key {
-                return Ok(Sink { secret: signing_secret(other), ..self.describe(other, SinkStatus::default()) });
+                return Ok(Sink {
+                    secret: signing_secret(other),
+                    owner_is_unknown,
+                    ..self.describe(other, SinkStatus::default())
+                });
             }
             return Err(ServiceError::conflict(format!("name: there is already a sink named {}", quoted(&sink.name))));
         }
@@ -54,7 +61,7 @@ impl SinkService {
 
         self.refresh_after_change().await;
         wait_for_edges(&self.store, sink.id, &sink.events).await;
-        Ok(Sink { secret: signing_secret(&sink), ..self.describe(&sink, SinkStatus::default()) })
+        Ok(Sink { secret: signing_secret(&sink), owner_is_unknown, ..self.describe(&sink, SinkStatus::default()) })
     }
 
     /// Changes how a sink is reached. It keeps its id, and so the events that wait for it.
@@ -66,7 +73,7 @@ impl SinkService {
         change: SinkChange,
         signing_key: [u8; 32],
     ) -> Result<Sink, ServiceError> {
-        let status = self.read(name).await?.status;
+        let Sink { status, owner_is_unknown, .. } = self.read(name).await?;
         let shows_secret = change.rotate_secret == Some(true);
 
         let mut transaction = self.store.begin_change().await?;
@@ -86,7 +93,11 @@ impl SinkService {
         transaction.commit().await?;
 
         self.refresh_after_change().await;
-        Ok(Sink { secret: signing_secret(&sink).filter(|_| shows_secret), ..self.describe(&sink, status) })
+        Ok(Sink {
+            secret: signing_secret(&sink).filter(|_| shows_secret),
+            owner_is_unknown,
+            ..self.describe(&sink, status)
+        })
     }
 
     pub async fn remove(&self, actor: Actor, name: &str) -> Result<(), ServiceError> {
@@ -111,7 +122,12 @@ impl SinkService {
         self.settings.refresh().await?;
         let statuses = self.store.sink_statuses().await?;
         let status = |sink: &StoredSink| statuses.get(&sink.id).cloned().unwrap_or_default();
-        Ok(Sinks { sinks: sinks.iter().map(|sink| self.describe(&sink.settings, status(&sink.settings))).collect() })
+        let mut described =
+            Vec::from_iter(sinks.iter().map(|sink| self.describe(&sink.settings, status(&sink.settings))));
+        for sink in &mut described {
+            sink.owner_is_unknown = self.store.is_unknown_owner(sink.owner.as_deref()).await?;
+        }
+        Ok(Sinks { sinks: described })
     }
 
     pub async fn read(&self, name: &str) -> Result<Sink, ServiceError> {
@@ -140,7 +156,12 @@ impl SinkService {
             Ok(delivered) => delivered.refusal,
             Err(error) => Some(error.message),
         };
-        Ok(SinkTest { delivered: error.is_none(), error })
+        let hint = if sink.kind == SinkKind::Webhook && resembles_clickhouse_table(&sink.connection.url) {
+            " (This sink is a webhook. For a ClickHouse table, remove it and add one of the kind clickhouse.)"
+        } else {
+            ""
+        };
+        Ok(SinkTest { delivered: error.is_none(), error: error.map(|error| error + hint) })
     }
 
     fn audit_values(&self, sink: &StoredSink) -> Value {
@@ -152,7 +173,7 @@ impl SinkService {
         })
     }
 
-    /// The sink as admins see it, with no secret.
+    /// The sink as admins see it, with no secret. Its owner is not looked up.
     fn describe(&self, sink: &StoredSink, status: SinkStatus) -> Sink {
         let snapshot = self.settings.get();
         let connection = &sink.connection;
@@ -163,6 +184,7 @@ impl SinkService {
             url: connection.shown_url(sink.kind),
             events: sink.events.clone(),
             owner: sink.owner.clone(),
+            owner_is_unknown: false,
             tag: sink.tag.clone(),
             domain: sink.domain.map(|id| snapshot.host(id).unwrap_or("default").into()),
             include: sink.include.clone(),

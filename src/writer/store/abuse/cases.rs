@@ -10,7 +10,7 @@ use crate::writer::model::{LinkId, Reporter, ReviewCase};
 use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::links::read::id_of;
 use crate::writer::store::pools::Store;
-use crate::writer::store::postgres::{Connection, StoreError};
+use crate::writer::store::postgres::{Connection, Param, StoreError};
 use crate::writer::store::rows::{column, time_of};
 use crate::writer::store::transaction::FeedTransaction;
 
@@ -121,10 +121,12 @@ impl FeedTransaction {
         if cases.is_empty() {
             return Ok(());
         }
-        let sql = "INSERT INTO abuse_cases AS stored (code, domain_id, status, priority, content, position)
-                   SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5), unnest($6)
+        let sql = "INSERT INTO abuse_cases AS stored (code, domain_id, status, priority, content, position, held_blocks)
+                   SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5), unnest($6),
+                       string_to_array(unnest($7), chr(10))
                    ON CONFLICT (code, domain_id) DO UPDATE
                    SET status = excluded.status, priority = excluded.priority, content = excluded.content,
+                       held_blocks = excluded.held_blocks,
                        position = CASE WHEN stored.status = excluded.status THEN stored.position ELSE excluded.position END";
         let codes = column(cases, |((_, code), _)| code.as_str());
         let domains = column(cases, |((domain, _), _)| domain.0 as i32);
@@ -133,7 +135,15 @@ impl FeedTransaction {
             column(cases, |(_, case)| if case.status == ReviewStatus::Waiting { case.score() as i32 } else { 0 });
         let contents = column(cases, |(_, case)| serde_json::to_string(case).expect("a case is plain data"));
         let positions = self.draw_revs(cases.len()).await?;
-        self.connection.query(sql, &[&codes, &domains, &statuses, &priorities, &contents, &positions]).await.map(drop)
+        let blocks = column(cases, |(_, case)| Vec::from_iter(case.held_blocks()).join("\n"));
+        let params: [&dyn Param; _] = [&codes, &domains, &statuses, &priorities, &contents, &positions, &blocks];
+        self.connection.query(sql, &params).await.map(drop)
+    }
+
+    /// How many cases have a decision that holds the entry with this `block_key`. Counts no further than 2.
+    pub async fn count_cases_holding(&mut self, key: &str) -> Result<usize, StoreError> {
+        let sql = "SELECT true FROM abuse_cases WHERE held_blocks @> $1 LIMIT 2";
+        Ok(self.connection.query(sql, &[&vec![key]]).await?.len())
     }
 
     /// Deletes the links' cases, along with their reports and bursts.

@@ -95,6 +95,12 @@ impl Store {
             .map(|row| OwnerId(row.get(0))))
     }
 
+    /// Whether a name is given, and no owner has it.
+    pub async fn is_unknown_owner(&self, name: Option<&str>) -> Result<bool, StoreError> {
+        let Some(name) = name else { return Ok(false) };
+        Ok(self.owner(name).await?.is_none())
+    }
+
     /// Returns the new key's id, or `None` if the key already exists.
     pub async fn add_key(
         &self,

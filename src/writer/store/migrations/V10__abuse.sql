@@ -20,9 +20,12 @@ CREATE TABLE abuse_cases (
     status text NOT NULL,
     -- A `ReviewCase`, in JSON.
     content text NOT NULL,
+    -- The `block_key` of each entry that its decisions hold on the blocklist.
+    held_blocks text[] NOT NULL,
     PRIMARY KEY (code, domain_id)
 );
 CREATE INDEX abuse_cases_in_order ON abuse_cases (status, priority, position);
+CREATE INDEX abuse_cases_by_block ON abuse_cases USING gin (held_blocks);
 
 CREATE TABLE abuse_reports (
     -- A keyed hash of the reporter's network and of the link.
