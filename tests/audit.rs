@@ -89,12 +89,13 @@ fn each_caller_sees_only_what_is_theirs_and_nobody_sees_a_secret() {
     for api in [&jo, &reader] {
         assert_eq!(summary(api, "limit=2"), ["created branded", "updated vault", "created vault"]);
     }
-    assert_eq!(summary(&limited, ""), ["created branded"]);
+    assert_eq!(summary(&limited, ""), summary(&jo, ""));
+    assert_eq!(summary(&limited, "code=vault&domain=default"), ["updated vault", "created vault"]);
     assert_eq!(summary(&limited, "code=branded"), ["created branded"]);
     assert_eq!(summary(admin, "domain=brand.example"), ["created branded"]);
     assert_eq!(summary(admin, "owner=al"), ["created als"]);
     assert_eq!(summary(admin, &format!("key={}", key["id"])), ["updated vault", "created vault"]);
-    for (api, query) in [(&al, "code=vault"), (&al, "subject=key"), (&limited, "code=vault&domain=default")] {
+    for (api, query) in [(&al, "code=vault"), (&al, "subject=key"), (&limited, "code=vault")] {
         assert_eq!(summary(api, query), [""; 0], "{query}");
     }
     al.get("audit?owner=jo").problem(403, "only an admin");

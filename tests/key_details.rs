@@ -116,4 +116,15 @@ fn a_key_with_one_domain_need_not_name_it() {
     console.post("/-/link?code=sale", &[("action", "disable")]).is(303);
     assert_eq!(api.get("urls/sale?domain=default").json()["state"], "disabled");
     assert_eq!(api.get("urls/sale").json()["state"], "active");
+    assert!(console.get("/-/link?code=sale").is(200).body.contains("Updated"));
+
+    // Its own export goes back in, but nothing new on another domain does.
+    let outcomes = |lines: String| {
+        let results = api.call("POST", "import", lines).is(200).json()["results"].take();
+        Vec::from_iter(results.as_array().unwrap().iter().map(|result| result["outcome"].clone()))
+    };
+    assert_eq!(outcomes(api.get("export").is(200).body), ["unchanged"; 4]);
+    let new =
+        [json!("new"), json!(null)].map(|code| json!({"long_url": PAGE, "domain": "default", "short_code": code}));
+    assert_eq!(outcomes(format!("{}\n{}", new[0], new[1])), ["refused"; 2]);
 }

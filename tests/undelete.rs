@@ -64,8 +64,17 @@ fn a_restored_link_has_its_options_and_statistics_until_its_thirty_days_are_over
     stack.carom(&["links", "delete", "sale"]).success();
     assert!(stack.carom(&["links", "list", "--owner", "jo", "--state", "deleted"]).success().contains("/sale"));
     assert!(stack.carom(&["links", "restore", "https://go.example/sale"]).success().contains(PAGE));
-    stack.carom(&["links", "delete", "sale", "--permanent"]).success();
+    let console = Session::sign_in(&stack, &stack.admin_key);
+    assert!(console.get("/-/link?code=sale").is(200).body.contains("owned by <bdi>jo<"));
+    stack.carom(&["links", "delete", "sale", "--permanent"]).fails(0, "Erased sale");
     stack.carom(&["links", "restore", "sale"]).fails(1, "erased");
+
+    stack.carom(&["shorten", OTHER, "--alias", "sale"]).fails(0, "was an erased link's");
+    let form = [("long_url", OTHER), ("custom_alias", "old"), ("reuse_code", "on")];
+    assert!(console.post("/-/", &form[..2]).is(409).body.contains(r#"name="reuse_code""#));
+    stack.api.get("urls/old").is(404);
+    console.post("/-/", &form).is(303);
+    assert_eq!(stack.api.get("urls/old").json()["long_url"], OTHER);
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! `carom links`.
 
-use anyhow::Context;
+use std::io::{IsTerminal, stdin};
+
+use anyhow::{Context, ensure};
 use clap::{Args, Subcommand};
 use reqwest::header::{ETAG, IF_MATCH};
 use reqwest::{Method, RequestBuilder};
@@ -62,6 +64,10 @@ enum Action {
         /// Erase the link now, with its stats and history, even if it is already deleted. This cannot be undone
         #[arg(long)]
         permanent: bool,
+
+        /// Do not ask before erasing. Only a terminal is asked
+        #[arg(long, short, requires = "permanent")]
+        yes: bool,
     },
     /// Bring back a deleted link, with its stats. `list --state deleted` shows those that can be restored
     Restore(LinkSelector),
@@ -204,11 +210,8 @@ impl Links {
             Action::Qr(qr) => return qr.run(&api, self.connect.json).await,
             Action::Route(route) => return route.run(&api, self.connect.json).await,
             Action::History(history) => return history.run(&api, self.connect.json).await,
-            Action::Delete { link, permanent } => {
-                let request = link.request(&api, Method::DELETE).await?;
-                let request = if permanent { request.query(&[("permanent", true)]) } else { request };
-                return api.send(request).await.map(drop);
-            }
+            Action::Delete { link, permanent: true, yes } => return erase(&api, &link, yes).await,
+            Action::Delete { link, .. } => return api.send(link.request(&api, Method::DELETE).await?).await.map(drop),
             Action::Restore(link) => {
                 return print_link(&api, link.request(&api, Method::POST, "/restore").await?, self.connect.json).await;
             }
@@ -229,6 +232,18 @@ impl Links {
         };
         print_link(&api, request, self.connect.json).await
     }
+}
+
+async fn erase(api: &ApiClient, target: &Target, is_confirmed: bool) -> anyhow::Result<()> {
+    let (request, code) = (target.request(api, Method::DELETE).await?, &target.link.code.0);
+    if !is_confirmed && stdin().is_terminal() {
+        eprint!("Erasing {code} removes its stats and history, and cannot be undone. Type y to erase it: ");
+        let answer = stdin().lines().next().transpose()?.unwrap_or_default();
+        ensure!(matches!(answer.trim().to_lowercase().as_str(), "y" | "yes"), "nothing was changed");
+    }
+    api.send(request.query(&[("permanent", true)])).await?;
+    eprintln!("Erased {code}. Only an admin can use its code again.");
+    Ok(())
 }
 
 /// Sends a request whose response is a link.

@@ -229,8 +229,8 @@ pub struct Link {
     /// it has the attribution and the notice that Google's terms require.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advisory: Option<String>,
-    /// Present only if the link cannot work as it is set up: it has a rule for a country, and no edge knows countries.
-    /// Lists leave it out.
+    /// Present if the link has a rule for a country and no edge knows countries, or if it has just been created with an
+    /// erased link's code. Lists leave it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
     pub click_count: u64,

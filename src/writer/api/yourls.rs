@@ -127,7 +127,7 @@ async fn run_action(app: &App, parts: &Parts, given: &Parameters) -> Result<Repl
         return Err(Problem::new(403, "send an admin or user key as `signature`").into());
     }
     // YOURLS clients have no setting for the domain, so the host that they call picks it, unless the key has only one.
-    let has_one_domain = caller.key().and_then(|key| key.grant.domains.as_ref()).is_some_and(|all| all.len() == 1);
+    let has_one_domain = caller.domains().is_some_and(|all| all.len() == 1);
     let request_host = caller.origin.request_host.as_ref().filter(|_| !has_one_domain);
     let request_host = request_host.and_then(|url| Host::of(url.url()));
     match get("action") {

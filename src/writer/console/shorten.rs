@@ -13,6 +13,10 @@ use crate::writer::service::links::IdempotencyKey;
 /// Marks a form that was shown to someone who was signed in. If their session ends, it must not make an anonymous link.
 pub const SIGNED_IN_FIELD: &str = "signed_in";
 const OPTIONS: [&str; 7] = ["custom_alias", "title", "tags", "starts_at", "expires_at", "password", "max_clicks"];
+/// The tick box with which an admin agrees to use an erased link's code.
+const REUSE_CODE_FIELD: &str = "reuse_code";
+const ERASED_CODE: &str = "this was the code of a link that has been erased, and whoever still has that link would get \
+                           the new destination. Choose another, or tick the box below and shorten again";
 
 pub fn form(request: &ConsoleRequest, problem: Option<&Problem>) -> Markup {
     let form = Form { values: &request.form, problem };
@@ -35,6 +39,7 @@ pub fn form(request: &ConsoleRequest, problem: Option<&Problem>) -> Markup {
                     (guard::fields(&form, "none"))
                     @if hosts != ["default"] { (form.domain_choice("Domain", None, &hosts)) }
                 }
+                @if form.error("custom_alias") == Some(ERASED_CODE) { (form.checkbox(REUSE_CODE_FIELD, "Yes, use the code again")) }
             }
             (utm::fields(&form))
             (advisory::notice(request.services.screener.is_enabled()))
@@ -54,6 +59,12 @@ pub async fn create(request: &ConsoleRequest, caller: &Caller) -> Result<Link, P
         tags: form.list("tags"),
         ..guard::new_link(form)?
     };
+    if let Some(alias) = form.get("custom_alias").filter(|_| caller.is_admin() && form.get(REUSE_CODE_FIELD).is_none())
+        && request.services.links.is_erased(caller, form.get("domain"), alias).await?
+    {
+        return Err(Problem { status: 409, ..Problem::field("custom_alias", ERASED_CODE) });
+    }
+
     // The values are part of the key, so going back and sending other values makes another link.
     let idempotency =
         request.submission().map(|submission| IdempotencyKey::new(caller, submission.as_bytes(), &[b"/-/"]));

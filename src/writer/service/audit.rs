@@ -71,17 +71,15 @@ impl AuditService {
             }
         };
 
-        let (name, mut link) = (query.domain.as_deref(), None);
-        let mut domains = caller.key().and_then(|key| key.grant.domains.clone());
+        let (name, mut link, mut domain) = (query.domain.as_deref(), None, None);
         if let Some(code) = &query.code {
             link = Some(self.links.locate(caller, name, code).await?.1);
         } else if name.is_some() {
-            let domain = self.settings.get_with_domains([name]).await?.domain_of_links(name)?;
-            domains.get_or_insert(vec![domain]).retain(|allowed| *allowed == domain);
+            domain = Some(self.settings.get_with_domains([name]).await?.domain_of_links(name)?);
         }
 
         let AuditQuery { subject, action, key, .. } = query;
-        Ok(AuditFilter { link, owner, domains, subject, action, key: key.map(KeyId), since: self.cutoff() })
+        Ok(AuditFilter { link, owner, domain, subject, action, key: key.map(KeyId), since: self.cutoff() })
     }
 
     /// The ids of a page's entries, and the cursor of the next page.

@@ -4,7 +4,7 @@ use axum::response::Response;
 use maud::html;
 
 use super::address::{code, list_url};
-use super::header::badge;
+use super::header::{badge, owner};
 use crate::wire::Problem;
 use crate::wire::api::Link;
 use crate::writer::console::audit;
@@ -24,6 +24,7 @@ pub async fn find(request: &ConsoleRequest) -> Result<Option<Link>, ServiceError
 }
 
 pub async fn page(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) -> Page {
+    let owner = owner(request, link).await?;
     let history = audit::link_card(request, link, None).await?;
     let content = html! {
         @if request.caller.key().is_some() { a.back href=(list_url(request)) { "← All links" } }
@@ -31,14 +32,16 @@ pub async fn page(request: &ConsoleRequest, link: &Link, problem: Option<&Proble
             @if let Some(title) = &link.title { p.title { bdi { (title) } } }
             h1 { (url_text(without_scheme(&link.short_url))) (badge(link.state)) }
             p.destination { "→ " (url_text(&link.long_url)) }
-            p.muted { "Clicks: " (number(link.click_count)) }
+            p.muted { "Clicks: " (number(link.click_count)) (owner) }
             @if let Some(time) = link.restorable_until {
                 p.notice { "This link can be restored until " (request.zone.minute(time)) ". Then it is erased, with its statistics." }
             }
             @if request.may_edit() {
                 div.actions {
                     form method="post" { button name="action" value="restore" { "Restore" } }
-                    (confirm_button("Erase now", "The link, its statistics and its history are removed. This cannot be undone.", "erase", ""))
+                    @if !link.locked || request.caller.is_admin() {
+                        (confirm_button("Erase now", "The link, its statistics and its history are removed. This cannot be undone.", "erase", ""))
+                    }
                 }
             }
             @if let Some(problem) = problem { (alert(problem)) }

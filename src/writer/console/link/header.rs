@@ -19,6 +19,15 @@ pub fn badge(state: LinkState) -> Markup {
     }
 }
 
+/// Says whose the link is, for the end of a line. Only an admin sees other owners' links, and so needs it.
+pub async fn owner(request: &ConsoleRequest, link: &Link) -> Result<Markup, Problem> {
+    if !request.caller.is_admin() {
+        return Ok(html! {});
+    }
+    let name = request.services.links.owner_name(&request.caller, link.domain.as_deref(), &link.short_code).await?;
+    Ok(html! { " · owned by " bdi { (name) } })
+}
+
 /// Disable and Enable send the settings form, so that the next page can show what was typed in it.
 fn actions(request: &ConsoleRequest, link: &Link) -> Markup {
     let (action, label) = if link.disabled { ("enable", "Enable") } else { ("disable", "Disable") };
@@ -42,7 +51,7 @@ fn actions(request: &ConsoleRequest, link: &Link) -> Markup {
 }
 
 /// `problem` is why one of the buttons was refused.
-pub fn card(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) -> Markup {
+pub fn card(request: &ConsoleRequest, link: &Link, owner: &Markup, problem: Option<&Problem>) -> Markup {
     let zone = &request.zone;
     html! {
         section.card.share {
@@ -56,7 +65,7 @@ pub fn card(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>) ->
                 @if link.locked { p.notice #locked { "An admin has disabled and locked this link, so only an admin can enable it." } }
                 @if link.has_warning_page { p.notice { "This link is suspected of abuse. Visitors get a warning page until an admin has reviewed it." } }
                 p.muted {
-                    "Made " (zone.day(link.created_at))
+                    "Made " (zone.day(link.created_at)) (owner)
                     @if let Some(start) = link.starts_at { " · starts " (zone.minute(start)) }
                     @if let Some(expiry) = link.expires_at { " · expires " (zone.minute(expiry)) }
                     @if request.caller.is_admin() { " · " a href=(case_url(&link.short_code, link.domain.as_deref())) { "Review for abuse" } }

@@ -26,12 +26,13 @@ async fn page(request: &ConsoleRequest, link: &Link, problem: Option<&Problem>, 
     let is_from_header = !["save", routing::ACTION, guard::ACTION, audit::REVERT_ACTION].contains(&action);
     let clicks = report::link_section(request, code(request)).await?;
     let history = audit::link_card(request, link, problem.filter(|_| action == audit::REVERT_ACTION)).await?;
+    let owner = header::owner(request, link).await?;
     let trial = routing::trial_card(request, link).await;
 
     let content = html! {
         @if let Some(message) = done { (confirmation(message)) }
         @if request.caller.key().is_some() { a.back href=(list_url(request)) { "← All links" } }
-        (header::card(request, link, problem.filter(|_| is_from_header)))
+        (header::card(request, link, &owner, problem.filter(|_| is_from_header)))
         nav aria-label="On this page" {
             a href="#clicks" { "Clicks" } a href="#settings" { "Settings" } a href="#guard" { "Password and limit" } a href="#routing" { "Rules" }
             @if request.caller.key().is_some() { a href="#history" { "History" } }

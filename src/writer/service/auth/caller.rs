@@ -78,9 +78,14 @@ impl Caller {
         }
     }
 
+    /// The only domains on which the caller's key may create links, if it is limited.
+    pub fn domains(&self) -> Option<&[DomainId]> {
+        self.key()?.grant.domains.as_deref()
+    }
+
     /// The host that the caller means by naming none, if its key is limited to one domain other than the default.
     pub async fn own_host(&self, settings: &SettingsCache) -> Result<Option<String>, ServiceError> {
-        let Some(&[domain]) = self.key().and_then(|key| key.grant.domains.as_deref()) else { return Ok(None) };
+        let Some(&[domain]) = self.domains() else { return Ok(None) };
         let mut snapshot = settings.get();
         if !snapshot.knows(domain) {
             snapshot = settings.refresh().await?;

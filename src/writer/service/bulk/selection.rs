@@ -62,12 +62,12 @@ impl Selector<'_> {
             (host, None) => Ok(host.to_string()),
             _ => Err(ServiceError::field("destination_host", "a filter takes a host without a port")),
         };
-        let mut domains = self.caller.key().and_then(|key| key.grant.domains.clone());
-        if let Some(name) = &filter.domain {
-            let domain = self.snapshot.domain_of_links(Some(name))?;
-            self.caller.check_domain(domain, self.snapshot)?;
-            domains = Some(vec![domain]);
-        }
+        // As in a single edit, a key reaches its owner's links beyond its own domains only by naming them.
+        let domains = match &filter.domain {
+            Some(name) => Some(vec![self.snapshot.domain_of_links(Some(name))?]),
+            None if filter.codes.is_some() || filter.job.is_some() => None,
+            None => self.caller.domains().map(Vec::from),
+        };
         Ok(Selection {
             owner,
             domains,
@@ -126,7 +126,7 @@ impl Selector<'_> {
         if codes.len() > BULK_CODES_MAX {
             return Err(ServiceError::field("codes", format!("a filter takes at most {BULK_CODES_MAX} codes")));
         }
-        let domain = match selection.domains.as_deref() {
+        let domain = match selection.domains.as_deref().or(self.caller.domains()) {
             Some(&[only]) => only,
             _ => DomainId::DEFAULT,
         };

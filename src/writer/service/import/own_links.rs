@@ -61,7 +61,10 @@ pub struct OwnLinks<'a> {
 impl OwnLinks<'_> {
     /// Takes out the lines without codes that a create could not make.
     pub fn check_without_codes(&self, lines: &mut Vec<ValidatedLine>, results: &mut [Imported]) {
-        lines.retain(|line| check_state_of_new(line).map_err(|error| results[line.index] = refused(&error)).is_ok());
+        let check = |line: &ValidatedLine| {
+            self.caller.check_domain(line.link.domain, self.snapshot).and_then(|()| check_state_of_new(line))
+        };
+        lines.retain(|line| check(line).map_err(|error| results[line.index] = refused(&error)).is_ok());
     }
 
     /// Takes out the lines that Safe Browsing lists. A dry run asks nobody.
@@ -120,6 +123,7 @@ impl OwnLinks<'_> {
 
     fn check_new(&self, line: &ValidatedLine) -> Result<(), ServiceError> {
         let validator = LinkValidator { snapshot: self.snapshot, schemes: self.schemes, caller: self.caller };
+        self.caller.check_domain(line.link.domain, self.snapshot)?;
         validator.alias(line.link.code.as_str())?;
         check_state_of_new(line)
     }

@@ -192,7 +192,6 @@ impl LineValidator<'_> {
             .filter(|found| found.domain.removed && caller.is_admin());
         let domain =
             removed.map_or_else(|| snapshot.open_domain(line.domain.as_deref()), |found| Ok(found.domain.id))?;
-        caller.check_domain(domain, snapshot)?;
 
         let code = Code::parse(line.short_code.as_deref().unwrap_or("generated"))
             .map_err(|cause| ServiceError::field("short_code", cause))?;

@@ -36,7 +36,7 @@ impl CountrySources {
         if !links.is_empty() {
             let warning = self.warning().await;
             for link in links {
-                link.warning = warning.clone();
+                link.warning = link.warning.take().or(warning.clone());
             }
         }
     }

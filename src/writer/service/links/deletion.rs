@@ -92,6 +92,14 @@ impl LinkService {
         Ok(Some(snapshot.to_api_link(self.store.with_clicks(link).await?)))
     }
 
+    /// Whether the code is that of an erased link which the caller could manage.
+    pub async fn is_erased(&self, caller: &Caller, domain: Option<&str>, code: &str) -> Result<bool, ServiceError> {
+        match self.find_even_deleted(caller, domain, code).await {
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(false),
+            found => found.map(|(_, link)| link.content.is_erased()),
+        }
+    }
+
     /// Whether the link is deleted, and was one that the caller could manage.
     pub async fn was_deleted(&self, caller: &Caller, domain: Option<&str>, code: &str) -> Result<bool, ServiceError> {
         match self.find_even_deleted(caller, domain, code).await {

@@ -29,6 +29,12 @@ pub async fn allow_replacing(store: &Store, items: &mut [Result<LinkDraft, Servi
     Ok(!erased.is_empty())
 }
 
+/// What to tell an admin whose new link has replaced an erased one.
+pub fn replacement_warning(draft: &LinkDraft) -> Option<String> {
+    const WARNING: &str = "this code was an erased link's, so whoever still has that link now gets this destination";
+    matches!(draft.code, CodeSpec::Erased(_)).then(|| WARNING.into())
+}
+
 /// The deleted links that have the codes which one transaction's aliases ask for.
 pub struct DeletedLinks {
     is_erased: HashMap<LinkId, bool>,

@@ -9,12 +9,13 @@ use rand::distr::{Alphanumeric, SampleString};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 
 use super::codes::CodeGenerator;
-use super::erased_codes::allow_replacing;
+use super::erased_codes::{allow_replacing, replacement_warning};
 use super::idempotency::{CreateResult, IdempotencyKey, encode_results};
 use super::insert::{self, Candidate};
 use super::loops::{HOPS_MAX, RedirectChain};
 use super::prefixes::check_drafts_before_lock;
 use crate::link::{Code, PublicUrl};
+use crate::wire::api::Link;
 use crate::writer::error::{ErrorKind, ServiceError};
 use crate::writer::model::{KeyId, LinkDraft, StoredLink};
 use crate::writer::service::auth::Caller;
@@ -344,7 +345,8 @@ impl Worker {
                     Ok(_) => stored.next().expect("each draft has a result"),
                     Err(error) => Err(error.clone()),
                 };
-                results.push(result.map(|link| snapshot.to_api_link(link)));
+                let warning = item.as_ref().ok().and_then(replacement_warning);
+                results.push(result.map(|link| Link { warning, ..snapshot.to_api_link(link) }));
             }
             // The response is not stored if no link was created, so that the caller can correct the request and send it
             // again under the same key.

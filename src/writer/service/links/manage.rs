@@ -105,6 +105,12 @@ impl LinkService {
         Ok((snapshot.to_api_link(self.store.with_clicks(link).await?), tag))
     }
 
+    /// The name of the owner of a live or a deleted link.
+    pub async fn owner_name(&self, caller: &Caller, domain: Option<&str>, code: &str) -> Result<String, ServiceError> {
+        let (_, link) = self.find_even_deleted(caller, domain, code).await?;
+        Ok(self.store.names_of_owners(&[link.content.owner]).await?.into_values().next().unwrap_or_default())
+    }
+
     /// What a visitor would get from the link, or from a path below it.
     pub async fn route(&self, caller: &Caller, code: &str, visit: &RouteQuery) -> Result<Route, ServiceError> {
         let (snapshot, link) = self.find(caller, visit.domain.as_deref(), code).await?;

@@ -11,14 +11,13 @@ use crate::writer::model::{KeyId, LinkId, OwnerId};
 use crate::writer::store::links::list::TEXT_BYTES;
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Param, StoreError};
-use crate::writer::store::rows::column;
 
 pub struct AuditFilter {
     pub link: Option<LinkId>,
     /// Only the changes to links that had this owner before or after. If `link` is now this owner's, also the changes
     /// since its creation.
     pub owner: Option<OwnerId>,
-    pub domains: Option<Vec<DomainId>>,
+    pub domain: Option<DomainId>,
     pub subject: Option<AuditSubject>,
     pub action: Option<AuditAction>,
     pub key: Option<KeyId>,
@@ -66,23 +65,11 @@ impl Store {
             owned_since = connection.query(sql, &[&code, &domain, &owner]).await?.first().map(|row| row.get(0));
         }
 
-        let domains = column(filter.domains.as_deref().unwrap_or_default(), |domain| domain.0 as i32);
         let (subject, action) = (filter.subject.map(<&str>::from), filter.action.map(<&str>::from));
-        let (has_domains, key) = (filter.domains.is_some(), filter.key.map(|key| key.0));
-        let params: [&dyn Param; _] = [
-            &before,
-            &code,
-            &domain,
-            &owner,
-            &has_domains,
-            &domains,
-            &subject,
-            &action,
-            &key,
-            &filter.since,
-            &owned_since,
-        ];
-        const PASSES: &str = "(NOT $5 OR domain_id = ANY ($6)) AND changed_at >= $10";
+        let (only_domain, key) = (filter.domain.map(|domain| domain.0 as i32), filter.key.map(|key| key.0));
+        let params: [&dyn Param; _] =
+            [&before, &code, &domain, &owner, &only_domain, &subject, &action, &key, &filter.since, &owned_since];
+        const PASSES: &str = "($5 IS NULL OR domain_id = $5) AND changed_at >= $9";
         let scopes: &[&str] = match (code, owner) {
             (Some(_), _) => &["code = $2 AND domain_id = $3"],
             (None, Some(_)) => &["owner_id = $4", "previous_owner_id = $4"],
@@ -96,7 +83,7 @@ impl Store {
         {
             let sql = format!(
                 "SELECT seq AS id, {TEXT_BYTES} AS bytes,
-                     has_history IS NULL AND {PASSES} AND ($4 IS NULL OR owner_id = $4) AND ($9 IS NULL OR maker = $9) AS passes
+                     has_history IS NULL AND {PASSES} AND ($4 IS NULL OR owner_id = $4) AND ($8 IS NULL OR maker = $8) AS passes
                  FROM links WHERE {} AND NOT deleted AND seq > {start} AND seq < $1 ORDER BY seq DESC LIMIT {rows_max}",
                 scopes[0]
             );
@@ -105,8 +92,8 @@ impl Store {
         for scope in scopes {
             let sql = format!(
                 "SELECT id, coalesce(octet_length(before), 0) + coalesce(octet_length(after), 0) AS bytes,
-                     {PASSES} AND ($4 IS NULL OR owner_id = $4 OR previous_owner_id = $4 OR id >= $11)
-                     AND ($7 IS NULL OR subject = $7) AND ($8 IS NULL OR action = $8) AND ($9 IS NULL OR key_id = $9) AS passes
+                     {PASSES} AND ($4 IS NULL OR owner_id = $4 OR previous_owner_id = $4 OR id >= $10)
+                     AND ($6 IS NULL OR subject = $6) AND ($7 IS NULL OR action = $7) AND ($8 IS NULL OR key_id = $8) AS passes
                  FROM audit_log WHERE {scope} AND id < $1 ORDER BY id DESC LIMIT {rows_max}"
             );
             scan.add(&connection.query(&sql, &params).await?, rows_max);
