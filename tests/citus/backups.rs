@@ -56,12 +56,14 @@ fn every_node_is_restored_to_one_point_and_the_edge_brings_back_the_rest() {
     stack.writer.restart();
     wait_for("the edge to be ahead", || stack.edge.metric("feed_diverged") == 1.0);
 
-    // Every revision up to the head belongs to a link or to a commit, so no worker lacks part of one.
+    // Every revision up to the head belongs to a link, a commit or a case for review, so no worker lacks part of one.
+    // The load's many links to one new site make a case.
     assert!((stored_before..stored_after).contains(&stack.links_stored()));
-    let number = |sql| count(&stack.postgres, sql);
+    let number = |sql: &str| count(&stack.postgres, sql);
     let (first, head) = (number("SELECT min(rev) FROM links"), number("SELECT max(rev) FROM feed_heads"));
     let commits = number(&format!("SELECT count(*) FROM feed_heads WHERE rev > {first}"));
-    assert_eq!(stack.links_stored() as u64 + commits, head - first + 1);
+    let cases = number("SELECT count(*) FROM abuse_cases");
+    assert_eq!(stack.links_stored() as u64 + commits + cases, head - first + 1);
 
     let export = stack.carom(&["table", "export", "--data-dir", "data"]).success();
     stack.import("table.jsonl", export, &["--overwrite"]).success();

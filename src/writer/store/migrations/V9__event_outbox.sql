@@ -11,9 +11,12 @@ CREATE TABLE event_tails (
     expires_at timestamptz NOT NULL
 );
 
+-- Citus would warn that the view is only on the coordinator, which is where it belongs.
+SET LOCAL client_min_messages = error;
 CREATE VIEW event_subscribers AS
     SELECT id, false AS is_tail, events, owner, tag, domain_id, include FROM sinks
     UNION ALL SELECT id, true, events, owner, tag, domain_id, '{}' FROM event_tails WHERE expires_at > now();
+SET LOCAL client_min_messages TO DEFAULT;
 
 -- Being volatile, it sees the sinks that were committed while its statement waited for the feed's lock.
 CREATE FUNCTION wants_link_events() RETURNS boolean VOLATILE LANGUAGE plpgsql AS $$
