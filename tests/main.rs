@@ -24,6 +24,7 @@ mod bad_clients;
 mod blocklist;
 mod bounded;
 mod bulk;
+mod bulk_warnings;
 mod cdn;
 mod certificates;
 mod citus;

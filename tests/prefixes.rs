@@ -137,6 +137,8 @@ fn one_owners_prefix_and_anothers_links_exclude_each_other() {
     let direct = Api { address: stack.writer.address, ..jo.clone() };
     direct.patch("urls/news", json!({"forward_path": true})).problem(409, "someone else has links below");
     direct.post("urls", prefix("docs2", PAGE)).problem(409, "someone else has links below");
+    let job = direct.post("bulk/edit", json!({"filter": {"codes": ["news"]}, "set": {"forward_path": true}}));
+    assert!(job.is(200).json()["refusals"][0]["detail"].as_str().unwrap().contains("someone else has links below"));
     drop(psql.stdin.take());
     psql.wait().unwrap();
 

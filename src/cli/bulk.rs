@@ -222,6 +222,9 @@ fn describe_count(count: &BulkJob) -> String {
     if count.matched > count.examples.len() as u64 {
         text += "\n  …";
     }
+    for note in count.left_out.notes() {
+        text += &format!("\n{note}");
+    }
     text
 }
 
@@ -275,6 +278,9 @@ fn report(job: &BulkJob, as_json: bool) -> anyhow::Result<()> {
         output::line(format_args!("It is {}: {why}.", job.state))?;
     }
 
+    for note in job.left_out.notes() {
+        output::line(note)?;
+    }
     for refusal in job.refusals.iter().take(SHOWN_REFUSALS_MAX) {
         let link = [refusal.domain.as_deref(), refusal.short_code.as_deref()].into_iter().flatten().collect::<Vec<_>>();
         let subject = refusal.line.map_or(link.join("/"), |line| format!("line {line}"));

@@ -10,11 +10,13 @@ use utoipa::{PartialSchema, ToSchema};
 
 use super::links::LinkChange;
 use super::present;
+use crate::link::quoted;
 use crate::link::time::Time;
 
 pub const BULK_CODES_MAX: usize = 10_000;
 pub const BULK_MATCHED_MAX: usize = 1_000_000;
 pub const BULK_REFUSALS_MAX: usize = 1000;
+pub const BULK_UNMATCHED_CODES_MAX: usize = 100;
 
 /// Which links to change. A link must pass every field that is given. An empty filter, an unknown field and `null` are
 /// errors, so that no slip can select more than was meant.
@@ -167,11 +169,46 @@ pub struct BulkJob {
     pub refused: u64,
     /// The first 1,000. Lists leave them out.
     pub refusals: Vec<BulkRefusal>,
+    pub left_out: BulkLeftOut,
     /// In a dry run, the short URLs of the first few links that match.
     pub examples: Vec<String>,
     /// Why the job is waiting, or has stopped.
     pub detail: Option<String>,
     pub created_at: Time,
+}
+
+/// What the caller may have meant the filter to select, and it did not.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct BulkLeftOut {
+    /// How many of the filter's `codes` selected no link. Someone else's link counts as a missing one does.
+    pub code_count: u64,
+    /// The first 100 of those, as they were given.
+    pub codes: Vec<String>,
+    /// In a handover, how many deleted links pass the filter. They keep their owner.
+    pub deleted_links: u64,
+}
+
+impl BulkLeftOut {
+    /// A sentence for each kind that was left out.
+    pub fn notes(&self) -> Vec<String> {
+        const NAMED_CODES_MAX: usize = 10;
+
+        let mut notes = Vec::new();
+        if self.code_count > 0 {
+            let named = Vec::from_iter(self.codes.iter().take(NAMED_CODES_MAX).map(|code| quoted(code)));
+            notes.push(match self.code_count.saturating_sub(named.len() as u64) {
+                0 => format!("Nothing matches {}.", named.join(", ")),
+                more => format!("Nothing matches {} and {more} more.", named.join(", ")),
+            });
+        }
+        match self.deleted_links {
+            0 => {}
+            1 => notes.push("1 deleted link keeps its owner. To hand it over too, restore it first.".into()),
+            count => notes
+                .push(format!("{count} deleted links keep their owner. To hand them over too, restore them first.")),
+        }
+        notes
+    }
 }
 
 /// A link that was left as it was, or a row that was not imported.

@@ -11,6 +11,7 @@ mod fields;
 mod form;
 mod guard;
 mod home;
+mod import_wording;
 mod keys;
 mod layout;
 mod link;

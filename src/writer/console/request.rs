@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use axum::extract::{FromRequest, Request};
 use axum::http::header::{CONTENT_TYPE, COOKIE, SET_COOKIE};
 use axum::http::request::Parts;
-use axum::http::{Method, StatusCode};
+use axum::http::{HeaderMap, Method, StatusCode};
 use axum::response::{AppendHeaders, IntoResponse, Redirect, Response};
 use hmac::{Hmac, KeyInit, Mac};
 use maud::{Markup, html};
@@ -71,8 +71,8 @@ fn confirmation_in(cookie: &str) -> Markup {
     html! { form.undo method="post" action=(page) { (message) button.quiet name="action" value="restore" { "Undo" } } }
 }
 
-fn is_upload(parts: &Parts) -> bool {
-    parts.headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/"))
+pub fn is_upload(headers: &HeaderMap) -> bool {
+    headers.get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"multipart/"))
 }
 
 impl FromRequest<Arc<App>> for ConsoleRequest {
@@ -110,7 +110,9 @@ impl FromRequest<Arc<App>> for ConsoleRequest {
         let mut owner_name = None;
         if let Some(key) = caller.key() {
             owner_name = Some(app.services.sessions.owner_name(key).await?);
-        } else if let Some(UnsentForm(unsent)) = parts.extensions.get::<UnsentForm>().filter(|_| !is_upload(&parts)) {
+        } else if let Some(UnsentForm(unsent)) =
+            parts.extensions.get::<UnsentForm>().filter(|_| !is_upload(&parts.headers))
+        {
             unsent.get_or_init(|| form.clone());
         }
 

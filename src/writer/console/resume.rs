@@ -6,10 +6,14 @@
 use axum::response::Response;
 use maud::{Markup, html};
 
-use super::fields::{Fields, NONCE_FIELD};
+use super::bulk::{CONFIRMED_FIELD, FROM_LIST_FIELD, ticked_url};
+use super::certificates::RENEW_FIELD;
+use super::fields::{Fields, NONCE_FIELD, ZONE_FIELD};
 use super::request::ConsoleRequest;
 use super::wording::{capitalized, field_name};
+use super::{audit, guard, routing};
 
+const TITLE: &str = "Finish what you began?";
 /// Begins the name of each kept field in the sign-in form.
 const PREFIX: &str = "draft.";
 /// Stands for a secret that was typed. A secret is never written into a page, so it is asked for again.
@@ -24,7 +28,55 @@ fn is_secret(name: &str) -> bool {
 
 /// Whether the field is one that a person chose, and not the form's own bookkeeping.
 fn is_shown(name: &str) -> bool {
-    !matches!(name, NONCE_FIELD | "signed_in") && !name.starts_with("original_")
+    let own = [NONCE_FIELD, ZONE_FIELD, CONFIRMED_FIELD, FROM_LIST_FIELD, "signed_in", "action", "subject", "version"];
+    !own.contains(&name) && !name.starts_with("original_")
+}
+
+/// A field's label and value, as people read them.
+fn shown(name: &str, value: &str) -> (String, String) {
+    if let Some(url) = ticked_url(name) {
+        return ("Selected".into(), url);
+    }
+    let value = match value {
+        "on" => "Yes".into(),
+        time if name.ends_with("_at") => time.replace('T', " "),
+        text => format!("{text:.500}"),
+    };
+    (capitalized(&field_name(name)), value)
+}
+
+/// What sending `form` to `target` does, in words that follow "You were about to".
+fn purpose(target: &str, form: &Fields) -> String {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let query = Fields::parse(query.as_bytes());
+    let code = query.get("code").or(form.get("code")).unwrap_or_default();
+    let (link, subject) = (format!("the link “{code:.200}”"), form.get("subject").unwrap_or_default());
+
+    match (path.trim_start_matches("/-/"), form.get("action").unwrap_or("save")) {
+        ("", _) => "make a link".into(),
+        ("link", "save") => format!("save the settings of {link}"),
+        ("link", routing::ACTION) => format!("save the rules of {link}"),
+        ("link", guard::ACTION) => format!("save the password and click limit of {link}"),
+        ("link", audit::REVERT_ACTION) => format!("make {link} lead to {subject:.200} again"),
+        ("link", verb) => format!("{verb} {link}"),
+        ("bulk", verb @ ("delete" | "restore")) => format!("{verb} many links"),
+        ("bulk", _) => "change many links".into(),
+        ("transfer", _) => "import the file that you checked".into(),
+        ("admin/review", decision) => format!("decide on {link}: {}", decision.replace(['_', '-'], " ")),
+        ("admin/keys", "remove") => format!("revoke key {subject:.200}"),
+        ("admin/keys", _) => "make a key".into(),
+        ("admin/domains", _) if form.get(RENEW_FIELD).is_some() => "order a new certificate".into(),
+        ("admin/domains", "remove") => format!("remove the domain “{subject:.200}”"),
+        ("admin/domains", _) => "save a domain’s settings".into(),
+        ("admin/blocklist", "remove") => format!("unblock “{subject:.200}”"),
+        ("admin/blocklist", _) => "add an entry to the blocklist".into(),
+        ("admin/sinks", "remove") => format!("remove the sink “{subject:.200}”"),
+        ("admin/sinks", "test") => "send a test event to a sink".into(),
+        ("admin/sinks", "rotate") => "replace a sink’s secret".into(),
+        ("admin/sinks", _) => "save a sink".into(),
+        (_, "remove") => format!("remove “{subject:.200}”"),
+        _ => "send this form".into(),
+    }
 }
 
 impl Draft {
@@ -59,11 +111,12 @@ impl Draft {
             self.0.0.iter().partition(|(name, value)| is_secret(name) && !value.is_empty());
         let content = html! {
             form.card.narrow method="post" action=(target) {
-                h1 { "Send what you typed?" }
-                p.muted { "You are signed in again. This form has not been sent to " code { (target) } " yet." }
+                h1 { (TITLE) }
+                p.muted { "You are signed in again. You were about to " strong { (purpose(target, &self.0)) } ". Nothing has changed yet." }
                 dl.draft {
                     @for (name, value) in fields.iter().filter(|(name, value)| is_shown(name) && !value.is_empty()) {
-                        dt { (capitalized(&field_name(name))) } dd { (format!("{value:.500}")) }
+                        @let (label, text) = shown(name, value);
+                        dt { (label) } dd { (text) }
                     }
                 }
                 @for (name, value) in &fields { input type="hidden" name=(name) value=(value); }
@@ -73,9 +126,9 @@ impl Draft {
                         input id=(name) name=(name) type="password" autocomplete="new-password" required;
                     }
                 }
-                div.row { button { "Send" } a.button.quiet href=(target) { "Discard" } }
+                div.row { button { "Go ahead" } a.button.quiet href=(target) { "Discard" } }
             }
         };
-        request.page("Send what you typed?", None, content)
+        request.page(TITLE, None, content)
     }
 }

@@ -10,8 +10,9 @@ use url::{Position, Url};
 
 use super::fields::{Fields, url_with_query};
 use super::layout::{Page, SignInNeeded, document};
-use super::request::{ConsoleRequest, UnsentForm};
+use super::request::{ConsoleRequest, UnsentForm, is_upload};
 use super::resume::Draft;
+use super::transfer::AFTER_LOST_UPLOAD;
 use super::widgets::{Form, nonce};
 use crate::admission::SESSION_COOKIE;
 use crate::config::Secret;
@@ -36,6 +37,9 @@ fn content(form: &Form, once: Option<&str>, next: Option<&str>, draft: &Draft) -
         form.card.narrow method="post" action=(PATH) {
             h1 { "Sign in" }
             @if let Some(next) = next { input type="hidden" name="next" value=(next); }
+            @if next == Some(AFTER_LOST_UPLOAD) {
+                p.notice role="alert" { "Your session has ended, so your file was not imported. Sign in, and choose it again." }
+            }
             @if !draft.is_empty() {
                 p.notice role="alert" { "Your session has ended, so nothing was changed yet. What you typed is kept." }
                 (draft.hidden_fields())
@@ -70,6 +74,7 @@ pub async fn show(request: ConsoleRequest) -> Response {
 /// Sends someone who must sign in to the sign-in page, which remembers the page or the form that they wanted.
 pub async fn ask_when_needed(mut request: Request, next: Next) -> Response {
     let (unsent, uri) = (UnsentForm::default(), request.uri().clone());
+    let has_file = is_upload(request.headers());
     if request.method() == Method::POST {
         request.extensions_mut().insert(unsent.clone());
     }
@@ -78,7 +83,7 @@ pub async fn ask_when_needed(mut request: Request, next: Next) -> Response {
         return response;
     }
 
-    let wanted = uri.path_and_query().map(|target| target.as_str());
+    let wanted = if has_file { Some(AFTER_LOST_UPLOAD) } else { uri.path_and_query().map(|target| target.as_str()) };
     let Some(form) = unsent.0.get().filter(|form| !form.0.is_empty()) else {
         return Redirect::to(&url_with_query(PATH, [("next", wanted)])).into_response();
     };

@@ -1,7 +1,7 @@
 //! Showing and reading times in the browser's zone.
 
 use jiff::civil::DateTime;
-use jiff::tz::AmbiguousOffset;
+use jiff::tz::{AmbiguousOffset, TimeZone};
 use maud::{Markup, html};
 
 use crate::link::time::Time;
@@ -20,6 +20,10 @@ impl Zone {
     /// The IANA name, such as `America/Los_Angeles`.
     pub fn name(&self) -> &str {
         self.0.name()
+    }
+
+    pub fn time_zone(&self) -> TimeZone {
+        self.0.time_zone().clone()
     }
 
     /// Such as "31 Jan 2030".

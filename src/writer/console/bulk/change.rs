@@ -2,7 +2,7 @@
 
 use maud::{Markup, html};
 
-use super::job::{recent_jobs, start_following};
+use super::job::{left_out_notes, recent_jobs, start_following};
 use super::ticks::{FROM_LIST_FIELD, ticked_urls};
 use crate::link::time::Time;
 use crate::wire::Problem;
@@ -17,7 +17,9 @@ use crate::writer::service::auth::Access;
 
 const TITLE: &str = "Change many links";
 /// The count that the user has agreed to.
-const CONFIRMED_FIELD: &str = "confirmed";
+pub const CONFIRMED_FIELD: &str = "confirmed";
+/// The page of the list to return to, and the filters of the list that the form has no field for.
+const KEPT_PARAMS: [&str; 3] = ["back", "search", "state"];
 const FIELDS: [&str; 9] =
     ["tag", "destination_host", "owner", "codes", "new_host", "add_tags", "remove_tags", "expires_at", "new_owner"];
 
@@ -85,16 +87,32 @@ fn in_form_terms(mut problem: Problem) -> Problem {
     problem
 }
 
+/// Warns that the links are not those of the list that the user came from. `action` is `None` until one is chosen.
+fn unused_filters(request: &ConsoleRequest, action: Option<BulkAction>) -> Markup {
+    html! {
+        @if let Some(search) = request.query.get("search") {
+            p.notice {
+                "Your search for “" bdi { (search) } "” does not apply here, so this can cover links that the list did not "
+                "show. To change only what the search found, tick those links in the list."
+            }
+        }
+        @if request.query.get("state") == Some("deleted") && action != Some(BulkAction::Restore) {
+            p.notice { "The list showed deleted links. Only restoring applies to those: a change or a delete covers the links that are not deleted." }
+        }
+    }
+}
+
 async fn form_page(request: &ConsoleRequest, values: &Fields, problem: Option<&Problem>) -> Page {
     let (form, is_admin) = (Form { values, problem }, request.caller.is_admin());
     let hosts = request.services.domains.hosts_open_to(&request.caller);
     let states = [("", "Leave as they are"), ("true", "Disable"), ("false", "Enable")];
 
     let content = html! {
-        form.card method="post" action=(request.url_keeping("/-/bulk", &["back"])) {
+        form.card method="post" action=(request.url_keeping("/-/bulk", &KEPT_PARAMS)) {
             h1 { (TITLE) }
             (form.other_error(&FIELDS))
             h2 { "Which links" }
+            (unused_filters(request, None))
             p.help { "A link must match every field that you fill in. You will see how many do before anything changes." }
             div.grid {
                 (form.field("tag", "With the tag", "text", ""))
@@ -158,8 +176,9 @@ fn question_page(request: &ConsoleRequest, count: &BulkJob) -> Page {
     let kept = request.form.0.iter().filter(|(name, _)| *name != "action");
 
     let content = html! {
-        form.card method="post" action=(request.url_keeping("/-/bulk", &["back"])) {
+        form.card method="post" action=(request.url_keeping("/-/bulk", &KEPT_PARAMS)) {
             h1 { (verb) " " (links) "?" }
+            (unused_filters(request, Some(count.action)))
             @match count.action {
                 BulkAction::Delete => p { "They stop working at once. You can restore them for 30 days." },
                 BulkAction::Restore => p { "They work again, with their statistics." },
@@ -169,6 +188,7 @@ fn question_page(request: &ConsoleRequest, count: &BulkJob) -> Page {
                 @for url in &count.examples { li { (url_text(without_scheme(url))) } }
                 @if count.matched > count.examples.len() as u64 { li { "and " (number(count.matched - count.examples.len() as u64)) " more" } }
             }
+            (left_out_notes(count))
             @for (name, value) in kept { input type="hidden" name=(name) value=(value); }
             input type="hidden" name=(CONFIRMED_FIELD) value=(count.matched);
             div.actions {
@@ -200,7 +220,10 @@ pub async fn submit(mut request: ConsoleRequest) -> Page {
         return form_page(&request, &request.form, None).await;
     };
     let problem = match send(&request, action).await {
-        Ok(job) if job.matched == 0 => Problem::new(400, "no link matches, so nothing was changed"),
+        Ok(job) if job.matched == 0 => {
+            let notes = job.left_out.notes().join(" ");
+            Problem::new(400, format!("no link matches, so nothing was changed. {notes}").trim_end())
+        }
         Ok(count) if count.dry_run => return question_page(&request, &count),
         Ok(job) => return Ok(start_following(&request, job).await),
         Err(problem) => problem,

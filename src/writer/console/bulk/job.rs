@@ -8,9 +8,11 @@ use axum::response::{IntoResponse, Redirect, Response};
 use maud::{Markup, html};
 use tokio::time::Instant;
 
+use crate::link::readable_host;
 use crate::wire::Problem;
 use crate::wire::api::{BulkAction, BulkJob, BulkRefusal, BulkState};
 use crate::writer::console::fields::url_with_query;
+use crate::writer::console::import_wording::in_form_terms;
 use crate::writer::console::layout::{Page, confirmation};
 use crate::writer::console::link::list_url;
 use crate::writer::console::request::ConsoleRequest;
@@ -56,15 +58,14 @@ pub async fn recent_jobs(request: &ConsoleRequest) -> Result<Markup, Problem> {
 pub fn refusals_table(refusals: &[BulkRefusal], total: u64) -> Markup {
     let row = |refusal: &BulkRefusal| {
         let link = refusal.short_code.as_ref().map(|code| match &refusal.domain {
-            Some(domain) => format!("{domain}/{code}"),
+            Some(domain) => format!("{}/{code}", readable_host(domain)),
             None => code.clone(),
         });
         let subject = html! {
             @if let Some(line) = refusal.line { "Line " (line) @if link.is_some() { ": " } }
             @if refusal.line.is_none() || link.is_some() { bdi { (cell(link)) } }
         };
-        let detail = refusal.detail.replace("--overwrite replaces it", "to replace it, tick “Overwrite”");
-        [subject, explain(&Problem::new(400, detail))]
+        [subject, explain(&Problem::new(400, in_form_terms(&refusal.detail)))]
     };
     html! {
         @if total > 0 {
@@ -75,6 +76,10 @@ pub fn refusals_table(refusals: &[BulkRefusal], total: u64) -> Markup {
             }
         }
     }
+}
+
+pub fn left_out_notes(job: &BulkJob) -> Markup {
+    html! { @for note in job.left_out.notes() { p.notice { (note) } } }
 }
 
 fn summary(job: &BulkJob) -> String {
@@ -111,6 +116,7 @@ pub async fn show_job(request: ConsoleRequest) -> Page {
                     " " (sentence(job.detail.as_deref().unwrap_or_default()))
                 },
             }
+            (left_out_notes(&job))
             div.actions {
                 @if may_change && job.state == BulkState::Running {
                     form method="post" { button.danger { "Stop" } }

@@ -4,6 +4,6 @@ mod change;
 mod job;
 mod ticks;
 
-pub use change::{show, submit};
+pub use change::{CONFIRMED_FIELD, show, submit};
 pub use job::{refusals_table, show_job, start_following, stop_job};
-pub use ticks::{tick_box, ticked_actions};
+pub use ticks::{FROM_LIST_FIELD, tick_box, ticked_actions, ticked_url};

@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 
+use crate::link::readable_url;
 use crate::wire::api::Link;
 use crate::writer::console::fields::{Fields, url_with_query};
 use crate::writer::console::request::ConsoleRequest;
@@ -13,15 +14,20 @@ const BOX_PREFIX: &str = "tick:";
 /// Marks the list's form, in which no ticks must never mean no filter.
 pub const FROM_LIST_FIELD: &str = "from_list";
 
-pub fn ticked_urls(form: &Fields) -> Vec<&str> {
-    form.0.keys().filter_map(|name| name.strip_prefix(BOX_PREFIX)).collect()
+/// The short URL that a field stands for, as people read it, if the field is a tick box.
+pub fn ticked_url(field: &str) -> Option<String> {
+    field.strip_prefix(BOX_PREFIX).map(readable_url)
+}
+
+pub fn ticked_urls(form: &Fields) -> Vec<String> {
+    form.0.keys().filter_map(|name| ticked_url(name)).collect()
 }
 
 pub fn tick_box(request: &ConsoleRequest, link: &Link) -> Markup {
     html! {
         @if request.may_edit() {
             input.tick type="checkbox" form=(FORM_ID) name={ (BOX_PREFIX) (link.short_url) }
-                aria-label={ "Select " (without_scheme(&link.short_url)) };
+                aria-label={ "Select " (without_scheme(&readable_url(&link.short_url))) };
         }
     }
 }
@@ -30,7 +36,8 @@ pub fn tick_box(request: &ConsoleRequest, link: &Link) -> Markup {
 pub fn ticked_actions(request: &ConsoleRequest, list_url: &str) -> Markup {
     let are_deleted = request.query.get("state") == Some("deleted");
     let target = url_with_query("/-/bulk", [("back", list_url.split_once('?').map(|(_, query)| query))]);
-    let by_filter = url_with_query("/-/bulk", ["tag", "owner"].map(|name| (name, request.query.get(name))));
+    let by_filter =
+        url_with_query("/-/bulk", ["search", "tag", "owner", "state"].map(|name| (name, request.query.get(name))));
     html! {
         @if request.may_edit() {
             form.actions.ticked id=(FORM_ID) method="post" action=(target) {

@@ -5,5 +5,5 @@ mod page;
 mod upload;
 
 pub use download::download;
-pub use page::show;
+pub use page::{AFTER_LOST_UPLOAD, show};
 pub use upload::{confirm, upload};

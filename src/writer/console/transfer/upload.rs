@@ -17,9 +17,11 @@ use crate::transfer::import::{Dates, RULES_ONLY, ReadOptions};
 use crate::wire::Problem;
 use crate::wire::api::BULK_REFUSALS_MAX;
 use crate::writer::console::bulk::{refusals_table, start_following};
-use crate::writer::console::fields::Fields;
+use crate::writer::console::fields::{Fields, ZONE_FIELD};
+use crate::writer::console::import_wording::in_form_terms;
 use crate::writer::console::layout::Page;
 use crate::writer::console::request::ConsoleRequest;
+use crate::writer::console::times::Zone;
 use crate::writer::console::widgets::number;
 use crate::writer::service::auth::Access;
 use crate::writer::service::bulk::{UploadOptions, UploadPreview};
@@ -64,11 +66,14 @@ fn read<T, E: std::fmt::Display>(
     form.get(name).map(parse).transpose().map_err(|cause| Problem::field(name, cause))
 }
 
-fn options_of(form: &Fields, name: String) -> Result<UploadOptions, Problem> {
+fn options_of(form: &Fields, name: String, browser_zone: &Zone) -> Result<UploadOptions, Problem> {
     let encoding = |name: &str| Encoding::for_label(name.as_bytes()).ok_or("give a name such as windows-1252");
     let zone =
         |name: &str| DateTimeParser::new().parse_time_zone(name).map_err(|_| "give a name such as Europe/Berlin");
-    let columns = |list: &str| list.split(',').map(|column| column.trim().parse()).collect::<Result<Vec<_>, _>>();
+    // The messages put a column's name in quotes, as a shell needs it.
+    let columns = |list: &str| {
+        list.split(',').map(|column| column.trim().replace('"', "").parse()).collect::<Result<Vec<_>, _>>()
+    };
     let status = form.parsed::<i64>("status", "a number")?.map(RedirectStatus::try_from).transpose();
 
     Ok(UploadOptions {
@@ -78,7 +83,7 @@ fn options_of(form: &Fields, name: String) -> Result<UploadOptions, Problem> {
         reading: ReadOptions {
             columns: read(form, "columns", columns)?.unwrap_or_default(),
             dates: Dates::new(
-                read(form, "timezone", zone)?,
+                Some(read(form, "timezone", zone)?.unwrap_or_else(|| browser_zone.time_zone())),
                 read(form, "date_order", |name| ValueEnum::from_str(name, true))?,
             ),
             base_url: read(form, "base_url", str::parse::<PublicUrl>)?.map(|base| base.url().clone()),
@@ -91,7 +96,7 @@ fn options_of(form: &Fields, name: String) -> Result<UploadOptions, Problem> {
     })
 }
 
-fn preview_page(name: &str, preview: &UploadPreview) -> Markup {
+fn preview_page(name: &str, zone: &str, preview: &UploadPreview) -> Markup {
     let [created, updated, unchanged, refused] =
         [preview.created, preview.updated, preview.unchanged, preview.refusals.len()].map(|count| number(count as u64));
     html! {
@@ -101,12 +106,13 @@ fn preview_page(name: &str, preview: &UploadPreview) -> Markup {
                 "Nothing has changed yet. Read as " (preview.format) ": " (created) " to create, " (updated) " to update, "
                 (unchanged) " unchanged, " (refused) " refused."
             }
+            p { "Times that name no zone are read in " strong { (zone) } "." }
             @for (what, lines) in &preview.losses {
                 @let first = Vec::from_iter(lines.iter().take(SHOWN_LINES_MAX).map(u64::to_string)).join(", ");
-                p { strong { @if what == RULES_ONLY { "Imported with rules only: " } @else { "Not carried over: " } } (what) ", on " @if lines.len() == 1 { "line " } @else { "lines " } (first)
+                p { strong { @if what == RULES_ONLY { "Imported with rules only: " } @else { "Not carried over: " } } (in_form_terms(what)) ", on " @if lines.len() == 1 { "line " } @else { "lines " } (first)
                     @if lines.len() > SHOWN_LINES_MAX { " and others" } "." }
             }
-            @for note in &preview.notes { p { (note) } }
+            @for note in &preview.notes { p { (in_form_terms(note)) } }
             div.actions {
                 @if let Some(job) = preview.job {
                     button name="job" value=(job) { "Import " (number((preview.created + preview.updated) as u64)) }
@@ -126,12 +132,16 @@ async fn check(request: &mut ConsoleRequest, body: Request) -> Result<Markup, Pr
     let upload = read_form(&request.parts, body, &mut request.form).await;
     let Upload { name, bytes } =
         upload.map_err(|cause| Problem::new(400, format!("the form cannot be read: {cause}")))?;
+    if let Some(zone) = request.form.get(ZONE_FIELD).and_then(|name| Zone::named(name).ok()) {
+        request.zone = zone;
+    }
     if bytes.is_empty() {
         return Err(Problem::field("file", "choose a file that has links in it"));
     }
 
-    let options = options_of(&request.form, name.clone())?;
-    Ok(preview_page(&name, &request.services.uploads.preview(&request.caller, &bytes, options).await?))
+    let options = options_of(&request.form, name.clone(), &request.zone)?;
+    let zone = request.form.get("timezone").unwrap_or(request.zone.name());
+    Ok(preview_page(&name, zone, &request.services.uploads.preview(&request.caller, &bytes, options).await?))
 }
 
 /// The body is read only once the caller is known, and not as an ordinary form.

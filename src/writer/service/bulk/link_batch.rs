@@ -89,6 +89,7 @@ impl LinkBatchRunner<'_> {
 
         let prepare = |(seq, link)| self.prepare(seq, link);
         let mut links: Vec<PreparedLink> = block_in_place(|| batch.links.into_iter().map(prepare).collect());
+        self.check_prefixes(&mut links).await?;
         self.screen(&mut links).await?;
 
         if links.iter().any(PreparedLink::is_changed) {
@@ -144,6 +145,20 @@ impl LinkBatchRunner<'_> {
         Ok(after.content)
     }
 
+    fn editor(&self) -> Editor<'_> {
+        let is_whole_handover = matches!(&self.job.plan.work, BulkWork::Edit(plan) if plan.is_whole_handover);
+        Editor { is_whole_handover, ..Editor::new(self.snapshot, self.caller) }
+    }
+
+    async fn check_prefixes(&self, links: &mut [PreparedLink]) -> Result<(), ServiceError> {
+        let changes =
+            links.iter().filter_map(|PreparedLink { link, after, .. }| Some((link, after.as_ref().ok()?.as_ref()?)));
+        let changes = Vec::from_iter(changes);
+        let verdicts = self.editor().check_before_lock(self.store, &changes).await?;
+        refuse_changed(links, verdicts);
+        Ok(())
+    }
+
     async fn screen(&self, links: &mut [PreparedLink]) -> Result<(), ServiceError> {
         let mut urls = Vec::new();
         for link in links.iter().filter(|link| link.is_changed()) {
@@ -180,9 +195,7 @@ impl LinkBatchRunner<'_> {
             edits.push(Edit { before, link: StoredLink { content: after.clone(), ..link.clone() } });
         }
 
-        let is_whole_handover = matches!(&self.job.plan.work, BulkWork::Edit(plan) if plan.is_whole_handover);
-        let editor = Editor { is_whole_handover, ..Editor::new(self.snapshot, self.caller) };
-        refuse_changed(&mut links, editor.store(&mut transaction, &edits).await?);
+        refuse_changed(&mut links, self.editor().store(&mut transaction, &edits).await?);
 
         let outcome = self.outcome(processed, &links);
         if processed == 0 || !transaction.record_batch(self.job, &outcome).await? {

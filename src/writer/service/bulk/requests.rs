@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::selection::{Selector, host_and_port, named_owner};
+use super::selection::{Selector, host_and_port, job_owner, named_owner};
 use crate::link::time::Time;
 use crate::link::{NO_DESTINATION, Schemes, labels};
 use crate::wire::api::{
@@ -37,11 +37,6 @@ fn is_whole_handover(filter: &BulkFilter, set: &BulkChange) -> bool {
     BulkFilter { owner: None, domain: None, all: false, ..filter.clone() } == BulkFilter::default()
         && BulkOnlyChange { owner: None, ..set.bulk.clone() } == BulkOnlyChange::default()
         && set.link == LinkChange::default()
-}
-
-/// The owner whose jobs the caller may see. `None` for an admin, who may see anyone's.
-pub fn job_owner(caller: &Caller) -> Option<OwnerId> {
-    (!caller.is_admin()).then(|| caller.owner())
 }
 
 pub struct BulkService {
@@ -147,7 +142,8 @@ impl BulkService {
         let snapshot = self.settings.refresh().await?;
         let selector = Selector { store: &self.store, snapshot: &snapshot, caller, filter: &filter };
         let selection = selector.resolve(matches!(work, BulkWork::Restore)).await?;
-        let seqs = selector.find(&selection, Instant::now() + SELECTION_TIME_MAX).await?;
+        let is_handover = matches!(&work, BulkWork::Edit(plan) if plan.new_owner.is_some());
+        let (seqs, left_out) = selector.select(&selection, is_handover, Instant::now() + SELECTION_TIME_MAX).await?;
 
         let matched = seqs.len() as u64;
         if let Some(max) = max_matched.filter(|&max| matched > max) {
@@ -165,6 +161,7 @@ impl BulkService {
             unchanged: 0,
             refused: 0,
             refusals: Vec::new(),
+            left_out,
             examples: Vec::new(),
             detail: None,
             created_at: Time::now(),
@@ -177,7 +174,8 @@ impl BulkService {
 
         let request_host = caller.origin.request_host.as_ref().map(ToString::to_string);
         let (key, plan) = (caller.key().expect("a member has a key"), BulkPlan { work, selection, request_host });
-        let id = self.store.add_job(key, &plan, JobItems::Links(&seqs)).await?.ok_or_else(too_many_jobs)?;
+        let id =
+            self.store.add_job(key, &plan, JobItems::Links(&seqs), &job.left_out).await?.ok_or_else(too_many_jobs)?;
         self.new_job.notify_one();
         Ok(BulkJob { id: Some(id), state: BulkState::Running, ..job })
     }

@@ -2,16 +2,23 @@
 
 use tokio::time::Instant;
 
-use super::requests::job_owner;
+use super::link_batch::refusal_detail;
 use crate::link::labels::{self, TAG_BYTES_MAX};
 use crate::link::{Code, DomainId, Host, bare_host, quoted, split_short_url};
-use crate::wire::api::{BULK_CODES_MAX, BULK_MATCHED_MAX, BulkAction, BulkFilter};
+use crate::wire::api::{
+    BULK_CODES_MAX, BULK_MATCHED_MAX, BULK_UNMATCHED_CODES_MAX, BulkAction, BulkFilter, BulkLeftOut,
+};
 use crate::writer::error::ServiceError;
 use crate::writer::model::{LinkId, OwnerId, Selection};
 use crate::writer::service::auth::Caller;
 use crate::writer::service::auth::keys::owner_name;
 use crate::writer::service::settings::SettingsSnapshot;
 use crate::writer::store::{Store, WINDOW_LINKS, Window};
+
+/// The owner whose jobs the caller may see. `None` for an admin, who may see anyone's.
+pub fn job_owner(caller: &Caller) -> Option<OwnerId> {
+    (!caller.is_admin()).then(|| caller.owner())
+}
 
 /// An owner that exists. A misspelt name must not select nothing, or be handed links.
 pub async fn named_owner(store: &Store, field: &'static str, name: &str) -> Result<OwnerId, ServiceError> {
@@ -77,8 +84,40 @@ impl Selector<'_> {
         })
     }
 
-    /// The `seq` of each link that matches, ascending.
-    pub async fn find(&self, selection: &Selection, deadline: Instant) -> Result<Vec<i64>, ServiceError> {
+    /// The `seq` of each link that matches, ascending, and what the filter leaves out.
+    pub async fn select(
+        &self,
+        selection: &Selection,
+        is_handover: bool,
+        deadline: Instant,
+    ) -> Result<(Vec<i64>, BulkLeftOut), ServiceError> {
+        let named = self.named(selection).await?;
+        let listed = self.listed(named.as_deref()).await?;
+        let found = self.find(selection, listed.as_deref(), deadline).await?;
+
+        let mut left_out = BulkLeftOut::default();
+        for (code, seq) in self.filter.codes.iter().flatten().zip(named.into_iter().flatten()) {
+            if seq.is_none_or(|seq| found.binary_search(&seq).is_err()) {
+                left_out.code_count += 1;
+                if left_out.codes.len() < BULK_UNMATCHED_CODES_MAX {
+                    left_out.codes.push(refusal_detail(code));
+                }
+            }
+        }
+        // A deleted link is erased 30 days after its last change, so handing it over would put that off.
+        if is_handover {
+            let deleted = Selection { deleted: true, ..selection.clone() };
+            left_out.deleted_links = self.find(&deleted, listed.as_deref(), deadline).await?.len() as u64;
+        }
+        Ok((found, left_out))
+    }
+
+    async fn find(
+        &self,
+        selection: &Selection,
+        listed: Option<&[i64]>,
+        deadline: Instant,
+    ) -> Result<Vec<i64>, ServiceError> {
         let check_bounds = |found: &[i64]| {
             let why = if found.len() > BULK_MATCHED_MAX {
                 format!("more than {BULK_MATCHED_MAX} links match; narrow the filter")
@@ -91,7 +130,7 @@ impl Selector<'_> {
         };
 
         let mut found = Vec::new();
-        if let Some(listed) = self.listed(selection).await? {
+        if let Some(listed) = listed {
             for window in listed.chunks(WINDOW_LINKS) {
                 found.extend(self.store.select_links(selection, Window::Among(window)).await?);
                 check_bounds(&found)?;
@@ -110,7 +149,7 @@ impl Selector<'_> {
     }
 
     /// The links that `codes` and `job` allow, or `None` if the filter has neither.
-    async fn listed(&self, selection: &Selection) -> Result<Option<Vec<i64>>, ServiceError> {
+    async fn listed(&self, named: Option<&[Option<i64>]>) -> Result<Option<Vec<i64>>, ServiceError> {
         let mut listed = None;
         if let Some(id) = self.filter.job {
             let job = self.store.job(id, job_owner(self.caller)).await?.filter(|job| job.action != BulkAction::Import);
@@ -122,7 +161,17 @@ impl Selector<'_> {
             listed = Some(seqs);
         }
 
-        let Some(codes) = &self.filter.codes else { return Ok(listed) };
+        let Some(named) = named else { return Ok(listed) };
+        let mut seqs = Vec::from_iter(named.iter().flatten().copied());
+        seqs.retain(|seq| listed.as_ref().is_none_or(|listed| listed.binary_search(seq).is_ok()));
+        seqs.sort_unstable();
+        seqs.dedup();
+        Ok(Some(seqs))
+    }
+
+    /// For each of the filter's `codes`, the `seq` of the link that has it, whoever owns that.
+    async fn named(&self, selection: &Selection) -> Result<Option<Vec<Option<i64>>>, ServiceError> {
+        let Some(codes) = &self.filter.codes else { return Ok(None) };
         if codes.len() > BULK_CODES_MAX {
             return Err(ServiceError::field("codes", format!("a filter takes at most {BULK_CODES_MAX} codes")));
         }
@@ -131,9 +180,8 @@ impl Selector<'_> {
             _ => DomainId::DEFAULT,
         };
         let ids: Vec<LinkId> = codes.iter().map(|code| self.id_of(code, domain)).collect::<Result<_, _>>()?;
-        let mut seqs = self.store.seqs_of(&ids).await?;
-        seqs.retain(|seq| listed.as_ref().is_none_or(|listed| listed.binary_search(seq).is_ok()));
-        Ok(Some(seqs))
+        let seqs = self.store.seqs_of(&ids).await?;
+        Ok(Some(ids.iter().map(|id| seqs.get(id).copied()).collect()))
     }
 
     /// No code has `://`, so text that has it is a short URL.

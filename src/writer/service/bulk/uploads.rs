@@ -8,12 +8,13 @@ use tokio::sync::{Notify, Semaphore};
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 
-use super::requests::{job_owner, too_many_jobs};
+use super::requests::too_many_jobs;
+use super::selection::job_owner;
 use super::upload_batch::import_rows;
 use super::upload_file::{UploadOptions, read_file_apart};
 use crate::admission::{Admission, CallerId, Concurrency, Work};
 use crate::link::Host;
-use crate::wire::api::{BulkJob, BulkRefusal, ImportMode, REQUEST_PASSWORDS_MAX};
+use crate::wire::api::{BulkJob, BulkLeftOut, BulkRefusal, ImportMode, REQUEST_PASSWORDS_MAX};
 use crate::writer::error::{ErrorKind, ServiceError};
 use crate::writer::model::{BulkPlan, BulkWork, Selection, UploadedRow};
 use crate::writer::service::auth::Caller;
@@ -88,7 +89,8 @@ impl UploadService {
                 selection: Selection::default(),
                 request_host: caller.origin.request_host.as_ref().map(ToString::to_string),
             };
-            job = Some(self.store.add_job(key, &plan, JobItems::Upload(&file.rows)).await?.ok_or_else(too_many_jobs)?);
+            let added = self.store.add_job(key, &plan, JobItems::Upload(&file.rows), &BulkLeftOut::default()).await?;
+            job = Some(added.ok_or_else(too_many_jobs)?);
         }
         Ok(UploadPreview {
             job,

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use crate::link::spelling::{fold_case, trimmed_forms};
 use crate::link::{Code, DomainId};
 use crate::writer::error::ServiceError;
-use crate::writer::model::{OwnerId, StoredLink};
+use crate::writer::model::{LinkId, OwnerId, StoredLink};
 use crate::writer::service::settings::SettingsSnapshot;
 use crate::writer::store::{CodeStem, FeedTransaction, INDEXED_SPELLINGS_MAX, NearLink, StoreError};
 
@@ -68,6 +68,44 @@ impl<'a> NearCodes<'a> {
         self.stored.entry(self.stem(domain, link.code.as_str())).or_default().push(link);
     }
 
+    fn are_near(&self, domain: DomainId, a: &str, b: &str) -> bool {
+        let ignores_case = self.snapshot.ignores_case(domain);
+        let is_same = |a: &str, b: &str| if ignores_case { fold_case(a).eq(fold_case(b)) } else { a == b };
+        let trims_to = |long: &str, short: &str| trimmed_forms(long).any(|form| is_same(form, short));
+        trims_to(a, b) || trims_to(b, a)
+    }
+
+    fn difference(&self, domain: DomainId) -> &'static str {
+        if self.snapshot.ignores_case(domain) {
+            "in case or in punctuation at the end"
+        } else {
+            "in punctuation at the end"
+        }
+    }
+
+    /// Refuses to take a link from `old_owner`, if that owner would keep a near spelling of it. `new_owners` has every
+    /// link that the transaction hands over. The link's stem must be loaded.
+    pub fn check_handover(
+        &self,
+        link: &StoredLink,
+        old_owner: OwnerId,
+        new_owners: &HashMap<LinkId, OwnerId>,
+    ) -> Result<(), ServiceError> {
+        let (domain, code) = (link.domain, link.code.as_str());
+        let stays =
+            |other: &&NearLink| other.owner == old_owner && !new_owners.contains_key(&(domain, other.code.clone()));
+        let stem = self.stem(domain, code);
+        let Some(other) =
+            self.links(&stem).filter(stays).find(|other| self.are_near(domain, code, other.code.as_str()))
+        else {
+            return Ok(());
+        };
+        let (other, difference) = (other.code.as_str(), self.difference(domain));
+        Err(ServiceError::conflict(format!(
+            "{code:?} differs from {other:?} only {difference}, so they must have one owner"
+        )))
+    }
+
     /// Refuses an alias that is taken, or that is a near spelling of another owner's link. Its stem must be loaded.
     pub fn check_alias(&self, link: &StoredLink) -> Result<(), ServiceError> {
         let (alias, owner) = (link.code.as_str(), link.content.owner);
@@ -77,15 +115,11 @@ impl<'a> NearCodes<'a> {
             return Err(taken(&link.code));
         }
 
-        let ignores_case = self.snapshot.ignores_case(link.domain);
-        let is_same = |a: &str, b: &str| if ignores_case { fold_case(a).eq(fold_case(b)) } else { a == b };
-        let trims_to = |long: &str, short: &str| trimmed_forms(long).any(|form| is_same(form, short));
-        let difference =
-            if ignores_case { "in case or in punctuation at the end" } else { "in punctuation at the end" };
+        let difference = self.difference(link.domain);
         for other in others.clone() {
             // Anonymous callers share an owner, but are strangers to each other.
             let is_own = other.owner == owner && owner != OwnerId::ANONYMOUS;
-            if !is_own && (trims_to(alias, other.code.as_str()) || trims_to(other.code.as_str(), alias)) {
+            if !is_own && self.are_near(link.domain, alias, other.code.as_str()) {
                 let why = format!("{alias:?} differs from someone else's link only {difference}; choose another");
                 return Err(ServiceError::conflict(format!("custom_alias: {why}")));
             }

@@ -101,6 +101,15 @@ impl PrefixCheck {
         self.read(&mut PrefixReader::Locked(transaction), links).await
     }
 
+    /// For a first check, which spares the lock the reads for links that are refused.
+    pub async fn load_before_lock(
+        &mut self,
+        store: &Store,
+        links: Vec<(DomainId, &Code, &LinkContent)>,
+    ) -> Result<(), StoreError> {
+        self.read(&mut PrefixReader::Unlocked(store), links).await
+    }
+
     async fn read(
         &mut self,
         reader: &mut PrefixReader<'_>,
@@ -243,7 +252,7 @@ impl PrefixCheck {
 /// Refuses a link that is about to become a prefix or be enabled as one, if the check under the lock would.
 pub async fn check_edit_before_lock(store: &Store, link: &StoredLink) -> Result<(), ServiceError> {
     let mut prefixes = PrefixCheck::for_request();
-    prefixes.read(&mut PrefixReader::Unlocked(store), vec![(link.domain, &link.code, &link.content)]).await?;
+    prefixes.load_before_lock(store, vec![(link.domain, &link.code, &link.content)]).await?;
     prefixes.check(link)
 }
 

@@ -2,7 +2,7 @@
 
 use tokio_postgres::Row;
 
-use crate::wire::api::{BULK_REFUSALS_MAX, BulkJob};
+use crate::wire::api::{BULK_REFUSALS_MAX, BulkJob, BulkLeftOut};
 use crate::writer::model::{ActiveKey, BulkPlan, OwnerId, UploadedRow};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, StoreError};
@@ -40,6 +40,7 @@ fn job_of(row: &Row) -> BulkJob {
         unchanged: processed - changed - refused,
         refused,
         refusals: Vec::new(),
+        left_out: serde_json::from_str(row.get("left_out")).expect("it is what we wrote"),
         examples: Vec::new(),
         detail: row.get("detail"),
         created_at: time_of(row.get("created_at")),
@@ -74,6 +75,7 @@ impl Store {
         key: &ActiveKey,
         plan: &BulkPlan,
         items: JobItems<'_>,
+        left_out: &BulkLeftOut,
     ) -> Result<Option<i64>, StoreError> {
         let (state, matched, uploaded) = match items {
             JobItems::Links(seqs) => ("running", seqs.len(), Vec::new()),
@@ -92,10 +94,13 @@ impl Store {
         );
         connection.query(&sql, &[&owner.0, &key.id.0, &state]).await?;
 
-        let sql = "INSERT INTO bulk_jobs (key_id, owner_id, action, state, plan, matched) VALUES ($1, $2, $3, $4, $5, $6) RETURNING id";
+        let sql = "INSERT INTO bulk_jobs (key_id, owner_id, action, state, plan, matched, left_out)
+                   VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING id";
+        let left_out = serde_json::to_string(left_out).expect("it is plain data");
         let (action, json) =
             (plan.work.action().to_string(), serde_json::to_string(plan).expect("a plan is plain data"));
-        let rows = connection.query(sql, &[&key.id.0, &owner.0, &action, &state, &json, &(matched as i64)]).await?;
+        let rows =
+            connection.query(sql, &[&key.id.0, &owner.0, &action, &state, &json, &(matched as i64), &left_out]).await?;
         let id: i64 = rows[0].get(0);
 
         if let JobItems::Links(seqs) = items {

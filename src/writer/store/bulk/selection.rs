@@ -1,5 +1,6 @@
 //! Finding the links that a bulk change selects, a bounded window at a time.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use crate::writer::model::{LinkId, Selection, StoredLink};
@@ -7,6 +8,7 @@ use crate::writer::store::clicks::{LogRead, count_clicks};
 use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::links::list::TEXT_BYTES;
 use crate::writer::store::links::paging::{DESTINATION_BYTES, LinkScan};
+use crate::writer::store::links::read::id_of;
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
 use crate::writer::store::rows::column;
@@ -82,9 +84,10 @@ impl Store {
         Ok(column(&rows, |row| row.get(0)))
     }
 
-    pub async fn seqs_of(&self, ids: &[LinkId]) -> Result<Vec<i64>, StoreError> {
-        let sql = format!("SELECT seq FROM links WHERE {IS_IN_ID_SET}");
-        Ok(column(&self.requests.query(&sql, &IdSet::of(ids).params()).await?, |row| row.get(0)))
+    pub async fn seqs_of(&self, ids: &[LinkId]) -> Result<HashMap<LinkId, i64>, StoreError> {
+        let sql = format!("SELECT domain_id, code, seq FROM links WHERE {IS_IN_ID_SET}");
+        let rows = self.requests.query(&sql, &IdSet::of(ids).params()).await?;
+        Ok(rows.iter().map(|row| (id_of(row), row.get("seq"))).collect())
     }
 
     /// The first megabyte or so of the links with these `seqs`, which must ascend. Deleted links are included.

@@ -9,6 +9,8 @@ CREATE TABLE bulk_jobs (
     -- What to do, as JSON. It may hold a password's hash, so it is cleared when the job ends.
     plan text,
     matched bigint NOT NULL,
+    -- The codes and the deleted links that the filter did not select, as JSON.
+    left_out text NOT NULL,
     processed bigint NOT NULL DEFAULT 0,
     changed bigint NOT NULL DEFAULT 0,
     refused bigint NOT NULL DEFAULT 0,
