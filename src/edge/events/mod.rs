@@ -1,10 +1,11 @@
 //! Clicks on their way to the sinks. The `follower` learns the sinks from a writer, and opens a `queue` for each. The
-//! `recorder` appends each click to the queues that want it, and each queue ships its own spool.
+//! `recorder` appends each click to the queues that want it, and the `shipper` sends each queue to a writer.
 
 mod follower;
 mod inbox;
 mod queue;
 mod recorder;
+mod shipper;
 mod sinks;
 mod stall;
 

@@ -1,35 +1,23 @@
-//! One sink's spool, and the task that ships it. A click is sent again until a writer says that the sink has it.
+//! One sink's spools, and what is known of its health.
 
 use std::io;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until};
 
 use super::inbox::Inbox;
 use super::stall::Stall;
-use crate::clicks::{EventSpool, OutgoingEvents};
-use crate::edge::blocking::blocking;
-use crate::edge::writers::Writers;
+use crate::clicks::EventSpool;
 use crate::link::time::Time;
-use crate::telemetry::ErrorThrottle;
-use crate::wire::event_spool::{
-    Backoff, ClickBatchWriter, DeliveryError, EVENTS_PATH, Receipt, SinkRoute, SpoolReport,
-};
-
-/// Small shipments are at least this far apart, so that busy edges send few and large ones.
-pub const SHIPMENT_INTERVAL: Duration = Duration::from_millis(100);
-/// With this many clicks waiting, a shipment is not small.
-const BACKLOG_CLICKS: u64 = 5000;
+use crate::wire::event_spool::{ClickBatchWriter, DeliveryError, Receipt, SinkRoute, SpoolReport};
 
 pub struct SinkQueue {
     pub sink: i64,
     pub spool: EventSpool,
     pub appended: Notify,
     /// Only for a sink whose filter needs a writer.
-    inbox: Option<Arc<Inbox>>,
+    pub inbox: Option<Arc<Inbox>>,
     health: Mutex<Health>,
     stall: Stall,
 }
@@ -93,7 +81,7 @@ impl SinkQueue {
     }
 
     /// Returns whether the attempt failed.
-    fn note_attempt(&self, shipped: &anyhow::Result<Option<Receipt>>) -> bool {
+    pub fn note_attempt(&self, shipped: &anyhow::Result<Option<Receipt>>) -> bool {
         self.stall.note(shipped.as_ref().err());
         let Ok(Some(receipt)) = shipped else { return shipped.is_err() };
 
@@ -106,70 +94,5 @@ impl SinkQueue {
             health.last_error = Some(DeliveryError { message, at_ms: Time::now().unix_ms() });
         }
         receipt.error.is_some()
-    }
-
-    pub async fn ship(self: Arc<Self>, writers: Writers) {
-        let filter = async {
-            if let Some(inbox) = self.inbox.clone() {
-                inbox.filter_into(&self, &writers).await;
-            }
-        };
-        tokio::join!(filter, self.deliver(&writers));
-    }
-
-    async fn deliver(self: &Arc<Self>, writers: &Writers) {
-        let [mut errors, mut save_errors] = ["ship events", "save an event spool's progress"].map(ErrorThrottle::new);
-        let mut failures = 0;
-        loop {
-            let started = Instant::now();
-            let shipped = self.ship_oldest(writers, &mut save_errors).await;
-            let has_failed = self.note_attempt(&shipped);
-
-            let Receipt { done, retry_after_ms, .. } = match errors.report(shipped) {
-                Some(None) => {
-                    self.appended.notified().await;
-                    continue;
-                }
-                receipt => receipt.flatten().unwrap_or_default(),
-            };
-            if done > 0 {
-                failures = 0;
-            }
-            if has_failed {
-                sleep(Backoff::pause(failures, retry_after_ms.map(Duration::from_millis))).await;
-                failures = failures.saturating_add(1);
-            } else if done == 0 || self.spool.status().waiting < BACKLOG_CLICKS {
-                sleep_until(started + SHIPMENT_INTERVAL).await;
-            }
-        }
-    }
-
-    /// `None` if nothing is waiting.
-    async fn ship_oldest(
-        self: &Arc<Self>,
-        writers: &Writers,
-        save_errors: &mut ErrorThrottle,
-    ) -> anyhow::Result<Option<Receipt>> {
-        let queue = self.clone();
-        let Some(outgoing) = blocking(move || queue.spool.read()).await? else { return Ok(None) };
-        let receipt = self.send(writers, &outgoing, false).await;
-
-        let queue = self.clone();
-        let (saved, receipt) = blocking(move || {
-            (queue.spool.acknowledge(&outgoing, receipt.as_ref().unwrap_or(&Receipt::default())), receipt)
-        })
-        .await;
-        save_errors.report(saved.map_err(Into::into));
-        receipt.map(Some)
-    }
-
-    pub async fn send(
-        &self,
-        writers: &Writers,
-        outgoing: &OutgoingEvents,
-        filter_only: bool,
-    ) -> anyhow::Result<Receipt> {
-        let target = format!("{EVENTS_PATH}?sink={}&from={}&filter_only={filter_only}", self.sink, outgoing.from);
-        Ok(serde_json::from_slice(&writers.post(&target, outgoing.batches.clone()).await?)?)
     }
 }
