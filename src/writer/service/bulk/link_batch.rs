@@ -37,6 +37,14 @@ pub struct FinishedBatch {
     pub outcome: BatchOutcome,
     /// How long the work under the feed's lock took. The commit is left out, since a smaller batch would not shorten it.
     pub locked: Duration,
+    /// How long the commit took, for which the lock was held too.
+    pub committing: Duration,
+}
+
+impl FinishedBatch {
+    pub fn without_lock(outcome: BatchOutcome) -> Self {
+        Self { outcome, locked: Duration::ZERO, committing: Duration::ZERO }
+    }
 }
 
 struct PreparedLink {
@@ -97,7 +105,7 @@ impl LinkBatchRunner<'_> {
         }
         let outcome = self.outcome(seqs.len(), &links);
         let is_recorded = self.store.record_batch(self.job, &outcome).await?;
-        Ok(is_recorded.then_some(FinishedBatch { outcome, locked: Duration::ZERO }))
+        Ok(is_recorded.then_some(FinishedBatch::without_lock(outcome)))
     }
 
     async fn charge(&self, links: usize, bytes: usize) -> Result<(), ServiceError> {
@@ -204,7 +212,7 @@ impl LinkBatchRunner<'_> {
         }
         let locked = started.elapsed();
         transaction.commit().await?;
-        Ok(Some(FinishedBatch { outcome, locked }))
+        Ok(Some(FinishedBatch { outcome, locked, committing: started.elapsed() - locked }))
     }
 
     fn outcome(&self, processed: usize, links: &[PreparedLink]) -> BatchOutcome {

@@ -27,6 +27,8 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 /// A single create waits for the batch that holds the feed's lock, so batches shrink when Postgres is busy.
 const LOCK_TIME_TARGET: Duration = Duration::from_millis(20);
+const SLOW_COMMIT: Duration = Duration::from_millis(20);
+const PAUSE_MAX: Duration = Duration::from_millis(500);
 const BATCH_LINKS_MIN: usize = 50;
 const BATCH_LINKS_MAX: usize = 1000;
 const FIRST_BATCH_LINKS: usize = 150;
@@ -40,6 +42,13 @@ fn next_size(size: usize, batch: &FinishedBatch) -> usize {
     let fitting = batch.outcome.processed as f64 * LOCK_TIME_TARGET.div_duration_f64(batch.locked);
     // A batch may have been quick only because few of its links needed a change.
     (fitting as usize).min(size * 2).clamp(BATCH_LINKS_MIN, BATCH_LINKS_MAX)
+}
+
+/// Creates and the edges' reads of the feed get the lock for as long as the batch had it. A slow commit means a busy disk,
+/// on which a create would wait for the next batch's commit as well as its own, so the job then waits longer.
+fn pause_after(batch: &FinishedBatch) -> Duration {
+    let overdue = batch.committing.saturating_sub(SLOW_COMMIT);
+    (batch.locked + batch.committing + overdue * 8).min(PAUSE_MAX)
 }
 
 pub struct BulkRunner {
@@ -113,8 +122,7 @@ impl BulkRunner {
             job.processed += batch.outcome.processed as u64;
             job.refused += batch.outcome.refusals.len() as u64;
             size = next_size(size, &batch);
-            // The creates that queued up behind the batch, and the edges' reads of the feed, get the lock meanwhile.
-            sleep(batch.locked / 4).await;
+            sleep(pause_after(&batch)).await;
         }
         Ok(())
     }
@@ -142,7 +150,7 @@ impl BulkRunner {
             refusals: imported.refusals,
         };
         let is_recorded = self.store.record_batch(job, &outcome).await?;
-        Ok(is_recorded.then_some(FinishedBatch { outcome, locked: Duration::ZERO }))
+        Ok(is_recorded.then_some(FinishedBatch::without_lock(outcome)))
     }
 
     /// Returns whether more may be left.
