@@ -238,7 +238,7 @@ fn many_large_domains_are_listed_and_exported_a_page_at_a_time() {
         |query: &str| stack.edge.connect().request("GET", &format!("/-/admin/domains?{query}"), &session, "").body;
     assert!(page("").contains(&format!("?cursor={cursor}")) && !page("").contains("d300.example"));
     assert!(page(&format!("cursor={cursor}")).contains("d300.example"));
-    assert!(page("edit=d300.example").contains("Edit d300.example"));
+    assert!(page("edit=d300.example").contains(r#"Edit <bdi dir="ltr">d300.example</bdi>"#));
 
     assert!(stack.api.get("export").is(200).body.len() <= 4 << 20);
     let lines: Vec<Value> = stack.carom(&["export"]).success().lines().map(|line| line.parse().unwrap()).collect();
