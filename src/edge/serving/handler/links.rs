@@ -1,19 +1,15 @@
-//! Takes one request through the resolve, decide and respond stages.
+//! Finds the record for a code, in a cache, the table or the result of a fetch, and responds with it.
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
-use arc_swap::{ArcSwap, Cache};
-
-use super::decide::{self, LinkDecision, Page};
-use super::resolve::{self, CacheQuery, HotCache, PathBuffer, Resolver, Route};
-use super::respond::{Caching, Responder};
+use super::{Fetched, Freshness};
+use crate::edge::serving::decide::{self, LinkDecision, Page};
+use crate::edge::serving::resolve::{CacheQuery, HotCache, PathBuffer, Resolver};
+use crate::edge::serving::respond::{Caching, Responder};
 use crate::edge::shared::Shared;
-use crate::edge::shared::domains::{Domains, ServedDomain};
-use crate::edge::shared::fetch::{Answer, FetchRequest, Source};
+use crate::edge::shared::domains::ServedDomain;
+use crate::edge::shared::fetch::{Answer, Source};
 use crate::edge::shared::stats::CoreStats;
-use crate::edge::shared::visit::{AdmittedVisit, GuardedLink};
-use crate::http::response::DateHeader;
 use crate::http::{Method, RequestHead};
 use crate::link::{CODE_BYTES_MAX, LinkKey, prefixes_of};
 use crate::table::prefixes::{Kind, PrefixMatch, PrefixSearch, find_exact_prefix, find_prefix};
@@ -22,41 +18,9 @@ use crate::table::{Lookup, Reader};
 use crate::wire::Record;
 use crate::wire::routing::Prefix;
 
-/// Whether the table is known to be up to date, as of the time when a request arrived.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Freshness {
-    #[default]
-    Unknown,
-    /// The table has every link that existed when the request arrived.
-    Confirmed,
-    /// The feed could not be read in time.
-    Unconfirmable,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
-    Responded,
-    /// Nothing was written. Wait for a read of the feed, and handle the request again with the resulting `Freshness`.
-    NeedsFeed,
-    /// Nothing was written. The request must be proxied to a writer.
-    NeedsWriter,
-    /// Nothing was written. A writer must decide on this visit to the link that `take_guarded_link` returns.
-    NeedsVisit,
-    /// Nothing was written. Fetch what `describe_fetch` names, and handle the request again with the result.
-    NeedsFetch(Source),
-}
-
-/// The result of the fetch that a request has just waited for.
-#[derive(Clone, Copy)]
-pub enum Fetched<'a> {
-    Answered(&'a FetchRequest),
-    /// The fetch was refused, or took too long.
-    Failed,
-}
-
 /// What came of looking for one key.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Found {
+pub enum Found {
     /// A response has been written, or left to a writer. In every other case, nothing has been written.
     Responded,
     NotInTable,
@@ -68,7 +32,7 @@ enum Found {
 
 /// Which of the prefixes in memory may answer a path that no link in the table has as its code.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Prefixes {
+pub enum Prefixes {
     All,
     /// A bounded table may lack a link that should win over its prefix.
     WithoutLinksBelow,
@@ -76,218 +40,33 @@ enum Prefixes {
 
 /// What the edge knows of its table as it handles one request.
 #[derive(Clone, Copy)]
-struct TableState {
-    is_bounded: bool,
-    freshness: Freshness,
-}
-
-impl Fetched<'_> {
-    fn source(self) -> Option<Source> {
-        match self {
-            Self::Answered(request) => Some(request.source),
-            Self::Failed => None,
-        }
-    }
-}
-
-pub struct Handler {
-    shared: Arc<Shared>,
-    domains: Cache<Arc<ArcSwap<Domains>>, Arc<Domains>>,
-    links: LinkHandler,
-    /// One for percent-decoding, and two for near spellings.
-    path_buffers: Box<[PathBuffer; 3]>,
+pub struct TableState {
+    pub is_bounded: bool,
+    pub freshness: Freshness,
 }
 
 /// The part of a `Handler` that responds for a code. It is separate so that it can be used while the request's domain
 /// and decoded path are borrowed.
-struct LinkHandler {
-    resolver: Resolver,
-    responder: Responder,
+pub struct LinkHandler {
+    pub resolver: Resolver,
+    pub responder: Responder,
     caching: Caching,
     stats: Arc<CoreStats>,
 }
 
-impl Handler {
-    pub fn new(shared: Arc<Shared>, core: usize) -> Self {
-        let links = LinkHandler {
+impl LinkHandler {
+    pub fn new(shared: &Shared, core: usize) -> Self {
+        Self {
             resolver: Resolver::new(&shared.table),
-            responder: Responder::new(&shared, core),
+            responder: Responder::new(shared, core),
             caching: Caching::new(&shared.settings),
             stats: shared.cores[core].stats.clone(),
-        };
-        let path_buffers = Box::new([[0; size_of::<PathBuffer>()]; 3]);
-        Self { domains: Cache::new(shared.domains.clone()), shared, links, path_buffers }
-    }
-
-    #[inline]
-    pub fn set_time(&mut self, unix_ms: i64) {
-        self.links.responder.set_time(unix_ms);
-    }
-
-    pub fn date(&self) -> &DateHeader {
-        self.links.responder.date()
-    }
-
-    /// Sends the clicks so far to the collector, and releases replaced domains and mappings, which an idle core would
-    /// otherwise keep in memory. Returns false if some clicks are left because a channel is full.
-    pub fn flush(&mut self) -> bool {
-        let LinkHandler { resolver, responder, .. } = &mut self.links;
-        self.domains.load();
-        resolver.reader.refresh();
-
-        let hot_cache_is_flushed = resolver.hot_cache.flush(&mut responder.counter);
-        responder.flush() && hot_cache_is_flushed
-    }
-
-    /// See `Resolver::prefetch`.
-    #[inline]
-    pub fn prefetch(&mut self, input: &[u8]) {
-        self.links.resolver.prefetch(input);
-    }
-
-    /// See `Resolver::prefetch_batch`.
-    #[inline]
-    pub fn prefetch_batch<'a>(&mut self, inputs: impl Iterator<Item = &'a [u8]>) {
-        self.links.resolver.prefetch_batch(inputs);
-    }
-
-    /// See `Resolver::prefetch_pipeline`.
-    #[inline]
-    pub fn prefetch_pipeline(&mut self, input: &[u8]) -> usize {
-        self.links.resolver.prefetch_pipeline(input)
-    }
-
-    pub fn is_for_writer(&self, head: &RequestHead) -> bool {
-        resolve::is_for_writer(head, &self.shared.settings)
-    }
-
-    /// Appends the response to `out`, unless the request has to wait.
-    #[inline]
-    pub fn handle(
-        &mut self,
-        head: &RequestHead,
-        peer: Option<IpAddr>,
-        freshness: Freshness,
-        fetched: Option<Fetched>,
-        out: &mut Vec<u8>,
-    ) -> Outcome {
-        let outcome = self.resolve_and_respond(head, peer, freshness, fetched, out);
-        if self.links.responder.guarded_link.is_some() { Outcome::NeedsVisit } else { outcome }
-    }
-
-    /// Must follow each `Outcome::NeedsVisit`.
-    pub fn take_guarded_link(&mut self) -> Option<Box<GuardedLink>> {
-        self.links.responder.guarded_link.take()
-    }
-
-    /// Counts a visit that a writer has admitted, like any other click.
-    #[cold]
-    pub fn count_admitted(&mut self, visit: &AdmittedVisit) {
-        let LinkHandler { resolver, responder, .. } = &mut self.links;
-        responder.count_admitted(resolver.reader.hash(visit.link.key()), visit);
-    }
-
-    #[inline]
-    fn resolve_and_respond(
-        &mut self,
-        head: &RequestHead,
-        peer: Option<IpAddr>,
-        freshness: Freshness,
-        fetched: Option<Fetched>,
-        out: &mut Vec<u8>,
-    ) -> Outcome {
-        let Self { shared, domains, links, path_buffers } = self;
-        let [decoded, spelling_buffers @ ..] = &mut **path_buffers;
-        let served = domains.load().find(head.host);
-
-        let code = match resolve::route(head, served, &shared.settings, decoded) {
-            Route::Link(code) => code,
-            Route::Writer => return Outcome::NeedsWriter,
-            Route::Resource(resource) => {
-                links.responder.resource(decide::for_resource(resource, served, head), head, out);
-                return Outcome::Responded;
-            }
-        };
-
-        links.responder.set_peer(peer);
-        let key = LinkKey { domain: served.id, code };
-        // An edge stops being bounded once its table is whole, so this must be read before the table is.
-        let is_bounded = shared.fetches.is_bounded();
-        let found = match fetched {
-            None => links.respond_exact(key, head, out),
-            Some(fetched) => {
-                links.respond_fetched(fetched, served, key, TableState { is_bounded, freshness }, head, out)
-            }
-        };
-        if found == Found::Responded {
-            return Outcome::Responded;
         }
-
-        // A path below a known prefix is not a miss, so it does not wait for the feed. Until the first sync has ended,
-        // though, the table may lack any link that should win over the prefix.
-        if code.contains(&b'/') && shared.is_synced() {
-            let (source, is_in_memory) = (fetched.and_then(Fetched::source), shared.table.is_in_memory());
-            let has_other_forms = has_other_forms(served, code);
-            let usable = match found {
-                // The prefix may be answering in place of a link that is closed or guarded. So it does that only in an
-                // outage, and never gets a body that was meant for that link.
-                Found::NotFetched => {
-                    let is_outage = source == Some(Source::Writer) && shared.fetches.writers_are_down();
-                    (is_outage && head.method != Method::Other).then_some(Prefixes::All)
-                }
-                Found::NotInTable | Found::NotInMemory if is_bounded && fetched.is_none() => {
-                    Some(Prefixes::WithoutLinksBelow)
-                }
-                // After a read of the feed, the path is handled below as a miss is, which tries the prefixes first.
-                Found::NotInTable if !is_bounded && freshness != Freshness::Confirmed => match source {
-                    None if is_in_memory => Some(Prefixes::All),
-                    None => return Outcome::NeedsFetch(Source::Disk),
-                    Some(Source::Disk) if has_other_forms => return Outcome::NeedsFetch(Source::Spelling),
-                    Some(_) => None,
-                },
-                _ => None,
-            };
-            if let Some(usable) = usable {
-                let may_search = usable == Prefixes::All && has_other_forms && is_in_memory;
-                let buffers = may_search.then_some(&mut *spelling_buffers);
-                if links.respond_below_prefix(served, code, usable, buffers, head, out) {
-                    return Outcome::Responded;
-                }
-            }
-        }
-
-        match (found, freshness) {
-            (Found::NotFetched, _) => links.responder.page(Page::Unavailable, head, out),
-            (Found::NotInMemory, Freshness::Confirmed) if !is_bounded => return Outcome::NeedsFetch(Source::Spelling),
-            (Found::NotInMemory, _) => return Outcome::NeedsFetch(Source::Disk),
-            _ if is_bounded => return Outcome::NeedsFetch(Source::Writer),
-            // The link may be so new that the table lacks it, so a miss stands only once the feed has confirmed it.
-            (Found::NotInTable, Freshness::Unknown) if shared.read_barrier.is_open() => return Outcome::NeedsFeed,
-            (Found::NotInTable, Freshness::Confirmed) if fetched.is_none() && shared.table.is_in_memory() => {
-                links.respond_to_miss(served, code, spelling_buffers, head, out);
-            }
-            (Found::NotInTable, Freshness::Confirmed) => return Outcome::NeedsFetch(Source::Spelling),
-            _ => links.responder.page(Page::Unavailable, head, out),
-        }
-        Outcome::Responded
     }
 
-    /// Puts the link that `head` names into `request`.
-    pub fn describe_fetch(&mut self, head: &RequestHead, request: &mut FetchRequest) {
-        let served = self.domains.load().find(head.host);
-        // If the domain has just been removed the path names no link, and the answer will not be used.
-        let code = match resolve::route(head, served, &self.shared.settings, &mut self.path_buffers[0]) {
-            Route::Link(code) => code,
-            _ => &[],
-        };
-        request.ask_for(LinkKey { domain: served.id, code }, served.domain.ignore_case);
-    }
-}
-
-impl LinkHandler {
     /// Responds for exactly `key`, if its record is in memory.
     #[inline]
-    fn respond_exact(&mut self, key: LinkKey, head: &RequestHead, out: &mut Vec<u8>) -> Found {
+    pub fn respond_exact(&mut self, key: LinkKey, head: &RequestHead, out: &mut Vec<u8>) -> Found {
         let Self { resolver, responder, caching, stats } = self;
         let Resolver { hot_cache, reader, last_domain, .. } = resolver;
         *last_domain = key.domain;
@@ -314,7 +93,7 @@ impl LinkHandler {
     /// Responds with the result of a fetch. An edit may have replaced the record since it was read, so the response
     /// never enters the hot cache.
     #[inline(never)]
-    fn respond_fetched(
+    pub fn respond_fetched(
         &mut self,
         fetched: Fetched,
         served: &ServedDomain,
@@ -377,7 +156,7 @@ impl LinkHandler {
     /// Responds with the longest prefix of `code` that is in memory, and returns whether there was one. `buffers` is room
     /// to search for other spellings. Without it, only the exact one is tried.
     #[inline(never)]
-    fn respond_below_prefix(
+    pub fn respond_below_prefix(
         &mut self,
         served: &ServedDomain,
         code: &[u8],
@@ -429,7 +208,7 @@ impl LinkHandler {
     /// Responds for a code that is confirmed not to exist: with a prefix, with the link that has the nearest spelling,
     /// or else as the domain says. Nothing is cached, because a new link could make the response wrong.
     #[cold]
-    fn respond_to_miss(
+    pub fn respond_to_miss(
         &mut self,
         served: &ServedDomain,
         code: &[u8],
@@ -465,7 +244,7 @@ impl LinkHandler {
 }
 
 /// Whether a code could match this path, or the start of it, in another case or another Unicode form.
-fn has_other_forms(served: &ServedDomain, path: &[u8]) -> bool {
+pub fn has_other_forms(served: &ServedDomain, path: &[u8]) -> bool {
     served.domain.ignore_case || !path.is_ascii()
 }
 
