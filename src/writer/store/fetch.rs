@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::feed_records::LinkRows;
+use super::ids::{IS_IN_ID_SET, IdSet};
 use super::links::spellings::CodeStem;
 use super::pools::Store;
 use super::postgres::{Connection, StoreError};
@@ -61,17 +62,9 @@ impl Lookups {
             return Ok(true);
         }
 
-        // With `domain_id = ANY`, Postgres would search the index for every pair of a code and a domain.
-        let condition = "code = ANY ($1) AND domain_id BETWEEN $2 AND $3 AND array_position($4, domain_id) IS NOT NULL";
-        let codes = Vec::from_iter(self.codes.iter().map(|(_, code)| code.as_str()));
-        let mut domains = Vec::from_iter(self.codes.iter().map(|(domain, _)| domain.0 as i32));
-        domains.sort_unstable();
-        domains.dedup();
-        let (lowest, highest) = (domains[0], domains[domains.len() - 1]);
-        let by_code =
-            LinkRows::read(connection, condition, "", &[&codes, &lowest, &highest, &domains], FETCHED_LINKS_MAX)
-                .await?;
-        by_code.encode(out, |domain, code| domains.len() == 1 || self.codes.contains(&(domain, code.into())));
+        let ids = IdSet::new(self.codes.iter().map(|(domain, code)| (*domain, code.as_str())));
+        let by_code = LinkRows::read(connection, IS_IN_ID_SET, "", &ids.params(), FETCHED_LINKS_MAX).await?;
+        by_code.encode(out, |_, _| true);
         if by_code.is_cut_short || self.folded.is_empty() {
             return Ok(!by_code.is_cut_short);
         }
