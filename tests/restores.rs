@@ -36,10 +36,13 @@ fn an_edge_that_has_been_away_for_long_pauses_nothing() {
     let links = Links::seed(stack.edge.address, &stack.admin_key, 200);
     stack.edge.catch_up();
     assert!(stack.edge.process.stop(Signal::TERM).success());
+    let last_seen = stack.postgres.sql("SELECT max(rev) FROM feed_heads");
     links.add(stack.writer.address, 200);
     stack.postgres.sql("UPDATE feed_heads SET committed_at = now() - interval '31 days'");
     stack.writer.restart();
-    wait_for("the old heads to go", || stack.postgres.sql("SELECT count(*) FROM feed_heads") == "1");
+    // Not every head goes, since scoring these links adds one at any moment.
+    let are_gone = format!("SELECT min(rev) > {last_seen} FROM feed_heads");
+    wait_for("the heads that the edge saw to go", || stack.postgres.sql(&are_gone) == "t");
     stack.edge.restart();
     stack.api.shorten(PAGE);
     stack.edge.process.wait_for_log("syncing afresh");
