@@ -147,7 +147,7 @@ fn a_report_counts_peoples_clicks_for_each_destination() {
     let cookie = format!("Cookie: {}\r\n", signed_in.header("set-cookie").unwrap().split(';').next().unwrap());
     let console = |page: &str| visit(&stack.edge, &format!("/-/{page}?code={}", &open[1..]), &cookie).is(200);
     assert!(console("clicks.csv").body.contains(&format!("destinations,{IOS},4,")));
-    assert!(console("link").body.contains(">destinations<"));
+    assert!(console("link").body.contains(">Destinations<"));
 }
 
 #[test]
