@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::events::bytes_below;
 use crate::harness::*;
 
 /// Clicks that their URLs tell apart.
@@ -38,6 +40,8 @@ fn clicks_keep_their_ids_through_kills_an_upgrade_and_an_outage_of_the_sink() {
     let old =
         Edge::launch_with(command(released_carom(), &[]), scratch(), &[stack.writer.address], &stack.edge_key, &[]);
     let old = old.ready();
+    stack.api.create(json!({"long_url": "https://shop.example/", "custom_alias": "b", "forward_query": true}));
+    stack.edge.catch_up();
     hook.respond_with(|_| 500);
     hook.add_sink(&stack.api, "sms", json!({}));
 
@@ -49,11 +53,12 @@ fn clicks_keep_their_ids_through_kills_an_upgrade_and_an_outage_of_the_sink() {
     });
     assert!(status(&stack, "sms")["last_error"].as_str().unwrap().contains("500"));
 
-    // The edge starts with no writer to tell it of the sink.
+    // The edge starts with no writer to tell it of the sink. The kill may lose the total of `/b`, but not its event.
+    stack.api.expect_clicks("/a", 13);
     stack.writer.process.kill();
     stack.edge.restart();
     let spooled = stack.edge.metric("event_spool_bytes");
-    click(&stack.edge, 10..11);
+    stack.edge.get("/b?n=10").is(302);
     wait_for("the click to be spooled", || stack.edge.metric("event_spool_bytes") > spooled);
     stack.edge.restart();
     click(&stack.edge, 11..20);
@@ -80,7 +85,7 @@ fn clicks_keep_their_ids_through_kills_an_upgrade_and_an_outage_of_the_sink() {
 
     let status = status(&stack, "sms");
     assert_eq!(json!([status["waiting"], status["dropped"], status["failing"]]), json!([0, 0, false]));
-    stack.api.expect_clicks("/a", 33);
+    stack.api.expect_clicks("/a", 32);
 }
 
 #[test]
@@ -122,6 +127,23 @@ fn a_sink_that_hangs_or_refuses_holds_up_nothing_else() {
     wait_for("the backlog to show", || status(&stack, "hung")["waiting"] == 10);
     drop(hang);
     assert_eq!(hung.wait_for_events(10).len(), 10);
+}
+
+#[test]
+fn a_rate_limit_does_not_keep_a_refused_event_in_the_way() {
+    let (stack, hook) = (Stack::start(), Webhook::start());
+    let is_limited = AtomicBool::new(false);
+    hook.respond_with(move |delivery| match is_limited.fetch_not(Ordering::SeqCst) {
+        true => 429,
+        false if numbers(&delivery.events).contains(&3) => 404,
+        false => 204,
+    });
+    hook.add_sink(&stack.api, "limited", json!({}));
+
+    stack.api.shorten("https://shop.example/?n=3");
+    wait_for("the refusal", || status(&stack, "limited")["refused"] == 1);
+    stack.api.shorten("https://shop.example/?n=4");
+    assert_eq!(numbers(&hook.wait_for_events(1)), [4]);
 }
 
 #[test]
@@ -193,7 +215,9 @@ fn other_links_clicks_do_not_push_out_those_of_a_filtered_sink_that_is_down() {
     stack.writer.process.kill();
     stack.edge.restart();
     stack.edge.get("/b?n=4").is(302);
-    stack.edge.process.wait_for_log("filter events");
+    wait_for("the click to be in both inboxes and the third spool", || {
+        memchr::memmem::find_iter(&bytes_below(&stack.edge.data("spool/events")), "?n=4").count() == 3
+    });
     stack.edge.restart();
     stack.edge.process.wait_for_log("filter events");
     stack.writer.restart();

@@ -10,7 +10,7 @@ const REFERRER: &str = "https://www.news.example/private-story";
 const ADDRESS: &str = "203.0.113.77";
 
 /// The content of every file below `dir`.
-fn bytes_below(dir: &Path) -> Vec<u8> {
+pub fn bytes_below(dir: &Path) -> Vec<u8> {
     let mut bytes = Vec::new();
     for entry in std::fs::read_dir(dir).into_iter().flatten().flatten() {
         let path = entry.path();

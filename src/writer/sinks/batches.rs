@@ -85,7 +85,7 @@ impl Batcher {
 
     /// Sends the events in their order, one request at a time.
     pub async fn deliver<R: Receiver>(&self, receiver: &R, events: &[Event<'_>]) -> Result<Delivered, SinkError> {
-        let started = Instant::now();
+        let mut started = Instant::now();
         let mut delivered = Delivered::default();
         let mut unsent = Vec::from_iter(events.chunks(R::EVENTS_PER_REQUEST).rev());
         let mut may_be_mended = true;
@@ -109,7 +109,10 @@ impl Batcher {
             match reply {
                 Reply::Accepted => {}
                 Reply::GivenUp(why) => {
-                    may_be_mended = false;
+                    // Every attempt asks about this event again, which must not use up the time of those behind it.
+                    if std::mem::take(&mut may_be_mended) {
+                        started = Instant::now();
+                    }
                     delivered.add(Delivered { refused: 1, refusal: Some(why) });
                 }
                 Reply::Refused(why) if part.len() == 1 => delivered.add(Delivered { refused: 1, refusal: Some(why) }),

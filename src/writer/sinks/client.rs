@@ -1,5 +1,7 @@
 //! The one call that delivers a batch of events to a sink of any kind.
 
+use std::cmp::Reverse;
+
 use tokio::sync::OnceCell;
 
 use super::address::Address;
@@ -90,17 +92,47 @@ impl SinkClient {
             message = message.replace(password, "***");
         }
         message.truncate(message.floor_char_boundary(SEARCHED_BYTES_MAX));
+        let mut quoted = Vec::new();
         for event in events {
             let Click { ip, user_agent, referrer_url, .. } = event.click.unwrap_or_default();
-            for value in [event.url, referrer_url, user_agent, ip].into_iter().flatten() {
-                // Visitors choose these values, and a shorter one would make the message grow.
-                if value.len() > "***".len() && message.contains(value) {
-                    message = message.replace(value, "***");
-                }
-            }
+            let values = [event.url, referrer_url, user_agent, ip].into_iter().flatten();
+            // Visitors choose these values, and a shorter one would make the message grow.
+            quoted.extend(values.filter(|value| value.len() > "***".len() && message.contains(value)));
+        }
+
+        // One value may be part of another, whose rest would then stay.
+        quoted.sort_unstable_by_key(|&value| (Reverse(value.len()), value));
+        quoted.dedup();
+        for value in quoted {
+            message = message.replace(value, "***");
         }
         message.truncate(message.floor_char_boundary(MESSAGE_BYTES_MAX));
         let hint = TLS_HINTS.iter().find(|(cause, _)| message.contains(cause)).map_or("", |(_, hint)| hint);
         message.replace(char::is_control, " ") + hint
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::link::time::Time;
+    use crate::wire::event::EventId;
+
+    #[test]
+    fn a_value_that_contains_another_is_redacted_whole() {
+        let referrer = "https://shop.example/account?email=jo";
+        let event = Event {
+            id: EventId(1),
+            event_type: Event::TEST_TYPE,
+            time: Time::now(),
+            short_code: "a",
+            domain: None,
+            owner: None,
+            tags: &[],
+            url: Some("https://shop.example/"),
+            click: Some(Click { referrer_url: Some(referrer), ..Click::default() }),
+        };
+        let client = SinkClient::new(SinkKind::Clickhouse, SinkConnection::default());
+        assert_eq!(client.redact(format!("Unknown element '{referrer}'"), &[event]), "Unknown element '***'");
     }
 }

@@ -43,6 +43,16 @@ pub struct Webhook {
     signer: Hmac<Sha256>,
     body_bytes_max: AtomicUsize,
     held_since: Mutex<LruCache<EventId, Instant>>,
+    /// By request id.
+    checks: Mutex<LruCache<u128, RefusalCheck>>,
+}
+
+/// How far the check of a 4xx has got. It takes up to three requests, and with a slow or rate-limited webhook those do
+/// not fit in one attempt.
+#[derive(Clone, Copy)]
+enum RefusalCheck {
+    Refused(StatusCode),
+    EmptyListTaken,
 }
 
 #[derive(Serialize)]
@@ -72,6 +82,7 @@ impl Webhook {
             signer,
             body_bytes_max: BODY_BYTES_MAX.into(),
             held_since: Mutex::new(LruCache::new(HELD_EVENTS_MAX)),
+            checks: Mutex::new(LruCache::new(HELD_EVENTS_MAX)),
         })
     }
 
@@ -108,17 +119,43 @@ impl Webhook {
 
     /// A 4xx may blame an event, or come from a wrong secret or path, and dropping would then empty the spool. A request
     /// with no events tells the two apart.
-    async fn takes_empty_list(&self) -> bool {
-        self.post(rand::random(), encode(&[])).await.is_ok_and(|response| response.status().is_success())
+    async fn takes_empty_list(&self) -> Result<bool, SinkError> {
+        match self.post(rand::random(), encode(&[])).await {
+            Ok(response) if is_rate_limited(&response) => Err(failure(&response)),
+            result => Ok(result.is_ok_and(|response| response.status().is_success())),
+        }
+    }
+
+    fn set_check(&self, request_id: u128, check: Option<RefusalCheck>) {
+        let mut checks = self.checks.lock().expect("no thread panics");
+        match check {
+            Some(check) => checks.put(request_id, check),
+            None => checks.pop(&request_id),
+        };
+    }
+
+    /// What a response means, once any 4xx has been checked.
+    fn reply(&self, response: &Response, body_bytes: usize) -> Result<Reply, SinkError> {
+        let status = response.status();
+        if status == StatusCode::PAYLOAD_TOO_LARGE {
+            self.body_bytes_max.fetch_min((body_bytes / 2).max(BODY_LIMIT_MIN), Ordering::Relaxed);
+        }
+        if status.is_success() {
+            Ok(Reply::Accepted)
+        } else if may_blame_events(status) {
+            Ok(Reply::Refused(answer(status)))
+        } else {
+            Err(failure(response))
+        }
     }
 
     /// What a 4xx means from a webhook that takes no empty list either. It may just dislike those, so where the status
     /// allows for that, an event is held only for a while.
-    fn reply_if_all_is_refused(&self, response: &Response, events: &[Event]) -> Result<Reply, SinkError> {
-        if !INVALID_BODY.contains(&response.status().as_u16()) {
-            return Err(failure(response));
+    fn reply_if_all_is_refused(&self, status: StatusCode, events: &[Event]) -> Result<Reply, SinkError> {
+        if !INVALID_BODY.contains(&status.as_u16()) {
+            return Err(SinkError::new(answer(status)));
         }
-        let (answer, mut held_since) = (answer(response), self.held_since.lock().expect("no thread panics"));
+        let (answer, mut held_since) = (answer(status), self.held_since.lock().expect("no thread panics"));
         let [event] = events else { return Ok(Reply::Refused(answer)) };
         if held_since.get_or_insert(event.id, Instant::now).elapsed() < HOLD_TIME {
             let hint = "and also refuses an empty list of events; is the URL right, and does it have the secret?";
@@ -138,29 +175,38 @@ impl Receiver for Webhook {
             return Ok(Reply::Refused("the request is too large".into()));
         }
 
-        let mut response = self.post(request_id, body.clone()).await?;
-        if may_blame_events(response.status()) && response.status() != StatusCode::PAYLOAD_TOO_LARGE {
-            if !self.takes_empty_list().await {
-                return self.reply_if_all_is_refused(&response, events);
+        let mut check = self.checks.lock().expect("no thread panics").get(&request_id).copied();
+        if check.is_none() {
+            let response = self.post(request_id, body.clone()).await?;
+            if !may_blame_events(response.status()) || response.status() == StatusCode::PAYLOAD_TOO_LARGE {
+                return self.reply(&response, body_bytes);
             }
-            // The webhook may have been mended between the two requests, so an event gets one more try.
-            if events.len() == 1 {
-                response = self.post(request_id, body).await?;
+            check = Some(RefusalCheck::Refused(response.status()));
+            self.set_check(request_id, check);
+        }
+
+        if let Some(RefusalCheck::Refused(status)) = check {
+            let is_taken = self.takes_empty_list().await?;
+            self.set_check(request_id, (is_taken && events.len() == 1).then_some(RefusalCheck::EmptyListTaken));
+            if !is_taken {
+                return self.reply_if_all_is_refused(status, events);
+            }
+            if events.len() > 1 {
+                return Ok(Reply::Refused(answer(status)));
             }
         }
 
-        let status = response.status();
-        if status == StatusCode::PAYLOAD_TOO_LARGE {
-            self.body_bytes_max.fetch_min((body_bytes / 2).max(BODY_LIMIT_MIN), Ordering::Relaxed);
+        // The webhook may have been mended between the two requests, so a lone event gets one more try.
+        let response = self.post(request_id, body).await;
+        if !response.as_ref().is_ok_and(is_rate_limited) {
+            self.set_check(request_id, None);
         }
-        if status.is_success() {
-            Ok(Reply::Accepted)
-        } else if may_blame_events(status) {
-            Ok(Reply::Refused(answer(&response)))
-        } else {
-            Err(failure(&response))
-        }
+        self.reply(&response?, body_bytes)
     }
+}
+
+fn is_rate_limited(response: &Response) -> bool {
+    response.status() == StatusCode::TOO_MANY_REQUESTS
 }
 
 fn may_blame_events(status: StatusCode) -> bool {
@@ -168,15 +214,16 @@ fn may_blame_events(status: StatusCode) -> bool {
 }
 
 /// The response's body is left out, because it may repeat the request's credentials.
-fn answer(response: &Response) -> String {
-    format!("the webhook answered {}", response.status())
+fn answer(status: StatusCode) -> String {
+    format!("the webhook answered {status}")
 }
 
 fn failure(response: &Response) -> SinkError {
+    let message = answer(response.status());
     if response.status().is_redirection() {
-        return SinkError::new(format!("{}; redirects are not followed, so give the final URL", answer(response)));
+        return SinkError::new(format!("{message}; redirects are not followed, so give the final URL"));
     }
-    SinkError { message: answer(response), retry_after: retry_after(response.headers(), RETRY_AFTER_MAX) }
+    SinkError { message, retry_after: retry_after(response.headers(), RETRY_AFTER_MAX) }
 }
 
 fn encode(events: &[Event]) -> Bytes {
