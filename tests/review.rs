@@ -120,6 +120,8 @@ fn a_phishing_burst_gets_a_warning_page_until_it_is_cleared_and_again_after_an_e
     wait_for_status(&stack, &path, 200);
     let again = wait_until_listed(&stack, "waiting", &path);
     assert_eq!((&again["host"], &again["decisions"]), (&json!("paypa1-login.example"), &json!([])));
+    maker.patch(&format!("urls{path}"), json!({"rules": null})).is(200);
+    assert!(case(&stack, &path)["reasons"].to_string().contains("It led to paypa1-login.example"));
 
     stack.api.delete(&format!("urls{path}?permanent=true")).is(204);
     wait_for("the case to go", || stack.postgres.sql("SELECT count(*) FROM abuse_cases") == "2");
@@ -223,11 +225,20 @@ fn an_undo_takes_back_only_its_own_decision_and_a_shared_host_must_be_named() {
     undo(&stack, &path).is(200);
     assert_eq!(stack.api.get("blocklist").json()["entries"][0]["entry"], "shop.example");
 
-    let deleted = owner.shorten("https://other.example/");
-    decide(&stack, &deleted, "disable").is(200);
-    stack.api.delete(&format!("urls{deleted}")).is(204);
-    undo(&stack, &deleted).is(200);
-    owner.post(&format!("urls{deleted}/restore"), json!({})).problem(403, "an admin has deleted");
+    let repeated = owner.shorten("https://twice.example/");
+    decide(&stack, &repeated, "block_host").is(200);
+    stack.api.post("blocklist", json!({"entry": "twice.example"})).is(201);
+    assert_eq!(undo(&stack, &repeated).is(200).json()["state"], "blocked");
+
+    for deleter in [&stack.api, &owner] {
+        let deleted = owner.shorten("https://other.example/");
+        decide(&stack, &deleted, "disable").is(200);
+        deleter.delete(&format!("urls{deleted}")).is(204);
+        undo(&stack, &deleted).problem(409, "restore it first");
+        assert_eq!(owner.post(&format!("urls{deleted}/restore"), json!({})).is(200).json()["locked"], true);
+        undo(&stack, &deleted).is(200);
+        stack.edge.catch_up().get(&deleted).is(302);
+    }
 
     for host in ["docs.google.com", "co.uk"] {
         let path = owner.shorten(&format!("https://{host}/form"));
@@ -323,6 +334,24 @@ fn reports_queue_a_link_and_only_several_sources_add_up_to_a_warning() {
         report(&stack, address, &form).is(200);
     }
     stack.edge.catch_up().get(&path).is(200);
+
+    // Two clearings that both scored the link before either got the feed's lock are one decision.
+    std::thread::scope(|scope| {
+        let lock = i64::from_be_bytes(*b"caromrev");
+        let waiting = "SELECT count(*) FROM pg_locks
+            WHERE NOT granted AND mode = 'ExclusiveLock' AND pg_backend_pid() = ANY (pg_blocking_pids(pid))";
+        let hold = format!(
+            "SELECT pg_advisory_lock({lock});
+             DO $$ BEGIN WHILE ({waiting}) < 2 LOOP PERFORM pg_sleep(0.01); END LOOP; END $$"
+        );
+        let postgres = &stack.postgres;
+        scope.spawn(move || postgres.sql(&hold));
+        wait_for("the lock to be held", || stack.postgres.sleeping_sessions() == 1);
+        for _ in 0..2 {
+            scope.spawn(|| decide(&stack, &path, "clear").is(200));
+        }
+    });
+    assert_eq!(undo(&stack, &path).is(200).json()["has_warning_page"], true);
 
     // After a clearing the same sources count no more. New ones queue the link, but cannot stop it.
     decide(&stack, &path, "clear").is(200);

@@ -23,7 +23,7 @@ pub struct Decision {
     /// added it, so that it stays.
     pub entry_added_at: Option<Time>,
     was_cleared_at: Option<Time>,
-    was_deleted: bool,
+    pub was_deleted: bool,
     was_disabled: bool,
     was_locked: bool,
     was_warned: bool,
@@ -63,6 +63,8 @@ pub struct ReviewCase {
     is_reopened: bool,
     /// False if the case exists only because an admin has decided on the link.
     is_suspected: bool,
+    /// Says what the link was queued for, if it has been edited while it waited.
+    queued_for: Option<AbuseReason>,
     pub decisions: Vec<Decision>,
 }
 
@@ -100,6 +102,7 @@ impl ReviewCase {
             cleared_at: None,
             is_reopened: false,
             is_suspected: false,
+            queued_for: None,
             decisions: Vec::new(),
         }
     }
@@ -161,12 +164,12 @@ impl ReviewCase {
             (score.needs_review() || link.warned || !case.decisions.is_empty()).then_some(case)
         } else if self.is_suspected {
             // The first note stays, or a second edit would hide what the link was queued for.
-            let first = self.reasons.iter().find(|reason| reason.sign == AbuseSign::Changed).cloned();
-            case.reasons.push(first.unwrap_or_else(|| {
+            let first = self.queued_for.clone().unwrap_or_else(|| {
                 let (host, score) = (self.host.as_deref().unwrap_or("no host"), self.score());
                 note(&format!("Its destination has changed since it was queued. It led to {host}, and scored {score}."))
-            }));
-            Some(Self { queued_at: self.queued_at, is_suspected: true, ..case })
+            });
+            case.reasons.push(first.clone());
+            Some(Self { queued_at: self.queued_at, is_suspected: true, queued_for: Some(first), ..case })
         } else {
             (score.needs_review() || !case.decisions.is_empty()).then_some(case)
         }
@@ -229,9 +232,9 @@ impl ReviewCase {
             }
             // If an admin has enabled or unlocked the link since, that stands.
             ReviewAction::Disable if link.disabled && link.locked => {
-                // An admin may have deleted it since, and then the lock also keeps its owner from restoring it.
-                let is_newly_deleted = link.deleted && !decision.was_deleted;
-                (link.disabled, link.locked) = (decision.was_disabled, decision.was_locked || is_newly_deleted);
+                // The lock of an admin's delete ends when the link is restored.
+                link.locked = decision.was_locked && (decision.was_disabled || link.deleted);
+                link.disabled = decision.was_disabled;
             }
             ReviewAction::Disable | ReviewAction::BlockHost | ReviewAction::BlockMaker => {}
         }

@@ -23,6 +23,13 @@ pub struct Assessment {
     pub is_redundant: bool,
 }
 
+impl Assessment {
+    /// Whether an admin has cleared the link since it was assessed. The score may then count dismissed reports.
+    pub fn predates_clearing(&self, current: Option<&ReviewCase>) -> bool {
+        current.and_then(|case| case.cleared_at) > self.case.as_ref().and_then(|case| case.cleared_at)
+    }
+}
+
 pub struct Assessments {
     pub links: Vec<Assessment>,
     /// The campaigns that these links have added to. The caller stores them once it has acted on the scores.

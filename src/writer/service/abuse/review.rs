@@ -185,7 +185,11 @@ impl ReviewService {
         let index = open.case.decisions.iter().rposition(is_wanted);
         let index = index.ok_or_else(|| ServiceError::conflict("the link has no such decision to undo"))?;
 
-        let Decision { action, entry, entry_added_at, .. } = open.case.decisions[index].clone();
+        let Decision { action, entry, entry_added_at, was_deleted, .. } = open.case.decisions[index].clone();
+        // If an admin deleted the link, its lock must stay, and if its owner did, it must go. The link does not say which.
+        if action == ReviewAction::Disable && open.link.content.deleted && !was_deleted {
+            return Err(ServiceError::conflict("the link has been deleted since it was disabled; restore it first"));
+        }
         // An entry that was removed and added again is no longer this decision's. One that other cases hold stays for them.
         if let Some(added) = entry.as_deref().and_then(BlocklistEntry::parse_manual)
             && let Some(added_at) = entry_added_at
@@ -208,7 +212,8 @@ impl ReviewService {
     }
 
     async fn open(&self, domain: Option<&str>, code: &str, version: Option<&str>) -> Result<OpenCase, ServiceError> {
-        let Assessment { link: seen, score, .. } = self.assess(domain, code).await?;
+        let assessed = self.assess(domain, code).await?;
+        let Assessment { link: seen, score, .. } = &assessed;
         let (ids, now) = ([seen.id()], Time::now());
         let mut transaction = self.store.begin_change().await?;
         let link = transaction.links(&ids).await?.pop().ok_or_else(|| unknown(code))?;
@@ -219,8 +224,12 @@ impl ReviewService {
         }
 
         let old = transaction.cases(&ids).await?.into_values().next();
-        let case = ReviewCase::after_scoring(old.as_ref(), &mut link.content.clone(), &score, now);
-        let case = case.unwrap_or_else(|| ReviewCase::new(&link.content, &score, now));
+        let case = if assessed.predates_clearing(old.as_ref()) {
+            old
+        } else {
+            ReviewCase::after_scoring(old.as_ref(), &mut link.content.clone(), score, now)
+        };
+        let case = case.unwrap_or_else(|| ReviewCase::new(&link.content, score, now));
         let short_url = self.settings.get().short_url(link.domain, &link.code);
         Ok(OpenCase { transaction, unchanged_link: link.content.clone(), link, case, short_url })
     }

@@ -128,12 +128,8 @@ impl AbuseScorer {
         for mut link in transaction.links(&ids).await? {
             let (id, was_warned) = (link.id(), link.content.warned);
             let (seen, old) = (assessed[&id], old_cases.get(&id));
-            // The score of other destinations no longer holds, and neither does one that counts dismissed reports. An
-            // edited link is scored again anyway.
-            let cleared_at = |case: Option<&ReviewCase>| case.and_then(|case| case.cleared_at);
-            if !link.content.destinations().eq(seen.link.content.destinations())
-                || cleared_at(old) > cleared_at(seen.case.as_ref())
-            {
+            // The score of other destinations no longer holds. An edited link is scored again anyway.
+            if !link.content.destinations().eq(seen.link.content.destinations()) || seen.predates_clearing(old) {
                 continue;
             }
 

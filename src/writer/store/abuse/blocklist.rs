@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::link::time::Time;
 use crate::wire::api::{AuditSubject, Block, Blocklist, ThreatFeed};
 use crate::wire::feed::{BlockEntry, EntryValue};
-use crate::writer::model::{Actor, AuditChange};
+use crate::writer::model::{Actor, AuditChange, block_key};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
 use crate::writer::store::rows::{column, optional_time, time_of};
@@ -32,6 +32,13 @@ impl Store {
         reason: Option<&str>,
     ) -> Result<Block, StoreError> {
         let mut transaction = self.begin_change().await?;
+        // With a new time, an entry that a review added is no longer the review's, and stays if that is undone.
+        if let Some(added_at) = transaction.blocked_since(hash).await?
+            && transaction.count_cases_holding(&block_key(entry, added_at)).await? > 0
+        {
+            let sql = "UPDATE blocklist_entries SET created_at = clock_timestamp() WHERE hash = $1";
+            transaction.connection.query(sql, &[&hash]).await?;
+        }
         let block = transaction.block(actor, hash, entry, reason, None).await?;
         transaction.rebuild_manual_blocklist().await?;
         transaction.commit().await.map(|()| block)
