@@ -119,6 +119,7 @@ impl Scene {
         sales.delete("urls/deleted").is(204);
         visit("/reused").leads_to(NEW_PAGE);
         assert_eq!(admin.get("urls/reused").is(200).json()["title"], json!(null));
+        assert_eq!(admin.get("abuse/reused").is(200).json()["maker"], json!(null));
         visit("/reused-limited").is(410);
         assert!(!admin.get("audit?code=erased").is(200).body.contains(PAGE));
         let history = sales.get("audit?code=edited").json()["entries"].take();

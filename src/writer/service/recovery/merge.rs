@@ -42,7 +42,7 @@ impl EdgeCopy {
         let is_younger = self.content.created_at > stored.created_at.max(times.latest);
         if is_younger && matches!(self.history, History::EditedAt(_)) {
             stored.erase();
-            (stored.created_at, stored.is_alias) = (self.content.created_at, self.content.is_alias);
+            (stored.created_at, stored.is_alias, stored.maker) = (self.content.created_at, self.content.is_alias, None);
         }
     }
 
@@ -149,7 +149,8 @@ impl EdgeCopy {
             groups.state = time;
         }
 
-        if !stored.deleted && !copy.deleted {
+        // A link that was deleted after the restore takes the copy's values too, since its owner may bring it back.
+        if !stored.is_erased() && !copy.deleted {
             // A guarded copy lacks its `long_url`, so only the times tell whether that is the stored one.
             let may_hide_other_url = self.guard.is_some_and(|guard| {
                 groups.long_url > time || guard.long_url_changed_at_ms > Some(groups.long_url.unix_ms() as u64)
@@ -249,6 +250,19 @@ mod tests {
             released_copy(long_url, rev).merge_into(&mut stored, &mut times);
             assert_eq!(stored, link(7, "https://a.example/newest", false));
         }
+    }
+
+    #[test]
+    fn a_link_deleted_after_the_restore_stays_deleted_and_gets_the_copys_values() {
+        let mut edited = link(7, "https://a.example/new", false);
+        edited.options.password_hash = Some(PasswordHash::unmatchable());
+        let copy =
+            EdgeCopy { content: edited.clone(), knows_owner: true, history: History::EditedAt(time(5)), guard: None };
+
+        let mut stored = LinkContent { deleted: true, ..link(7, "https://a.example/backup", false) };
+        let groups = GroupTimes { state: time(9), ..GroupTimes::all(time(1)) };
+        copy.merge_into(&mut stored, &mut ChangeTimes { latest: time(9), groups: Some(groups), rev: 50 });
+        assert_eq!(stored, LinkContent { deleted: true, ..edited });
     }
 
     #[test]

@@ -173,6 +173,9 @@ impl FeedTransaction {
     pub async fn update_links(&mut self, actor: Actor, links: &[&StoredLink]) -> Result<(), StoreError> {
         self.audit_links(actor, links).await?;
 
+        // An erased link has no maker, and one that recovery has replaced with a younger link has another.
+        const LOSES_MAKER: &str = "excluded.deleted AND excluded.long_url IS NULL
+            OR excluded.maker IS NULL AND excluded.created_at > links.created_at";
         let copied = &*COPIED_COLUMNS;
         let times = CHANGE_TIMES.map(|(time, columns)| {
             let [old, new] = ["links.", "excluded."].map(|table| options::prefixed(table, columns));
@@ -184,7 +187,7 @@ impl FeedTransaction {
             "WITH changed AS (
                  {} ON CONFLICT (code, domain_id) DO UPDATE
                  SET (rev, changed_at, {copied}, tags) = (excluded.rev, {EDIT_TIME}, {}, excluded.tags),
-                     maker = CASE WHEN excluded.deleted AND excluded.long_url IS NULL THEN NULL ELSE links.maker END,
+                     maker = CASE WHEN {LOSES_MAKER} THEN NULL ELSE links.maker END,
                      has_history = true, clicks_used = greatest(links.clicks_used, excluded.clicks_used), {}
                  RETURNING domain_id, code, rev)
              {QUEUE_PURGES}",
