@@ -46,6 +46,10 @@ fn a_job_names_what_it_left_out_and_splits_no_near_spellings() {
     assert_eq!(edit(&stack.api, json!({"codes": ["sale."]}), json!({"owner": "alice"}))["refused"], 1);
     assert_eq!(edit(&stack.api, json!({"codes": ["sale", "sale."]}), json!({"owner": "alice"}))["changed"], 2);
 
+    create(&bob, &["typo", "typo."]);
+    bob.delete("urls/typo.?permanent=true").is(204);
+    assert_eq!(edit(&stack.api, json!({"codes": ["typo"]}), json!({"owner": "alice"}))["changed"], 1);
+
     create(&bob, &["last"]);
     let handover = ["bulk", "edit", "--where-owner", "bob", "--owner", "alice", "-y"];
     let report = stack.carom(&handover).success();

@@ -92,8 +92,9 @@ impl<'a> NearCodes<'a> {
         new_owners: &HashMap<LinkId, OwnerId>,
     ) -> Result<(), ServiceError> {
         let (domain, code) = (link.domain, link.code.as_str());
-        let stays =
-            |other: &&NearLink| other.owner == old_owner && !new_owners.contains_key(&(domain, other.code.clone()));
+        let stays = |other: &&NearLink| {
+            !other.is_erased && other.owner == old_owner && !new_owners.contains_key(&(domain, other.code.clone()))
+        };
         let stem = self.stem(domain, code);
         let Some(other) =
             self.links(&stem).filter(stays).find(|other| self.are_near(domain, code, other.code.as_str()))

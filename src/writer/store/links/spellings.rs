@@ -37,6 +37,7 @@ pub struct NearLink {
     pub owner: OwnerId,
     /// Whether it counts towards [`INDEXED_SPELLINGS_MAX`].
     pub is_indexed: bool,
+    pub is_erased: bool,
 }
 
 impl CodeStem {
@@ -83,7 +84,7 @@ impl CodeStem {
 
 impl NearLink {
     pub fn new(code: Code, owner: OwnerId) -> Self {
-        Self { is_indexed: is_indexed(code.as_str()), code, owner }
+        Self { is_indexed: is_indexed(code.as_str()), code, owner, is_erased: false }
     }
 }
 
@@ -128,7 +129,7 @@ async fn near_links(connection: &mut Connection, stems: &[CodeStem]) -> Result<V
         stem.for_each_code(|code| places_by_id.entry((stem.domain, code.into())).or_default().push(place));
     }
     let ids = IdSet::new(places_by_id.keys().map(|(domain, code)| (*domain, code.as_str())));
-    let sql = format!("SELECT code, owner_id, domain_id FROM links WHERE {IS_IN_ID_SET}");
+    let sql = format!("SELECT code, owner_id, domain_id, {IS_ERASED} FROM links WHERE {IS_IN_ID_SET}");
     for row in connection.query(&sql, &ids.params()).await? {
         let id = (DomainId(row.get::<_, i32>(2) as u32), row.get(0));
         for &place in &places_by_id[&id] {
@@ -144,8 +145,11 @@ async fn near_links(connection: &mut Connection, stems: &[CodeStem]) -> Result<V
     Ok(found)
 }
 
+const IS_ERASED: &str = "deleted AND long_url IS NULL";
+
 fn near_link_of(row: &Row) -> NearLink {
-    NearLink::new(Code::parse(row.get(0)).expect("a stored code is valid"), OwnerId(row.get(1)))
+    let link = NearLink::new(Code::parse(row.get(0)).expect("a stored code is valid"), OwnerId(row.get(1)));
+    NearLink { is_erased: row.get(3), ..link }
 }
 
 /// For each value of `spelling`, its links, up to one more than [`INDEXED_SPELLINGS_MAX`]. No alias is added to a
@@ -155,7 +159,9 @@ async fn indexed_links(
     mut hashes: Vec<i64>,
 ) -> Result<HashMap<i64, Vec<NearLink>>, StoreError> {
     const LINKS_MAX: usize = INDEXED_SPELLINGS_MAX + 1;
-    let sql = "SELECT code, owner_id, spelling FROM links WHERE spelling = ANY ($1) ORDER BY spelling LIMIT $2";
+    let sql = &format!(
+        "SELECT code, owner_id, spelling, {IS_ERASED} FROM links WHERE spelling = ANY ($1) ORDER BY spelling LIMIT $2"
+    );
 
     let mut found: HashMap<i64, Vec<NearLink>> = HashMap::new();
     while !hashes.is_empty() {
