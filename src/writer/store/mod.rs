@@ -35,7 +35,7 @@ mod visits;
 
 pub use abuse::blocklist::BlocklistSource;
 pub use abuse::cases::CasePosition;
-pub use abuse::evidence::{Campaigns, LinkRecords, ScoredLink, SiteId};
+pub use abuse::evidence::{Campaigns, ChangedLink, LinkRecords, ScoredLink, SiteId};
 pub use abuse::safe_browsing::ConfirmedHit;
 pub use abuse::sweep::{LinkCorrection, Sweep, SweepCursor, SweptLink};
 pub use audit::scan::{AuditFilter, FoundEntry};

@@ -13,7 +13,7 @@ use crate::writer::model::{LinkId, Maker, OwnerId, Reporter, ReviewCase, StoredL
 use crate::writer::store::{Campaigns, LinkRecords, ScoredLink, SiteId, Store, StoreError};
 
 /// How many of one maker's links to one site are remembered.
-const CAMPAIGN_LINKS_MAX: usize = 50;
+pub const CAMPAIGN_LINKS_MAX: usize = 50;
 
 pub struct Assessment {
     pub link: StoredLink,

@@ -9,6 +9,7 @@ mod reach;
 mod reports;
 mod review;
 mod safe_browsing;
+mod sampling;
 mod scorer;
 mod screener;
 mod threat_feeds;

@@ -9,6 +9,7 @@ use prometheus_client::metrics::gauge::Gauge;
 
 use super::bursts::ClickTally;
 use super::evidence::{Assessment, Assessor};
+use super::sampling::Sample;
 use crate::link::time::Time;
 use crate::scoring::{BURST_CLICKS, HostClassifier};
 use crate::writer::model::{Actor, LinkContent, LinkId, ReviewCase, StoredLink};
@@ -58,9 +59,14 @@ impl AbuseScorer {
             return Ok(false);
         }
         let Some(page) = self.store.links_to_score().await? else { return Ok(false) };
-        self.score(page.links).await?;
-        self.store.advance_scoring(page.last_rev).await?;
-        Ok(!page.is_last)
+        let Sample { revs, links_covered } = Sample::of(&page.links);
+        if !revs.is_empty() {
+            self.score(self.store.scored_revisions(revs).await?).await?;
+        }
+
+        let head = page.complete_until.filter(|_| links_covered == page.links.len());
+        self.store.advance_scoring(head.unwrap_or_else(|| page.links[links_covered - 1].rev)).await?;
+        Ok(head.is_none())
     }
 
     /// Scores the new links that have had a burst of clicks.

@@ -11,16 +11,17 @@ use super::cases;
 use crate::link::time::Time;
 use crate::link::{Code, DomainId};
 use crate::scoring::{BURST_WINDOW_MINUTES, NEW_LINK_HOURS, NEW_SITE_DAYS};
-use crate::writer::model::{LinkId, Maker, Reporter, ReviewCase, StoredLink};
+use crate::writer::model::{LinkId, Maker, OwnerId, Reporter, ReviewCase, StoredLink};
 use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
-use crate::writer::store::links::paging::{DESTINATION_BYTES, LinkScan};
+use crate::writer::store::links::paging::DESTINATION_BYTES;
 use crate::writer::store::links::read::id_of;
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
 use crate::writer::store::rows::{column, time_of};
 
-const PAGE_LINKS_MAX: i64 = 500;
-const PAGE_BYTES_TARGET: i64 = 256 << 10;
+const PAGE_LINKS_MAX: usize = 1000;
+/// Postgres may have to decompress a longer destination to find its host.
+const GROUPED_URL_BYTES_MAX: usize = 1500;
 const DELETED_ROWS_MAX: usize = 5000;
 const REPORT_AGE_MAX_DAYS: i64 = 90;
 /// A site is new again once nobody has made a link to it for this long.
@@ -40,11 +41,20 @@ fn scored_link(row: &Row) -> ScoredLink {
     ScoredLink { link: StoredLink::read(row), linked_at: time_of(row.get("linked_at")) }
 }
 
+/// Just enough of a link to tell whether it needs scoring.
+pub struct ChangedLink {
+    pub rev: i64,
+    pub created_at: Time,
+    pub destination_bytes: usize,
+    /// Only for a key holder's link that is as it was made, and has one destination.
+    pub maker_and_host: Option<(Maker, String)>,
+}
+
 pub struct ChangedLinks {
-    pub links: Vec<ScoredLink>,
-    /// Every link up to this revision is in this page or an earlier one.
-    pub last_rev: i64,
-    pub is_last: bool,
+    /// In the order of their revisions.
+    pub links: Vec<ChangedLink>,
+    /// The feed's head, if the page has every link up to that.
+    pub complete_until: Option<i64>,
 }
 
 /// What is stored about some links, besides their rows.
@@ -91,27 +101,27 @@ impl Store {
             return Ok(None);
         }
 
-        let scan = LinkScan {
-            column: "rev",
-            condition: "true",
-            bytes: DESTINATION_BYTES,
-            links_max: PAGE_LINKS_MAX,
-            bytes_target: PAGE_BYTES_TARGET,
-        };
-        let end = scan.page_end(&mut connection, after..head).await?;
         let sql = format!(
-            "SELECT * FROM (
-                 SELECT *, sum(bytes) OVER (ORDER BY rev ROWS UNBOUNDED PRECEDING) AS total_bytes FROM (
-                     SELECT *, {LINKED_AT} AS linked_at, {DESTINATION_BYTES} AS bytes
-                     FROM links WHERE rev > $1 AND rev <= $2 ORDER BY rev LIMIT {PAGE_LINKS_MAX}) AS next
-             ) AS sized WHERE total_bytes - bytes < {PAGE_BYTES_TARGET} ORDER BY rev"
+            "SELECT rev, created_at, {DESTINATION_BYTES}, maker,
+                 CASE WHEN rev = seq AND owner_id <> {} AND routing IS NULL AND warned IS NOT TRUE
+                     AND octet_length(long_url) <= {GROUPED_URL_BYTES_MAX} THEN
+                     CASE WHEN long_url LIKE 'http%' THEN split_part(long_url, '/', 3) END END
+             FROM links WHERE rev > $1 AND rev <= $2 ORDER BY rev LIMIT {PAGE_LINKS_MAX}",
+            OwnerId::ANONYMOUS.0
         );
-        let rows = connection.query(&sql, &[&after, &end]).await?;
+        let links = column(&connection.query(&sql, &[&after, &head]).await?, |row| ChangedLink {
+            rev: row.get(0),
+            created_at: time_of(row.get(1)),
+            destination_bytes: row.get::<_, i32>(2) as usize,
+            maker_and_host: row.get::<_, Option<i64>>(3).map(Maker).zip(row.get(4)),
+        });
+        Ok(Some(ChangedLinks { complete_until: (links.len() < PAGE_LINKS_MAX).then_some(head), links }))
+    }
 
-        let is_full =
-            |last: &&Row| rows.len() as i64 == PAGE_LINKS_MAX || last.get::<_, i64>("total_bytes") >= PAGE_BYTES_TARGET;
-        let last_rev = rows.last().filter(is_full).map_or(end, |last| last.get("rev"));
-        Ok(Some(ChangedLinks { links: column(&rows, scored_link), last_rev, is_last: last_rev == head }))
+    /// Leaves out a link that has changed again, since a later page has it.
+    pub async fn scored_revisions(&self, revs: Vec<i64>) -> Result<Vec<ScoredLink>, StoreError> {
+        let sql = format!("SELECT *, {LINKED_AT} AS linked_at FROM links WHERE rev = ANY ($1) ORDER BY rev");
+        Ok(column(&self.jobs.query(&sql, &[&revs]).await?, scored_link))
     }
 
     pub async fn advance_scoring(&self, rev: i64) -> Result<(), StoreError> {

@@ -1,0 +1,77 @@
+//! Choosing which of a page of changed links to read whole and score. No I/O.
+//!
+//! Of a key's new links to one host, only the first few can be queued before visitors single one out. Leaving out the
+//! others keeps scoring from slowing down a key that makes thousands of links a second.
+
+use std::collections::HashMap;
+
+use super::evidence::CAMPAIGN_LINKS_MAX;
+use crate::writer::store::ChangedLink;
+
+const BYTES_TARGET: usize = 256 << 10;
+
+pub struct Sample {
+    pub revs: Vec<i64>,
+    /// How many of the page's first links it stands for.
+    pub links_covered: usize,
+}
+
+impl Sample {
+    pub fn of(page: &[ChangedLink]) -> Self {
+        let mut sample = Self { revs: Vec::new(), links_covered: 0 };
+        let (mut groups, mut bytes) = (HashMap::new(), 0);
+        for link in page {
+            if bytes >= BYTES_TARGET {
+                break;
+            }
+            sample.links_covered += 1;
+
+            if let Some(group) = &link.maker_and_host {
+                let (count, oldest) = groups.entry(group).or_insert((0, link.created_at));
+                // The oldest link dates its site.
+                if *count >= CAMPAIGN_LINKS_MAX && link.created_at >= *oldest {
+                    continue;
+                }
+                (*count, *oldest) = (*count + 1, link.created_at.min(*oldest));
+            }
+            sample.revs.push(link.rev);
+            bytes += link.destination_bytes;
+        }
+        sample
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::link::time::Time;
+    use crate::writer::model::Maker;
+
+    fn link(rev: i64, maker: i64, host: &str) -> ChangedLink {
+        ChangedLink {
+            rev,
+            created_at: Time::from_unix_ms(1000 + rev).unwrap(),
+            destination_bytes: 100,
+            maker_and_host: Some((Maker(maker), host.into())),
+        }
+    }
+
+    #[test]
+    fn only_a_keys_later_links_to_the_same_host_are_left_out() {
+        let mut page = Vec::from_iter((0..100).map(|rev| link(rev, 1, "a.example")));
+        page[60] = link(60, 2, "a.example");
+        page[70] = link(70, 1, "b.example");
+        page[80].maker_and_host = None;
+        page[90].created_at = Time::from_unix_ms(0).unwrap();
+
+        let sample = Sample::of(&page);
+        assert_eq!((sample.revs, sample.links_covered), (Vec::from_iter((0..50).chain([60, 70, 80, 90])), 100));
+    }
+
+    #[test]
+    fn large_links_end_the_sample_early() {
+        let page = Vec::from_iter((0..20).map(|rev| ChangedLink { destination_bytes: 32 << 10, ..link(rev, 1, "a") }));
+        let sample = Sample::of(&page);
+        assert_eq!((sample.revs, sample.links_covered), (Vec::from_iter(0..8), 8));
+    }
+}
