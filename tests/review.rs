@@ -286,6 +286,7 @@ fn a_keys_links_do_not_flood_the_queue_and_every_kind_of_destination_counts() {
     bulk("https://launch.example/");
     wait_for_scoring(&stack);
     assert_eq!(listed(&stack, "waiting").len(), 1);
+    stack.postgres.change("SELECT setval('revs', nextval('revs') + 10000000000)");
     bulk("https://0urbank.example/");
     wait_for_scoring(&stack);
     assert_eq!(listed(&stack, "waiting").len(), 51);

@@ -12,20 +12,14 @@ const BYTES_TARGET: usize = 256 << 10;
 
 pub struct Sample {
     pub revs: Vec<i64>,
-    /// How many of the page's first links it stands for.
-    pub links_covered: usize,
+    /// The last revision that it stands for, if the links are too large for it to stand for the whole page.
+    pub cut_at: Option<i64>,
 }
 
 impl Sample {
     pub fn of(page: &[ChangedLink]) -> Self {
-        let mut sample = Self { revs: Vec::new(), links_covered: 0 };
-        let (mut groups, mut bytes) = (HashMap::new(), 0);
+        let (mut revs, mut groups, mut bytes) = (Vec::new(), HashMap::new(), 0);
         for link in page {
-            if bytes >= BYTES_TARGET {
-                break;
-            }
-            sample.links_covered += 1;
-
             if let Some(group) = &link.maker_and_host {
                 let (count, oldest) = groups.entry(group).or_insert((0, link.created_at));
                 // The oldest link dates its site.
@@ -34,10 +28,14 @@ impl Sample {
                 }
                 (*count, *oldest) = (*count + 1, link.created_at.min(*oldest));
             }
-            sample.revs.push(link.rev);
+
+            revs.push(link.rev);
             bytes += link.destination_bytes;
+            if bytes >= BYTES_TARGET {
+                return Self { revs, cut_at: Some(link.rev) };
+            }
         }
-        sample
+        Self { revs, cut_at: None }
     }
 }
 
@@ -65,13 +63,13 @@ mod tests {
         page[90].created_at = Time::from_unix_ms(0).unwrap();
 
         let sample = Sample::of(&page);
-        assert_eq!((sample.revs, sample.links_covered), (Vec::from_iter((0..50).chain([60, 70, 80, 90])), 100));
+        assert_eq!((sample.revs, sample.cut_at), (Vec::from_iter((0..50).chain([60, 70, 80, 90])), None));
     }
 
     #[test]
     fn large_links_end_the_sample_early() {
         let page = Vec::from_iter((0..20).map(|rev| ChangedLink { destination_bytes: 32 << 10, ..link(rev, 1, "a") }));
         let sample = Sample::of(&page);
-        assert_eq!((sample.revs, sample.links_covered), (Vec::from_iter(0..8), 8));
+        assert_eq!((sample.revs, sample.cut_at), (Vec::from_iter(0..8), Some(7)));
     }
 }

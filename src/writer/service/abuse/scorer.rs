@@ -59,14 +59,10 @@ impl AbuseScorer {
             return Ok(false);
         }
         let Some(page) = self.store.links_to_score().await? else { return Ok(false) };
-        let Sample { revs, links_covered } = Sample::of(&page.links);
-        if !revs.is_empty() {
-            self.score(self.store.scored_revisions(revs).await?).await?;
-        }
-
-        let head = page.complete_until.filter(|_| links_covered == page.links.len());
-        self.store.advance_scoring(head.unwrap_or_else(|| page.links[links_covered - 1].rev)).await?;
-        Ok(head.is_none())
+        let Sample { revs, cut_at } = Sample::of(&page.links);
+        self.score(self.store.scored_revisions(revs).await?).await?;
+        self.store.advance_scoring(cut_at.unwrap_or(page.last_rev)).await?;
+        Ok(cut_at.is_some() || !page.is_last)
     }
 
     /// Scores the new links that have had a burst of clicks.

@@ -19,7 +19,8 @@ use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
 use crate::writer::store::rows::{column, time_of};
 
-const PAGE_LINKS_MAX: usize = 1000;
+/// A page is a range of revisions, so its cost has a bound even where the planner has no statistics.
+const PAGE_REVISIONS: i64 = 1000;
 /// Postgres may have to decompress a longer destination to find its host.
 const GROUPED_URL_BYTES_MAX: usize = 1500;
 const DELETED_ROWS_MAX: usize = 5000;
@@ -53,8 +54,9 @@ pub struct ChangedLink {
 pub struct ChangedLinks {
     /// In the order of their revisions.
     pub links: Vec<ChangedLink>,
-    /// The feed's head, if the page has every link up to that.
-    pub complete_until: Option<i64>,
+    /// Every link up to this revision is in this page or an earlier one.
+    pub last_rev: i64,
+    pub is_last: bool,
 }
 
 /// What is stored about some links, besides their rows.
@@ -106,22 +108,32 @@ impl Store {
                  CASE WHEN rev = seq AND owner_id <> {} AND routing IS NULL AND warned IS NOT TRUE
                      AND octet_length(long_url) <= {GROUPED_URL_BYTES_MAX} THEN
                      CASE WHEN long_url LIKE 'http%' THEN split_part(long_url, '/', 3) END END
-             FROM links WHERE rev > $1 AND rev <= $2 ORDER BY rev LIMIT {PAGE_LINKS_MAX}",
+             FROM links WHERE rev > $1 AND rev <= $2 ORDER BY rev",
             OwnerId::ANONYMOUS.0
         );
-        let links = column(&connection.query(&sql, &[&after, &head]).await?, |row| ChangedLink {
+        let mut last_rev = head.min(after + PAGE_REVISIONS);
+        let links = column(&connection.query(&sql, &[&after, &last_rev]).await?, |row| ChangedLink {
             rev: row.get(0),
             created_at: time_of(row.get(1)),
             destination_bytes: row.get::<_, i32>(2) as usize,
             maker_and_host: row.get::<_, Option<i64>>(3).map(Maker).zip(row.get(4)),
         });
-        Ok(Some(ChangedLinks { complete_until: (links.len() < PAGE_LINKS_MAX).then_some(head), links }))
+
+        if links.is_empty() && last_rev < head {
+            let sql = "SELECT min(rev) FROM links WHERE rev > $1";
+            let next: Option<i64> = connection.query(sql, &[&last_rev]).await?[0].get(0);
+            last_rev = next.map_or(head, |next| head.min(next - 1));
+        }
+        Ok(Some(ChangedLinks { links, last_rev, is_last: last_rev == head }))
     }
 
-    /// Leaves out a link that has changed again, since a later page has it.
+    /// `revs` must be ascending. A link that has changed again is left out, since a later page has it.
     pub async fn scored_revisions(&self, revs: Vec<i64>) -> Result<Vec<ScoredLink>, StoreError> {
-        let sql = format!("SELECT *, {LINKED_AT} AS linked_at FROM links WHERE rev = ANY ($1) ORDER BY rev");
-        Ok(column(&self.jobs.query(&sql, &[&revs]).await?, scored_link))
+        let (Some(first), Some(last)) = (revs.first(), revs.last()) else { return Ok(Vec::new()) };
+        let sql = format!(
+            "SELECT *, {LINKED_AT} AS linked_at FROM links WHERE rev BETWEEN $1 AND $2 AND rev = ANY ($3) ORDER BY rev"
+        );
+        Ok(column(&self.jobs.query(&sql, &[first, last, &revs]).await?, scored_link))
     }
 
     pub async fn advance_scoring(&self, rev: i64) -> Result<(), StoreError> {
