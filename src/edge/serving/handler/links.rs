@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Fetched, Freshness};
+use super::waits::{Fetched, Freshness};
 use crate::edge::serving::decide::{self, LinkDecision, Page};
 use crate::edge::serving::resolve::{CacheQuery, HotCache, PathBuffer, Resolver};
 use crate::edge::serving::respond::{Caching, Responder};

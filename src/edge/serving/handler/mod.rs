@@ -1,6 +1,7 @@
 //! Takes one request through the resolve, decide and respond stages.
 
 mod links;
+mod waits;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -17,17 +18,7 @@ use crate::http::response::DateHeader;
 use crate::http::{Method, RequestHead};
 use crate::link::LinkKey;
 use links::{Found, LinkHandler, Prefixes, TableState, has_other_forms};
-
-/// Whether the table is known to be up to date, as of the time when a request arrived.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Freshness {
-    #[default]
-    Unknown,
-    /// The table has every link that existed when the request arrived.
-    Confirmed,
-    /// The feed could not be read in time.
-    Unconfirmable,
-}
+pub use waits::{Fetched, Freshness};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
@@ -40,23 +31,6 @@ pub enum Outcome {
     NeedsVisit,
     /// Nothing was written. Fetch what `describe_fetch` names, and handle the request again with the result.
     NeedsFetch(Source),
-}
-
-/// The result of the fetch that a request has just waited for.
-#[derive(Clone, Copy)]
-pub enum Fetched<'a> {
-    Answered(&'a FetchRequest),
-    /// The fetch was refused, or took too long.
-    Failed,
-}
-
-impl Fetched<'_> {
-    fn source(self) -> Option<Source> {
-        match self {
-            Self::Answered(request) => Some(request.source),
-            Self::Failed => None,
-        }
-    }
 }
 
 pub struct Handler {
