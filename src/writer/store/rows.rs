@@ -5,6 +5,9 @@ use tokio_postgres::Row;
 
 use crate::link::time::Time;
 
+/// `LinkContent::is_erased` for a row of `links`, in SQL.
+pub const IS_ERASED: &str = "deleted AND long_url IS NULL";
+
 pub fn time_of(stored: Timestamp) -> Time {
     Time::new(stored).expect("a stored time is in range")
 }

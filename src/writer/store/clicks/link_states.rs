@@ -6,6 +6,7 @@ use super::format::Subject;
 use crate::link::DomainId;
 use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::postgres::{Connection, StoreError};
+use crate::writer::store::rows::IS_ERASED;
 
 /// The links among these subjects. `None` if there are none.
 pub fn link_ids<'a>(subjects: impl IntoIterator<Item = Subject<'a>>) -> Option<IdSet<'a>> {
@@ -41,7 +42,7 @@ pub async fn link_states<'a>(
 ) -> Result<HashMap<Vec<u8>, LinkState>, StoreError> {
     let Some(links) = link_ids(subjects) else { return Ok(HashMap::new()) };
     let sql = format!(
-        "SELECT domain_id, code, owner_id, deleted, deleted AND long_url IS NULL, coalesce($5 = ANY (tags), false)
+        "SELECT domain_id, code, owner_id, deleted, {IS_ERASED}, coalesce($5 = ANY (tags), false)
          FROM links WHERE {IS_IN_ID_SET}"
     );
     let rows = connection.query(&sql, &[&links.params()[..], &[&tag]].concat()).await?;

@@ -15,7 +15,7 @@ use crate::writer::model::OwnerId;
 use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::{Connection, StoreError};
-use crate::writer::store::rows::column;
+use crate::writer::store::rows::{IS_ERASED, column};
 use crate::writer::store::transaction::FeedTransaction;
 
 /// A lookup returns at most one link more than this from the index of spellings.
@@ -144,8 +144,6 @@ async fn near_links(connection: &mut Connection, stems: &[CodeStem]) -> Result<V
     }
     Ok(found)
 }
-
-const IS_ERASED: &str = "deleted AND long_url IS NULL";
 
 fn near_link_of(row: &Row) -> NearLink {
     let link = NearLink::new(Code::parse(row.get(0)).expect("a stored code is valid"), OwnerId(row.get(1)));

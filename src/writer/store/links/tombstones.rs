@@ -6,10 +6,8 @@ use crate::writer::store::ids::{IS_IN_ID_SET, IdSet};
 use crate::writer::store::pools::Store;
 use crate::writer::store::postgres::StoreError;
 use crate::writer::store::purges::QUEUE_PURGES;
-use crate::writer::store::rows::column;
+use crate::writer::store::rows::{IS_ERASED, column};
 use crate::writer::store::transaction::FeedTransaction;
-
-const IS_ERASED: &str = "deleted AND long_url IS NULL";
 
 impl Store {
     pub async fn erased_among(&self, ids: &[LinkId]) -> Result<Vec<LinkId>, StoreError> {
