@@ -342,7 +342,7 @@ fn reports_queue_a_link_and_only_several_sources_add_up_to_a_warning() {
         let waiting = "SELECT count(*) FROM pg_locks
             WHERE NOT granted AND mode = 'ExclusiveLock' AND pg_backend_pid() = ANY (pg_blocking_pids(pid))";
         let hold = format!(
-            "SELECT pg_advisory_lock({lock});
+            "SET statement_timeout = '60s'; SELECT pg_advisory_lock({lock});
              DO $$ BEGIN WHILE ({waiting}) < 2 LOOP PERFORM pg_sleep(0.01); END LOOP; END $$"
         );
         let postgres = &stack.postgres;
